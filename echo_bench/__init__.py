@@ -1,0 +1,34 @@
+"""Measure whether data echoing helps, and echo in your own training loop."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from echo_bench.data.dataset import Data
+    from echo_bench.echoing.stream import echo
+    from echo_bench.errors import InputError
+    from echo_bench.models.pure import Model
+    from echo_bench.models.task import Task
+    from echo_bench.workload import Workload
+
+__all__ = ["Data", "InputError", "Model", "Task", "Workload", "echo"]
+
+# Names load on first use, so that `echo` never imports JAX and `--help` imports next to nothing.
+_MODULES = {
+    "Data": "data.dataset",
+    "InputError": "errors",
+    "Model": "models.pure",
+    "Task": "models.task",
+    "Workload": "workload",
+    "echo": "echoing.stream",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

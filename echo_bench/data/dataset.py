@@ -1,0 +1,68 @@
+"""What a workload's `data` function returns."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+HOLD_OUT_SHARE = 0.1
+HOLD_OUT_MOST = 10_000
+
+
+@dataclass(frozen=True)
+class Data:
+    """The splits of a data set.
+
+    An example is a dict of arrays whose shapes are the same in every example; a pair
+    `(x, y)` stands for `{"input": x, "label": y}`. A split is one of:
+
+    - a dict or pair of arrays that hold all examples along their first axis;
+    - an indexable source: `len(source)` and `source[i]`, which reads and decodes one example and
+      is called from several threads;
+    - a restartable iterable of batches, or a function that returns an iterator of batches.
+
+    Attributes:
+        train: The examples to train on.
+        validation: The examples that decide the target. Without it, a fixed tenth of `train`
+            (at most 10,000 examples) is held out.
+        test: Never read by tuning.
+        classes: The name of each label.
+        info: Anything else that the model or the task needs, such as a vocabulary's size.
+        notes: Sentences to show the user when a run starts.
+        fingerprint: Text that changes when the data does. It is added to what is hashed from the
+            splits themselves: all of an array, but only a sample of an indexable source.
+    """
+
+    train: Any
+    validation: Any = None
+    test: Any = None
+    classes: Sequence[str] = ()
+    info: Mapping[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    fingerprint: str = ""
+
+
+def hold_out(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Indices of the training and validation parts of `count` examples, the same in every run."""
+    # RandomState's stream is frozen across NumPy versions; Generator's is not.
+    return _cut(np.random.RandomState(0).permutation(count))
+
+
+def hold_out_by_name(names: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Like `hold_out`, but by a hash of each name, so adding files moves next to none across."""
+    hashes = [hashlib.sha256(name.encode(errors="replace")).digest()[:8] for name in names]
+    return _cut(np.argsort(np.frombuffer(b"".join(hashes), ">u8"), kind="stable"))
+
+
+def hold_out_note(held: int, total: int, unit: str = "examples") -> str:
+    """The sentence that tells the user about a split that we made."""
+    return (
+        f"The data has no validation split, so a fixed {held:,} of {total:,} {unit} are held out."
+    )
+
+
+def _cut(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    held = min(max(round(len(order) * HOLD_OUT_SHARE), 1), HOLD_OUT_MOST)
+    return np.sort(order[held:]), np.sort(order[:held])

@@ -1,0 +1,238 @@
+"""Reads the three kinds of split, as an endless shuffled stream or as one pass in order."""
+
+import hashlib
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import grain
+import numpy as np
+
+from echo_bench.errors import InputError
+
+Batch = dict[str, np.ndarray]
+_FINGERPRINT_SAMPLE = 16
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a stream. Only `seed`, `shard` and `shards` decide which examples come."""
+
+    seed: int
+    chunk_size: int
+    shard: int = 0
+    shards: int = 1
+    workers: int = 0
+    before_read: Callable[[], object] = lambda: None
+
+
+class Split(ABC):
+    """Examples with one layout."""
+
+    size: int | None = None
+
+    @abstractmethod
+    def stream(self, reading: Reading) -> Iterator[Batch]:
+        """One shard's examples without end, in chunks, reshuffled each epoch."""
+
+    @abstractmethod
+    def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
+        """Every example once, in chunks of about `chunk_size`."""
+
+    @abstractmethod
+    def _identity(self) -> Iterable[np.ndarray]:
+        """The values that stand for this split in its fingerprint."""
+
+    @cached_property
+    def sample(self) -> Batch:
+        """A batch of one example."""
+        for chunk in self.one_pass(1):
+            return {name: values[:1].copy() for name, values in chunk.items()}
+        raise InputError("it holds no examples.")
+
+    def fingerprint(self) -> str:
+        layout = sorted((name, x.shape, x.dtype.name) for name, x in self.sample.items())
+        digest = hashlib.sha256(repr((self.size, layout)).encode())
+        for values in self._identity():
+            digest.update(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()[:16]
+
+
+class Arrays(Split):
+    """Examples in memory or in a memory map, read a chunk at a time by one gather."""
+
+    size: int
+
+    def __init__(self, arrays: Batch) -> None:
+        self.arrays = arrays
+        self.size = _length(arrays)
+
+    def subset(self, indices: np.ndarray) -> "Arrays":
+        return Arrays(self._take(indices))
+
+    def stream(self, reading: Reading) -> Iterator[Batch]:
+        for epoch in itertools.count():
+            order = np.random.default_rng([reading.seed, epoch]).permutation(self.size)
+            order = order[(reading.shard - epoch * self.size) % reading.shards :: reading.shards]
+            for start in range(0, len(order), reading.chunk_size):
+                reading.before_read()
+                yield self._take(order[start : start + reading.chunk_size])
+
+    def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
+        for start in range(0, self.size, chunk_size):
+            yield {name: x[start : start + chunk_size] for name, x in self.arrays.items()}
+
+    def _take(self, indices: np.ndarray) -> Batch:
+        return {name: values.take(indices, axis=0) for name, values in self.arrays.items()}
+
+    def _identity(self) -> Iterable[np.ndarray]:
+        return [self.arrays[name] for name in sorted(self.arrays)]
+
+
+class Indexable(Split):
+    """A source that reads and decodes one example a call. Grain's threads call it in parallel."""
+
+    size: int
+
+    def __init__(self, source: Any, indices: np.ndarray | None = None) -> None:
+        self._source = source
+        self._indices = indices
+        self.size = len(source if indices is None else indices)
+
+    def subset(self, indices: np.ndarray) -> "Indexable":
+        return Indexable(self._source, indices if self._indices is None else self._indices[indices])
+
+    def stream(self, reading: Reading) -> Iterator[Batch]:
+        def read(index: int) -> Batch:
+            reading.before_read()
+            return self._read(index)
+
+        # `.shuffle(seed)` would make seed 0's second epoch equal to seed 1's first.
+        order = grain.MapDataset.range(self.size).seed(reading.seed).shuffle().repeat()
+        examples = order[reading.shard :: reading.shards].map(read)
+        return self._in_chunks(examples, reading.chunk_size, reading.workers)
+
+    def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
+        if not self.size:
+            return iter(())
+        examples = grain.MapDataset.range(self.size).map(self._read)
+        return self._in_chunks(examples, chunk_size, workers)
+
+    def _read(self, index: int) -> Batch:
+        return as_batch(self._source[int(index if self._indices is None else self._indices[index])])
+
+    @staticmethod
+    def _in_chunks(examples: grain.MapDataset, size: int, workers: int) -> Iterator[Batch]:
+        # A thread's task is a few examples, since handing over each one costs more than a small read.
+        pieces = examples.batch(max(1, min(32, size // max(workers, 1))), batch_fn=_stack)
+        options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 * workers)
+        with closing(iter(pieces.to_iter_dataset(options))) as iterator:
+            yield from iterator
+
+    def _identity(self) -> Iterable[np.ndarray]:
+        for index in np.unique(np.linspace(0, self.size - 1, _FINGERPRINT_SAMPLE, dtype=int)):
+            example = self._read(index)
+            yield from (example[name] for name in sorted(example))
+
+
+class Batches(Split):
+    """An iterable of batches that starts again for each epoch. The order is its own."""
+
+    def __init__(self, restart: Callable[[], Iterable[Any]]) -> None:
+        self._restart = restart
+
+    def stream(self, reading: Reading) -> Iterator[Batch]:
+        seen = 0
+        while True:
+            before = seen
+            reading.before_read()
+            for chunk in self.one_pass(reading.chunk_size):
+                first = (reading.shard - seen) % reading.shards
+                seen += _length(chunk)
+                yield {name: values[first :: reading.shards] for name, values in chunk.items()}
+                reading.before_read()
+            if seen == before:
+                raise InputError(
+                    "The training data gave no batches when it was started again. "
+                    "Pass a function that makes a new iterator each time it is called."
+                )
+
+    def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
+        for batch in self._restart():
+            chunk = as_batch(batch)
+            if _length(chunk):
+                yield chunk
+
+    def _identity(self) -> Iterable[np.ndarray]:
+        # A loader may shuffle differently on each start, so only its layout is stable.
+        return ()
+
+
+def as_split(source: Any) -> Split:
+    """Wraps any of the forms that `Data` accepts."""
+    if isinstance(source, Split):
+        return source
+    pair = isinstance(source, tuple) and len(source) == 2
+    if isinstance(source, Mapping) or pair:
+        return Arrays(as_batch(source))
+    if isinstance(source, str | bytes | np.ndarray):
+        raise InputError(f"it is a bare {type(source).__name__}. Give a dict or a pair of arrays.")
+    if hasattr(source, "__getitem__") and hasattr(source, "__len__") and _has_length(source):
+        return Indexable(source)
+    if isinstance(source, Iterator):
+        raise InputError(
+            "it is an iterator, which can be read only once. Pass the function that makes it."
+        )
+    if isinstance(source, Iterable):
+        return Batches(lambda: source)
+    if callable(source):
+        return Batches(source)
+    raise InputError(
+        f"it is a {type(source).__name__}. Give arrays, an indexable source or an iterable of batches."
+    )
+
+
+def as_batch(value: Any) -> Batch:
+    """An example or a batch from any framework, as a dict of numeric NumPy arrays."""
+    if isinstance(value, tuple | list) and len(value) == 2:
+        value = {"input": value[0], "label": value[1]}
+    if not isinstance(value, Mapping) or not value:
+        raise InputError(
+            f"an example or batch is a {type(value).__name__}, not a dict or a pair of arrays."
+        )
+    batch = {name: np.asarray(values) for name, values in value.items()}
+    for name, values in batch.items():
+        if values.dtype.kind in "OSU":
+            raise InputError(f"{name!r} does not hold numbers. Encode it, or leave it out.")
+    return batch
+
+
+def _has_length(source: Any) -> bool:
+    try:
+        len(source)
+    except (TypeError, NotImplementedError):
+        return False
+    return True
+
+
+def _length(batch: Batch) -> int:
+    lengths = {name: len(values) if values.ndim else None for name, values in batch.items()}
+    first, *others = lengths.values()
+    if first is None or any(other != first for other in others):
+        raise InputError(f"the arrays of a batch must share their first axis, but have {lengths}.")
+    return first
+
+
+def _stack(examples: Any) -> Batch:
+    try:
+        return {name: np.stack([example[name] for example in examples]) for name in examples[0]}
+    except (KeyError, ValueError) as error:
+        layouts = {str({name: x.shape for name, x in example.items()}) for example in examples}
+        raise InputError(
+            f"Examples differ in shape: {' and '.join(sorted(layouts)[:2])}. "
+            "Resize or pad them to one shape."
+        ) from error

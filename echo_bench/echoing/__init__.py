@@ -1,0 +1,1 @@
+"""The echo stage: plan, buffer and stream. NumPy only."""

@@ -1,0 +1,26 @@
+"""The error for bad input, and the wording that its messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something that the user can mend. The message names the value, the cause and the remedy."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> InputError:
+    """The error for a name that is not among `known`, with the nearest one suggested."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    place = f" in {where}" if where else ""
+    return InputError(f"Unknown {kind} {name!r}{place}.{hint} Choose from: {', '.join(names)}.")
+
+
+def format_bytes(count: float) -> str:
+    """A size as people read it, such as '1.5 GB'."""
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"

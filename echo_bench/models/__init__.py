@@ -1,0 +1,1 @@
+"""Flax models, and the tasks that give their outputs a loss and metrics."""

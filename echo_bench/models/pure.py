@@ -1,0 +1,118 @@
+"""A model as two pure functions over pytrees, and the adapters for NNX and Linen."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen, nnx
+
+# The name of the mapped axis, for layers that sum across devices.
+DEVICE_AXIS = "devices"
+
+Hparams = Mapping[str, jax.Array]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model without a framework.
+
+    Attributes:
+        init: `(key, inputs) -> (params, state)`. `state` holds what gradients do not update,
+            such as running statistics.
+        apply: `(params, state, inputs, *, train, key, hparams) -> (outputs, state)`. The
+            returned state is dropped in evaluation.
+    """
+
+    init: Callable[[jax.Array, Any], tuple[Any, Any]]
+    apply: Callable[..., tuple[Any, Any]]
+
+
+def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
+    """Adapts an NNX module. Its random streams are seeded anew from each step's key."""
+    kinds = (nnx.Param, nnx.RngState, ...)
+    graph, *abstract = nnx.split(nnx.eval_shape(lambda: build(nnx.Rngs(0))), *kinds)
+    abstract_params, abstract_streams, abstract_state = abstract
+
+    def init(key: jax.Array, inputs: Any) -> tuple[Any, Any]:
+        _, params, _, state = nnx.split(build(nnx.Rngs(key)), *kinds)
+        return _to_flat(params), _to_flat(state)
+
+    def apply(
+        params: Any, state: Any, inputs: Any, *, train: bool, key: jax.Array, hparams: Hparams
+    ) -> tuple[Any, Any]:
+        module = nnx.merge(
+            graph,
+            _from_flat(params, abstract_params),
+            _seeded(abstract_streams, key),
+            _from_flat(state, abstract_state),
+        )
+        (module.train if train else module.eval)()
+        outputs = module(inputs, **_wanted(module, train, key, hparams))
+        return outputs, _to_flat(nnx.split(module, *kinds)[-1])
+
+    return Model(init, apply)
+
+
+def from_linen(module: linen.Module) -> Model:
+    """Adapts a Linen module. Every collection but `params` is state."""
+
+    def init(key: jax.Array, inputs: Any) -> tuple[Any, Any]:
+        wanted = _wanted(module, False, key, _Zeros())
+        state = dict(module.init(key, inputs, **wanted))
+        return state.pop("params"), state
+
+    def apply(
+        params: Any, state: Any, inputs: Any, *, train: bool, key: jax.Array, hparams: Hparams
+    ) -> tuple[Any, Any]:
+        wanted = _wanted(module, train, key, hparams)
+        variables = {"params": params, **state}
+        return module.apply(variables, inputs, rngs=key, mutable=list(state), **wanted)
+
+    return Model(init, apply)
+
+
+class _Zeros(dict[str, jax.Array]):
+    """Hyperparameters for Linen's initialisation, which all trials of a search share."""
+
+    def __missing__(self, name: str) -> jax.Array:
+        return jnp.zeros(())
+
+
+def _wanted(module: Any, train: bool, key: jax.Array, hparams: Hparams) -> dict[str, Any]:
+    """The keyword arguments that the module's `__call__` asks for by name."""
+    offered = {
+        "train": train,
+        "training": train,
+        "deterministic": not train,
+        "key": key,
+        "hparams": hparams,
+    }
+    names = inspect.signature(module.__call__).parameters
+    return {name: value for name, value in offered.items() if name in names}
+
+
+def _to_flat(state: Any) -> dict[str, jax.Array]:
+    # JAX flattens a plain dict in C++ and an NNX state in Python, on every call of the step.
+    leaves = jax.tree.leaves_with_path(state)
+    return {_name(path): leaf for path, leaf in leaves}
+
+
+def _from_flat(flat: Mapping[str, jax.Array], like: Any) -> Any:
+    return jax.tree.map_with_path(lambda path, _: flat[_name(path)], like)
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/").removesuffix("/value")
+
+
+def _seeded(streams: Any, key: jax.Array) -> Any:
+    leaves, structure = jax.tree.flatten(streams)
+    return structure.unflatten(
+        jax.random.split(jax.random.fold_in(key, index), leaf.shape)
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        else jnp.zeros(leaf.shape, leaf.dtype)
+        for index, leaf in enumerate(leaves)
+    )

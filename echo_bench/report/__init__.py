@@ -1,0 +1,1 @@
+"""Tables, statistics and figures from a study folder. Needs no JAX."""

@@ -1,0 +1,1 @@
+"""The study folder's format: the only code that reads or writes it."""

@@ -1,0 +1,1 @@
+"""Search spaces, Sobol points, searches and studies."""

@@ -1,0 +1,176 @@
+"""The one contract that built-in and users' workloads share."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import linen, nnx
+
+from echo_bench import catalog
+from echo_bench.data.dataset import Data, hold_out, hold_out_note
+from echo_bench.data.splits import Arrays, Indexable, Split, as_split
+from echo_bench.errors import InputError
+from echo_bench.models.pure import Model, from_linen, from_nnx
+from echo_bench.models.task import CLASSIFICATION, Task
+
+# What each function is given by position.
+_ARGUMENTS = {"data": ("path",), "model": ("data",), "augment": ("key", "example")}
+_SUPPLIED = ("rngs", "dtype")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """A model, its data and a target. A workload file assigns one to the name `workload`.
+
+    Every further parameter of `data`, `model` or `augment` that has a default is an *option*:
+    `--set` and `--grid` reach it by name.
+
+    Attributes:
+        data: `(path) -> Data`, where `path` is the text of `--data`, or None.
+        model: `(data, rngs) ->` an NNX module, or `(data) ->` a Linen module or a `Model`. With a
+            parameter `dtype`, it is given the type to compute in. A module is called on the
+            task's inputs, and also given `train`, `key` or `hparams` if it names them.
+        target: The value of `metric` to reach.
+        budget: The most fresh examples that a trial may use.
+        task: The loss and the metrics; by default classification of `label`.
+        augment: `(key, example) -> example`, in JAX. Validation examples do not pass through it.
+        metric: The name of one of the task's metrics.
+        goal: "max" or "min": the direction in which `metric` improves.
+        eval_every: Steps between evaluations; by default a hundredth of the baseline's steps.
+        space: A search space: a built-in name, a path from the workload's file, or the space itself.
+        hparams: Defaults for hyperparameters, and any that the model reads itself.
+        microbatch_size: The most examples that a device takes at once. Larger batches accumulate.
+        steps_per_call: Steps fused into one compiled call. It helps small dense models.
+    """
+
+    data: Callable[..., Data]
+    model: Callable[..., Any]
+    target: float
+    budget: int
+    task: Task = CLASSIFICATION
+    augment: Callable[..., Any] | None = None
+    metric: str = "accuracy"
+    goal: str = "max"
+    batch_size: int = 128
+    buffer_size: int = 1024
+    eval_every: int | None = None
+    eval_batch_size: int | None = None
+    optimizer: str = "nesterov"
+    schedule: str = "constant"
+    space: Any = "momentum"
+    hparams: Mapping[str, float] = field(default_factory=dict)
+    microbatch_size: int | None = None
+    steps_per_call: int = 1
+
+    def __post_init__(self) -> None:
+        for name, arguments in _ARGUMENTS.items():
+            function = getattr(self, name)
+            if function is not None or name != "augment":
+                _check_signature(name, function, arguments)
+        if not isinstance(self.task, Task):
+            raise InputError(f"`task` must be an echo_bench.Task, not {self.task!r}.")
+        if not isinstance(self.hparams, Mapping):
+            raise InputError(f"`hparams` must map names to numbers, not be {self.hparams!r}.")
+
+    def options(self, *fields: str) -> dict[str, Any]:
+        """The options of the named functions (by default all three), with their defaults."""
+        found = {}
+        for name in fields or _ARGUMENTS:
+            if function := getattr(self, name):
+                parameters = list(inspect.signature(function).parameters.values())
+                for parameter in parameters[len(_ARGUMENTS[name]) :]:
+                    if parameter.default is not parameter.empty and parameter.name not in _SUPPLIED:
+                        found[parameter.name] = parameter.default
+        return found
+
+    def bind(self, name: str, settings: Mapping[str, Any]) -> Callable[..., Any]:
+        """The function in field `name`, with its options taken from `settings` where given."""
+        chosen = {key: settings[key] for key in self.options(name) if key in settings}
+        return partial(getattr(self, name), **chosen)
+
+    def load_data(self, path: str | None, settings: Mapping[str, Any]) -> Data:
+        """The data with every split as a `Split`, a validation split, and the classes named."""
+        data = self.bind("data", settings)(path)
+        if not isinstance(data, Data):
+            raise InputError(f"`data` must return an echo_bench.Data, not {type(data).__name__}.")
+        train, notes = _split("train", data.train), tuple(data.notes)
+        if data.validation is not None:
+            validation = _split("validation", data.validation)
+        elif isinstance(train, Arrays | Indexable) and train.size > 1:
+            kept, held = hold_out(train.size)
+            notes += (hold_out_note(len(held), train.size),)
+            train, validation = train.subset(kept), train.subset(held)
+        else:
+            raise InputError(
+                "`data` gives no `validation`, and none can be held out of this `train`. Give one."
+            )
+        classes = tuple(data.classes) or _count_classes(train, validation)
+        return dataclasses.replace(
+            data, train=train, validation=validation, classes=classes, notes=notes
+        )
+
+    def build_model(self, data: Data, settings: Mapping[str, Any], precision: str) -> Model:
+        """The model as pure functions. `precision` is "float32" or "bfloat16"."""
+        build = partial(self.bind("model", settings), data)
+        if self.takes_dtype:
+            build = partial(build, dtype=jnp.dtype(precision))
+        if "rngs" in inspect.signature(self.model).parameters:
+            return from_nnx(lambda rngs: _expect(build(rngs=rngs), nnx.Module))
+        model = _expect(build(), linen.Module | Model)
+        return model if isinstance(model, Model) else from_linen(model)
+
+    @property
+    def takes_dtype(self) -> bool:
+        return "dtype" in inspect.signature(self.model).parameters
+
+
+def load_workload(path: Path) -> Workload:
+    """The workload that the file at `path` defines."""
+    workload = getattr(catalog.load_module(path), "workload", None)
+    if not isinstance(workload, Workload):
+        raise InputError(f"{path} defines no workload. Add `workload = echo_bench.Workload(...)`.")
+    return workload
+
+
+def _check_signature(name: str, function: Any, arguments: tuple[str, ...]) -> None:
+    wanted = f"`{name}` must be a function of ({', '.join(arguments)})"
+    if not callable(function) or isinstance(function, nnx.Module | linen.Module):
+        raise InputError(f"{wanted}, not a {type(function).__name__}.")
+    signature = inspect.signature(function)
+    supplied = [key for key in _SUPPLIED if name == "model" and key in signature.parameters]
+    try:
+        signature.bind(*arguments, **dict.fromkeys(supplied))
+    except TypeError as error:
+        raise InputError(f"{wanted}, with defaults for any other parameters: {error}.") from error
+
+
+def _expect(model: Any, kind: Any) -> Any:
+    if not isinstance(model, kind):
+        raise InputError(
+            f"`model` returned a {type(model).__name__}. Take `rngs` and return an NNX module, or "
+            "leave `rngs` out and return a Linen module or an echo_bench.Model."
+        )
+    return model
+
+
+def _split(name: str, source: Any) -> Split:
+    try:
+        split = as_split(source)
+        _ = split.sample
+    except InputError as error:
+        raise InputError(f"The `{name}` split of `data` cannot be used: {error}") from error
+    return split
+
+
+def _count_classes(*splits: Split) -> tuple[str, ...]:
+    labels = [split.arrays.get("label") for split in splits if isinstance(split, Arrays)]
+    whole = [x for x in labels if x is not None and np.issubdtype(x.dtype, np.integer)]
+    if len(whole) < len(splits):
+        return ()
+    return tuple(str(label) for label in range(max(int(x.max()) for x in whole) + 1))
