@@ -1,0 +1,138 @@
+"""Turns an image file, however it was saved, into upright 8-bit RGB pixels."""
+
+import io
+import math
+import os
+import warnings
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from echo_bench.errors import InputError
+
+MAX_PIXELS = 80_000_000
+# Pillow knows more, among them EPS, which it would hand to Ghostscript.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
+_TOO_LARGE = f"it is over the limit of {MAX_PIXELS // 10**6} million pixels"
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+# Our own limit is the lower one, and damaged EXIF tags do not harm the pixels. The filters are set
+# once, because `warnings.catch_warnings` is not safe in threads.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
+
+
+class UnreadableImage(InputError):
+    """An image that is missing, damaged, of an unknown format or too large."""
+
+    def __init__(self, name: str, cause: str, remedy: str = "Replace or remove it.") -> None:
+        super().__init__(f"Cannot read the image {name}: {cause}. {remedy}")
+        self.name, self.cause, self.remedy = name, cause, remedy
+
+
+def open_image(
+    source: bytes | str | os.PathLike[str], name: str, at_least: int | None = None
+) -> Image.Image:
+    """The picture as a viewer shows it: RGB, turned by its EXIF tag, white where transparent.
+
+    Args:
+        source: The file's bytes or its path. The content decides the format, not the extension.
+        name: What to call it in a message.
+        at_least: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, which is faster, as long
+            as both sides keep this many pixels. `info["full_size"]` of the result is the upright
+            (width, height) without that reduction.
+    """
+    try:
+        file = io.BytesIO(source) if isinstance(source, bytes) else source
+        with Image.open(file, formats=_formats()) as image:
+            return _decode(image, at_least)
+    except Image.DecompressionBombError as error:
+        raise UnreadableImage(name, _TOO_LARGE, "Shrink or remove it.") from error
+    except UnidentifiedImageError as error:
+        cause = f"it is empty, damaged or not one of {', '.join(_formats())}"
+        raise UnreadableImage(name, cause) from error
+    except Exception as error:  # Pillow's decoders raise many types on damaged files.
+        cause = getattr(error, "strerror", None) or f"it is cut off or damaged ({error})"
+        raise UnreadableImage(name, cause) from error
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Any of Pillow's modes as 8-bit RGB."""
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit values at 255, which leaves nearly every pixel white.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    elif image.mode == "F":
+        values = np.nan_to_num(np.asarray(image))
+        values = values * 255 if values.max() <= 1 else values
+        image = Image.fromarray(values.clip(0, 255).round().astype(np.uint8))
+    elif image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@dataclass(frozen=True)
+class Square:
+    """Cuts out the centre, `crop` of the shorter side wide, and scales it to `size` pixels."""
+
+    size: int
+    crop: float = 1.0
+    grey: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return (self.size, self.size, 1 if self.grey else 3)
+
+    @property
+    def at_least(self) -> int:
+        """The shorter side below which an image has to be enlarged."""
+        return math.ceil(self.size / self.crop)
+
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        side = min(image.size) * self.crop
+        left, top = (image.width - side) / 2, (image.height - side) / 2
+        if side == self.size:
+            # Half a pixel of offset would blur an image that needs no scaling.
+            left, top = left // 1, top // 1
+        box = (left, top, left + side, top + side)
+        image = image.resize((self.size, self.size), Image.Resampling.BILINEAR, box)
+        return np.asarray(image.convert("L") if self.grey else image).reshape(self.shape)
+
+
+def _decode(image: Image.Image, at_least: int | None) -> Image.Image:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    width, height = image.size
+    if at_least:
+        image.draft(None, (at_least, at_least))
+    image.load()
+    # `ImageOps.exif_transpose` also writes the tags back, and fails on some that cameras leave.
+    orientation = _orientation(image)
+    image = to_rgb(image)
+    if orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+    image.info["full_size"] = (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+    return image
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Viewers show such a picture as it is stored.
+        return 1
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    installed = set(Image.registered_extensions().values())
+    return tuple(name for name in _FORMATS if name in installed)

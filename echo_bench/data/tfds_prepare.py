@@ -1,0 +1,173 @@
+"""Downloads and prepares a TFDS data set, or says what it takes. Nothing else uses the network."""
+
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from etils import epath
+
+from echo_bench.errors import InputError
+
+_NAME = re.compile(r"([a-z]\w*)(?:/([\w.-]+))?(?::((?:\d+|\*)\.(?:\d+|\*)\.(?:\d+|\*)))?")
+_INSTALL = {
+    "tensorflow": "Install TensorFlow: pip install 'echo-bench[tensorflow]'. Training does not "
+    "need it, so you may prepare in another environment or on another machine.",
+    "apache_beam": "Install Apache Beam: pip install apache-beam. It runs on this machine; to use "
+    "a cluster, run `tfds build --file_format=array_record --beam_pipeline_options=...` instead.",
+}
+
+
+@dataclass(frozen=True)
+class Name:
+    """`dataset[/config][:version]`. The version may hold stars."""
+
+    dataset: str
+    config: str | None = None
+    version: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Name | None":
+        match = _NAME.fullmatch(text)
+        return cls(*match.groups()) if match else None
+
+    def __str__(self) -> str:
+        config = f"/{self.config}" if self.config else ""
+        return self.dataset + config + (f":{self.version}" if self.version else "")
+
+
+class NotPrepared(InputError):
+    """TFDS knows the data set, but it is not in `folder` yet."""
+
+    def __init__(self, name: Name, builder: type) -> None:
+        self.name, self.folder, self._builder = name, data_dir(), builder
+        super().__init__(
+            f"The TFDS data set {name} is not prepared in {self.folder}. Run `echo-bench prepare` "
+            "with the same workload and --data, set TFDS_DATA_DIR to the folder that holds it, or "
+            "give your own files with --data."
+        )
+
+    def prepare(self) -> None:
+        """Downloads the data and writes it as ArrayRecord. TFDS prints its own progress."""
+        if missing := [module for module in self._needs() if not _installed(module)]:
+            raise self._to_do(missing)
+        tfds = import_tfds()
+        try:
+            builder = self._builder(
+                data_dir=self.folder,
+                config=self.name.config,
+                version=self.name.version,
+                file_format="array_record",
+            )
+            builder.download_and_prepare(
+                download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+            )
+        except Exception as error:  # A builder is arbitrary code.
+            raise self._explain(error) from error
+
+    def _needs(self) -> Iterator[str]:
+        """What is plain before a long download. Anything else shows when its import fails."""
+        tfds = import_tfds()
+        modules = [base.__module__ for base in self._builder.__mro__]
+        own = [name for name in modules if not name.startswith(tfds.core.__name__)]
+        if any(hasattr(sys.modules.get(name), "tf") for name in own):
+            yield "tensorflow"
+        if issubclass(self._builder, tfds.core.BeamBasedBuilder):
+            yield "apache_beam"
+
+    def _manual_step(self) -> str | None:
+        text = " ".join((getattr(self._builder, "MANUAL_DOWNLOAD_INSTRUCTIONS", "") or "").split())
+        # C4 has one text for all its configs, which names the only one that it applies to.
+        configs = re.findall(rf"`{self.name.dataset}/([\w.-]+)`", text)
+        if not text or (configs and self.name.config not in configs):
+            return None
+        folder = self.folder / "downloads" / "manual"
+        text = re.sub(r"`?manual_dir`?", "That folder", text, count=1).replace("manual_dir", "it")
+        return f"Download the data by hand into {folder}, unless it is there. TFDS says: {text}"
+
+    def _to_do(self, modules: list[str], cause: str = "") -> InputError:
+        steps = [
+            _INSTALL.get(name, f"Install the package that provides {name}.") for name in modules
+        ]
+        steps += filter(None, [self._manual_step()])
+        steps.append("Run this command again.")
+        listed = "".join(f"\n{number}. {step}" for number, step in enumerate(steps, 1))
+        return InputError(f"Cannot prepare {self.name} yet{cause}.{listed}")
+
+    def _explain(self, error: Exception) -> InputError:
+        chain = list(_causes(error))
+        if modules := [x.name for x in chain if isinstance(x, ImportError) and x.name]:
+            return self._to_do([modules[-1].partition(".")[0]])
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        kinds = {kind.__name__ for x in chain for kind in type(x).__mro__}
+        if "NonMatchingChecksumError" in kinds:
+            remedy = (
+                "The file differs from the one that TFDS expects. Try again, upgrade "
+                "tensorflow-datasets, or fetch the data yourself and give it with --data."
+            )
+        elif kinds & {"DownloadError", "RequestException", "URLError"}:
+            remedy = (
+                "Check the connection (HTTPS_PROXY is honoured) and run this command again: "
+                "finished files are kept. Or fetch the data yourself and give it with --data."
+            )
+        elif self._manual_step() and not isinstance(error, PermissionError):
+            return self._to_do([], f" ({cause})")
+        elif isinstance(error, OSError):
+            remedy = "Set TFDS_DATA_DIR to a folder that you can write to and that has room."
+        else:
+            remedy = (
+                "Check the name and version in TFDS's catalogue, or give your files with --data."
+            )
+        return InputError(f"Cannot prepare {self.name} in {self.folder}: {cause}. {remedy}")
+
+
+def data_dir() -> epath.Path:
+    """Where TFDS keeps data sets. TFDS itself reads the variable only when it is imported."""
+    folder = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+    return epath.Path(os.path.expanduser(folder))  # noqa: PTH111
+
+
+def import_tfds() -> Any:
+    """TFDS, kept from looking in its public bucket. It is slow to import, so this is done late."""
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core import visibility
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    gcs_utils._is_gcs_disabled = True
+    # An unknown name would fetch the index of community data sets, whatever the flag above says.
+    visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
+    return tfds
+
+
+def not_prepared(name: Name, *, could_be_path: bool) -> InputError:
+    """The error for a data set that is not on disk: `NotPrepared` if TFDS knows its name."""
+    tfds = import_tfds()
+    try:
+        builder = tfds.builder_cls(name.dataset)
+    except tfds.core.DatasetNotFoundError:
+        nearest = get_close_matches(name.dataset, tfds.list_builders(), n=1, cutoff=0.8)
+        hint = f"Did you mean {nearest[0]!r}?" if nearest else "Check the spelling."
+        either = "file, folder or " if could_be_path else ""
+        return InputError(f"There is no {either}TFDS data set called {str(name)!r}. {hint}")
+    configs = [config.name for config in builder.BUILDER_CONFIGS]
+    if name.config and name.config not in configs:
+        shown = ", ".join(configs[:20]) + (", ..." if len(configs) > 20 else "")
+        remedy = f"Choose from: {shown}." if configs else f"Write just {name.dataset}."
+        return InputError(
+            f"The TFDS data set {name.dataset} has no config {name.config!r}. {remedy}"
+        )
+    return NotPrepared(name, builder)
+
+
+def _installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
