@@ -1,12 +1,13 @@
 """Builds real TFDS data sets on disk, without TensorFlow and without the network."""
 
 import io
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from echo_bench.data.tfds_prepare import import_tfds
+from echo_bench.data.tfds_prepare import builder_class, import_tfds
 
 tfds = import_tfds()
 
@@ -25,11 +26,21 @@ def features_of(name):
     COCO's builder needs TensorFlow for this.
     """
     dataset, _, config = name.partition("/")
-    return tfds.builder_cls(dataset)(config=config or None).info.features
+    return builder_class(dataset)(config=config or None).info.features
 
 
-def build_tfds(root, name, features, splits, *, version="1.0.0", supervised_keys=None, shards=2):
-    """Prepares `dataset[/config]` under `root` as ArrayRecord, and returns its version folder.
+def build_tfds(
+    root,
+    name,
+    features,
+    splits,
+    *,
+    version="1.0.0",
+    supervised_keys=None,
+    shards=2,
+    file_format="array_record",
+):
+    """Prepares `dataset[/config]` under `root`, and returns its version folder.
 
     `features` is a `FeaturesDict` or a dict of features, and `splits` maps each split's name to a
     list of examples, with images as bytes. The examples keep their order.
@@ -56,9 +67,9 @@ def build_tfds(root, name, features, splits, *, version="1.0.0", supervised_keys
         def _generate_examples(self, rows):
             return enumerate(rows)
 
-    builder = Builder(data_dir=root, file_format="array_record")
+    builder = Builder(data_dir=root, file_format=file_format)
     count = min(shards, *map(len, splits.values()))
-    builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False, num_shards=count)
-    )
+    settings = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=count)
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        builder.download_and_prepare(download_config=settings)
     return Path(builder.data_dir)

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -14,6 +15,12 @@ from etils import epath
 from echo_bench.errors import InputError
 
 _NAME = re.compile(r"([a-z]\w*)(?:/([\w.-]+))?(?::((?:\d+|\*)\.(?:\d+|\*)\.(?:\d+|\*)))?")
+# TFDS imports its older builders a package at a time and gives up at the first that fails, which
+# without h5py hides all of these, C4 among them.
+_HIDDEN_PACKAGES = (
+    *("question_answering", "ranking", "recommendation", "structured", "summarization", "text"),
+    *("text_simplification", "time_series", "translate", "video", "vision_language"),
+)
 _INSTALL = {
     "tensorflow": "Install TensorFlow: pip install 'echo-bench[tensorflow]'. Training does not "
     "need it, so you may prepare in another environment or on another machine.",
@@ -63,9 +70,13 @@ class NotPrepared(InputError):
                 version=self.name.version,
                 file_format="array_record",
             )
+            if builder.data_path.exists():  # TFDS would take it for a finished one.
+                raise InputError(f"{builder.data_dir} is incomplete. Delete it and try again.")
             builder.download_and_prepare(
                 download_config=tfds.download.DownloadConfig(try_download_gcs=False)
             )
+        except InputError:
+            raise
         except Exception as error:  # A builder is arbitrary code.
             raise self._explain(error) from error
 
@@ -143,13 +154,24 @@ def import_tfds() -> Any:
     return tfds
 
 
+def builder_class(dataset: str) -> Any:
+    """TFDS's builder for a data set, or None."""
+    tfds = import_tfds()
+    if dataset not in tfds.list_builders():
+        for package in _HIDDEN_PACKAGES:
+            with suppress(ImportError):
+                importlib.import_module(f"{tfds.__name__}.{package}")
+    return tfds.builder_cls(dataset) if dataset in tfds.list_builders() else None
+
+
 def not_prepared(name: Name, *, could_be_path: bool) -> InputError:
     """The error for a data set that is not on disk: `NotPrepared` if TFDS knows its name."""
-    tfds = import_tfds()
     try:
-        builder = tfds.builder_cls(name.dataset)
-    except tfds.core.DatasetNotFoundError:
-        nearest = get_close_matches(name.dataset, tfds.list_builders(), n=1, cutoff=0.8)
+        builder = builder_class(name.dataset)
+    except ImportError as error:
+        return InputError(f"TFDS needs {error.name} to prepare {name}. Install it.")
+    if builder is None:
+        nearest = get_close_matches(name.dataset, import_tfds().list_builders(), n=1, cutoff=0.8)
         hint = f"Did you mean {nearest[0]!r}?" if nearest else "Check the spelling."
         either = "file, folder or " if could_be_path else ""
         return InputError(f"There is no {either}TFDS data set called {str(name)!r}. {hint}")
