@@ -1,0 +1,29 @@
+"""Loads text, from files or from TensorFlow Datasets, as examples `{"tokens": ...}`."""
+
+from pathlib import Path
+
+from echo_bench.data.corpus import load_corpus
+from echo_bench.data.dataset import Data
+from echo_bench.data.text_options import TextOptions
+from echo_bench.data.text_records import load_records
+from echo_bench.data.tfds import is_tfds, open_dataset
+from echo_bench.errors import InputError
+
+__all__ = ["TextOptions", "load_text"]
+
+
+def load_text(path: str | None, default_tfds_name: str | None, options: TextOptions) -> Data:
+    """The text at `path`: a file, a folder of files, or a TFDS name or folder.
+
+    The vocabulary is learnt from the training text alone, and a test split is never read.
+    """
+    if path is None:
+        if default_tfds_name is None:
+            raise InputError(
+                "This workload has no data of its own. Give --data a text, JSON Lines or WET "
+                "file, a folder of them, or a TFDS name."
+            )
+        path = f"tfds:{default_tfds_name}"
+    if is_tfds(path):
+        return load_records(open_dataset(path, default_tfds_name), options)
+    return load_corpus(Path(path).expanduser(), options)

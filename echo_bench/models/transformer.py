@@ -1,0 +1,125 @@
+"""A causal, decoder-only Transformer."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from echo_bench.errors import InputError, unknown
+from echo_bench.models import variants
+from echo_bench.models.pure import Hparams
+
+_NORMS = {"layer": nnx.LayerNorm, "rms": nnx.RMSNorm, "none": None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """A Transformer's sizes and variants. The feed-forward layers are four times `width`."""
+
+    width: int = 512
+    layers: int = 6
+    heads: int = 8
+    activation: str = "relu"
+    normalization: str = "layer"
+    init_scale: float = 1.0
+    dtype: Any = jnp.float32
+
+    def __post_init__(self) -> None:
+        if self.normalization not in _NORMS:
+            raise unknown("normalization", self.normalization, _NORMS)
+        if self.width < 1 or self.width % self.heads:
+            raise InputError(
+                f"width is {self.width}. Set it to a multiple of the {self.heads} attention heads."
+            )
+
+    def linear(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> nnx.Linear:
+        kernel_init = variants.scaled(nnx.initializers.lecun_normal(), self.init_scale)
+        return nnx.Linear(inputs, outputs, kernel_init=kernel_init, dtype=self.dtype, rngs=rngs)
+
+    def norm(self, rngs: nnx.Rngs) -> Any:
+        kind = _NORMS[self.normalization]
+        return kind(self.width, dtype=self.dtype, rngs=rngs) if kind else nnx.identity
+
+
+class Transformer(nnx.Module):
+    """Pre-norm blocks with learnt positions, and one matrix for tokens in and logits out.
+
+    Called on tokens `(batch, length)`, it gives float32 logits `(batch, length, vocabulary)`.
+    Those at a position depend on the tokens up to it and on no later one. In training it reads
+    `dropout_rate` from the hyperparameters, so one compiled step serves every rate.
+    """
+
+    def __init__(self, vocabulary_size: int, length: int, design: Design, rngs: nnx.Rngs) -> None:
+        self.design = design
+        normal = nnx.initializers.normal(design.width**-0.5)
+        initializer = variants.scaled(normal, design.init_scale)
+        self.tokens = nnx.Param(initializer(rngs.params(), (vocabulary_size, design.width)))
+        self.positions = nnx.Param(initializer(rngs.params(), (length, design.width)))
+        self.blocks = nnx.List([_Block(design, rngs) for _ in range(design.layers)])
+        self.norm = design.norm(rngs)
+
+    def __call__(
+        self,
+        tokens: jax.Array,
+        *,
+        train: bool = False,
+        key: jax.Array | None = None,
+        hparams: Hparams | None = None,
+    ) -> jax.Array:
+        rate = hparams.get("dropout_rate") if train and hparams is not None else None
+        dropout = _Dropout(rate, key)
+        table, dtype = self.tokens[...], self.design.dtype
+        x = table[tokens.astype(jnp.int32)] + self.positions[: tokens.shape[1]]
+        # The sum that runs through the blocks stays float32, whatever the blocks compute in.
+        x = dropout(x * math.sqrt(self.design.width))
+        for block in self.blocks:
+            x = x + dropout(block.attend(x))
+            x = x + dropout(block.feed_forward(x))
+        x, table = self.norm(x).astype(dtype), table.astype(dtype)
+        return jnp.einsum("blw,vw->blv", x, table, preferred_element_type=jnp.float32)
+
+
+class _Block(nnx.Module):
+    def __init__(self, design: Design, rngs: nnx.Rngs) -> None:
+        width = design.width
+        self.heads = design.heads
+        self.activation = variants.activation(design.activation)
+        self.attention_norm = design.norm(rngs)
+        self.query_key_value = design.linear(width, 3 * width, rngs)
+        self.attention_output = design.linear(width, width, rngs)
+        self.feed_forward_norm = design.norm(rngs)
+        self.hidden = design.linear(width, 4 * width, rngs)
+        self.output = design.linear(4 * width, width, rngs)
+
+    def attend(self, x: jax.Array) -> jax.Array:
+        projected = self.query_key_value(self.attention_norm(x))
+        query, key, value = jnp.unstack(projected.reshape(*x.shape[:2], 3, self.heads, -1), axis=2)
+        mixed = jax.nn.dot_product_attention(query, key, value, is_causal=True)
+        return self.attention_output(mixed.reshape(x.shape))
+
+    def feed_forward(self, x: jax.Array) -> jax.Array:
+        return self.output(self.activation(self.hidden(self.feed_forward_norm(x))))
+
+
+class _Dropout:
+    """Dropout at a traced rate, which `nnx.Dropout` cannot take. Each call draws anew."""
+
+    def __init__(self, rate: jax.Array | None, key: jax.Array | None) -> None:
+        self._rate = rate
+        self._key = key
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if self._rate is None or self._key is None:
+            return x
+        self._key, key = jax.random.split(self._key)
+        keep = 1 - self._rate
+        # Random bits are a large part of a small model's step, so none are drawn at rate 0.
+        kept = jax.lax.cond(
+            keep < 1,
+            lambda: jax.random.bernoulli(key, keep, x.shape),
+            lambda: jnp.ones(x.shape, bool),
+        )
+        return jnp.where(kept, x / keep, 0).astype(x.dtype)

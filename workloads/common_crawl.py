@@ -1,0 +1,58 @@
+"""Common Crawl, from C4 or WET files, and a six-layer Transformer, as in the paper.
+
+An example is up to 256 tokens of one page. The target is the paper's; it has not been reached
+with this code.
+"""
+
+from typing import Any
+
+from flax import nnx
+
+from echo_bench import Data, Workload
+from echo_bench.data.text import TextOptions, load_text
+from echo_bench.models.language import NEXT_TOKEN
+from echo_bench.models.transformer import Design, Transformer
+
+
+def data(
+    path: str | None,
+    vocabulary_size: int = 32_000,
+    sequence_length: int = 256,
+    validation_characters: int = 10_000_000,
+    text_field: str = "text",
+    encoding: str = "utf-8",
+    skip_unreadable: bool = False,
+) -> Data:
+    options = TextOptions(
+        vocabulary_size=vocabulary_size,
+        sequence_length=sequence_length,
+        validation_characters=validation_characters,
+        text_field=text_field,
+        encoding=encoding,
+        skip_unreadable=skip_unreadable,
+    )
+    return load_text(path, "c4/en", options)
+
+
+def model(data: Data, rngs: nnx.Rngs, dtype: Any) -> nnx.Module:
+    design = Design(width=512, layers=6, heads=8, dtype=dtype)
+    return Transformer(data.info["vocabulary_size"], data.info["sequence_length"], design, rngs)
+
+
+workload = Workload(
+    data=data,
+    model=model,
+    task=NEXT_TOKEN,
+    metric="cross_entropy",
+    goal="min",
+    target=3.9,
+    budget=60_000 * 1024,
+    batch_size=1024,
+    buffer_size=1_000_000,
+    optimizer="nesterov",
+    schedule="constant",
+    space="transformer",
+    hparams={"learning_rate": 0.03, "momentum": 0.98, "dropout_rate": 0.0},
+    microbatch_size=32,
+    eval_batch_size=64,
+)

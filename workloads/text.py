@@ -1,0 +1,71 @@
+"""Your own text and a one-layer Transformer, sized for a laptop.
+
+The target is for the State of the Union addresses. Other text needs its own.
+"""
+
+from typing import Any
+
+from flax import nnx
+
+from echo_bench import Data, Workload
+from echo_bench.data.text import TextOptions, load_text
+from echo_bench.models.language import NEXT_TOKEN
+from echo_bench.models.transformer import Design, Transformer
+
+
+def data(
+    path: str | None,
+    vocabulary_size: int = 512,
+    sequence_length: int = 32,
+    validation_characters: int = 50_000,
+    text_field: str = "text",
+    encoding: str = "utf-8",
+    skip_unreadable: bool = False,
+) -> Data:
+    options = TextOptions(
+        vocabulary_size=vocabulary_size,
+        sequence_length=sequence_length,
+        validation_characters=validation_characters,
+        text_field=text_field,
+        encoding=encoding,
+        skip_unreadable=skip_unreadable,
+    )
+    return load_text(path, None, options)
+
+
+def model(
+    data: Data,
+    rngs: nnx.Rngs,
+    dtype: Any,
+    width: int = 64,
+    activation: str = "relu",
+    normalization: str = "layer",
+    init_scale: float = 1.0,
+) -> nnx.Module:
+    design = Design(
+        width=width,
+        layers=1,
+        heads=4,
+        activation=activation,
+        normalization=normalization,
+        init_scale=init_scale,
+        dtype=dtype,
+    )
+    return Transformer(data.info["vocabulary_size"], data.info["sequence_length"], design, rngs)
+
+
+workload = Workload(
+    data=data,
+    model=model,
+    task=NEXT_TOKEN,
+    metric="cross_entropy",
+    goal="min",
+    target=3.6,
+    budget=38_400,
+    batch_size=32,
+    buffer_size=1024,
+    eval_every=30,
+    eval_batch_size=128,
+    space="text",
+    hparams={"learning_rate": 0.3, "momentum": 0.9, "dropout_rate": 0.0},
+)
