@@ -38,9 +38,8 @@ def build_tfds(
     version="1.0.0",
     supervised_keys=None,
     shards=2,
-    file_format="array_record",
 ):
-    """Prepares `dataset[/config]` under `root`, and returns its version folder.
+    """Prepares `dataset[/config]` under `root` as ArrayRecord, and returns its version folder.
 
     `features` is a `FeaturesDict` or a dict of features, and `splits` maps each split's name to a
     list of examples, with images as bytes. The examples keep their order.
@@ -67,7 +66,7 @@ def build_tfds(
         def _generate_examples(self, rows):
             return enumerate(rows)
 
-    builder = Builder(data_dir=root, file_format=file_format)
+    builder = Builder(data_dir=root, file_format="array_record")
     count = min(shards, *map(len, splits.values()))
     settings = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=count)
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):

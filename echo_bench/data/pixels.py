@@ -21,6 +21,7 @@ from echo_bench.data.decode import Square, UnreadableImage
 from echo_bench.errors import InputError
 
 _CHUNK = 64
+_THUMBNAIL = 64
 _REPORT_SECONDS = 10
 # Raise it when decoding changes, so that no run reads pixels that the old code cached.
 _CACHE_VERSION = 1
@@ -70,12 +71,22 @@ def scan(
     name = f"images-{key}.npz"
     found = _load(name)
     if found is None or (len(found["skipped"]) and not skip_unreadable):
-        found = _decode_all(source, keep, skip_unreadable, workers or min(os.cpu_count() or 1, 16))
+        found = _decode_all(source, keep, skip_unreadable, workers or _workers(source))
         _save(name, found)
     skipped = found["skipped"].tolist()
     if keep:
         return {"image": found["image"], "label": found["label"]}, skipped
     return Decoded(source.images, source.indices[found["readable"]], source.square), skipped
+
+
+def _workers(source: Decoded) -> int:
+    # Threads run at once only inside Pillow's decoders. On thumbnails, they mostly wait for each
+    # other, and two take twice as long as one.
+    with suppress(UnreadableImage, IndexError):
+        image, _ = source.images.read(int(source.indices[0]), _THUMBNAIL + 1)
+        if max(image.size) <= _THUMBNAIL:
+            return 1
+    return min(os.cpu_count() or 1, 16)
 
 
 def _decode_all(source: Decoded, keep: bool, skip: bool, workers: int) -> dict[str, np.ndarray]:

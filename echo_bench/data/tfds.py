@@ -158,11 +158,12 @@ def _open(folder: epath.Path) -> Dataset:
     info = builder.info
     if tfds.core.FileFormat.ARRAY_RECORD not in info.available_file_formats():
         stored = info.file_format.value if info.file_format else "tfrecord"
+        name = Name(info.name, info.config_name)
         raise InputError(
-            f"{folder} is prepared as {stored}, and only ArrayRecord can be read in any order. Add "
-            f"that format with `tfds convert_format --dataset_version_dir {folder} "
-            "--out_file_format array_record` (it needs TensorFlow), or set TFDS_DATA_DIR to "
-            "another folder and run `echo-bench prepare` with the data set's name."
+            f"{folder} is prepared as {stored}, but echo-bench reads ArrayRecord. Point "
+            f"TFDS_DATA_DIR elsewhere and run `echo-bench prepare WORKLOAD --data tfds:{name}`. "
+            "Or install tensorflow, apache-beam and mlcroissant, and add the format in place: "
+            f"`tfds convert_format --dataset_version_dir {folder} --out_file_format array_record`."
         )
     splits = {name: Records(builder, name) for name, s in info.splits.items() if s.num_examples}
     files = [file for records in splits.values() for file in records.files]

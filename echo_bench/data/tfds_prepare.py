@@ -24,8 +24,9 @@ _HIDDEN_PACKAGES = (
 _INSTALL = {
     "tensorflow": "Install TensorFlow: pip install 'echo-bench[tensorflow]'. Training does not "
     "need it, so you may prepare in another environment or on another machine.",
-    "apache_beam": "Install Apache Beam: pip install apache-beam. It runs on this machine; to use "
-    "a cluster, run `tfds build --file_format=array_record --beam_pipeline_options=...` instead.",
+    "apache_beam": "Install Apache Beam: pip install apache-beam. It will run on this machine. For "
+    "a cluster, install mlcroissant too, and prepare with `tfds build NAME "
+    "--file_format=array_record --beam_pipeline_options=...`.",
 }
 
 
@@ -85,9 +86,10 @@ class NotPrepared(InputError):
         tfds = import_tfds()
         modules = [base.__module__ for base in self._builder.__mro__]
         own = [name for name in modules if not name.startswith(tfds.core.__name__)]
-        if any(hasattr(sys.modules.get(name), "tf") for name in own):
+        beam = issubclass(self._builder, tfds.core.BeamBasedBuilder)
+        if beam or any(hasattr(sys.modules.get(name), "tf") for name in own):
             yield "tensorflow"
-        if issubclass(self._builder, tfds.core.BeamBasedBuilder):
+        if beam:
             yield "apache_beam"
 
     def _manual_step(self) -> str | None:
