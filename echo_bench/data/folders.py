@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 from echo_bench.data.decode import open_image
-from echo_bench.data.labelled import Labelled, composed, split_called, stamp_files
+from echo_bench.data.labelled import Labelled, composed, split_called, split_in, stamp_files
 from echo_bench.errors import InputError
 
 # HEIC and JPEG XL cannot be decoded. They are listed so that they are refused, and not overlooked.
@@ -17,6 +17,7 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".jxl"),
 )
+_MOST_SPLIT_FOLDERS = 4
 _STRAYS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 # A file's name from its class folder on, and the file.
 _Found = tuple[str, os.DirEntry[str]]
@@ -87,17 +88,34 @@ def _ignored_note(paths: list[str]) -> list[str]:
 
 
 def _split_folders(root: Path) -> dict[str, Path]:
+    everything = _subfolders(root)
+    named = {folder: split for folder in everything if (split := split_called(folder.name))}
+    # Names such as seg_train count only among a few folders: "test tube" may well be a class.
+    loose = {folder: split for folder in everything if (split := split_in(folder.name))}
+    if len(everything) <= _MOST_SPLIT_FOLDERS and len(set(loose.values())) > 1:
+        named = named if "train" in named.values() else loose
+    trains = [folder for folder, split in named.items() if split == "train"]
+    # Among other folders, a `train` without class folders of its own holds pictures of trains.
+    if not named or (len(named) < len(everything) and not any(map(_subfolders, trains))):
+        return {"train": root}
+    if not trains:
+        names = " and ".join(folder.name for folder in named)
+        raise InputError(f"{root} has no train folder beside {names}. Add one.")
     folders: dict[str, Path] = {}
-    for folder in visible(root):
-        split = split_called(folder.name)
-        if split and folder.is_dir() and folders.setdefault(split, folder) != folder:
+    for folder, split in named.items():
+        if folders.setdefault(split, folder) != folder:
             raise InputError(
                 f"Both {folders[split]} and {folder} could be the {split} split. Keep one."
             )
-    if folders and "train" not in folders and len(folders) == sum(map(Path.is_dir, visible(root))):
-        names = " and ".join(folder.name for folder in folders.values())
-        raise InputError(f"{root} has no train folder beside {names}. Add one.")
-    return folders if "train" in folders else {"train": root}
+    # Unpacking train.zip into a folder of its own gives train/train.
+    return {
+        split: folder / folder.name if _subfolders(folder) == [folder / folder.name] else folder
+        for split, folder in folders.items()
+    }
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in _entries(str(folder)) if entry.is_dir()]
 
 
 def _by_class(folder: Path, ignored: list[str]) -> dict[str, list[_Found]]:

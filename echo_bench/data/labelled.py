@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -56,6 +57,15 @@ class ImageArrays:
 def split_called(name: str) -> str | None:
     """`train`, `validation` or `test`, for the names that people give them."""
     return _SPLITS.get(name.lower())
+
+
+def split_in(name: str) -> str | None:
+    """The split that a word of `name` calls for, as in x_train or valImages."""
+    return next(filter(None, map(split_called, words(name))), None)
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)]
 
 
 def composed(name: str) -> str:

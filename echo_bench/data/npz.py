@@ -1,13 +1,19 @@
 """Reads images and labels from NumPy's .npz archives."""
 
-import re
 import zipfile
 import zlib
 from pathlib import Path
 
 import numpy as np
 
-from echo_bench.data.labelled import Labelled, check_array_size, from_arrays, split_called
+from echo_bench.data.labelled import (
+    Labelled,
+    check_array_size,
+    from_arrays,
+    split_called,
+    split_in,
+    words,
+)
 from echo_bench.errors import InputError
 
 _KINDS = {
@@ -29,7 +35,7 @@ def read_npz_splits(path: Path) -> Labelled:
     files = sorted(filter(is_npz, path.iterdir())) if path.is_dir() else [path]
     splits: dict[str, dict[str, np.ndarray]] = {}
     for file in files:
-        default = _split_in(file.stem) if len(files) > 1 else None
+        default = split_in(file.stem) if len(files) > 1 else None
         for (split, kind), values in _read(file, default or "train").items():
             if kind in splits.setdefault(split, {}):
                 raise InputError(
@@ -66,9 +72,9 @@ def _members(
     named = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     roles: dict[tuple[str, str], str] = {}
     for name in named:
-        rest = "_".join(word for word in _words(name) if not split_called(word))
+        rest = "_".join(word for word in words(name) if not split_called(word))
         if kind := _KINDS.get(rest) or _UNNAMED.get(name):
-            role = (_split_in(name) or default, kind)
+            role = (split_in(name) or default, kind)
             if roles.setdefault(role, name) != name:
                 raise InputError(
                     f"Both {roles[role]!r} and {name!r} in {path} could be the {kind}. Keep one."
@@ -93,11 +99,3 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> np.
                 f"{member.filename} in {path} holds Python objects, and loading those can run "
                 "code. Save images of one size as numbers, and labels as numbers or `astype(str)`."
             ) from error
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)]
-
-
-def _split_in(name: str) -> str | None:
-    return next(filter(None, map(split_called, _words(name))), None)

@@ -61,7 +61,14 @@ def test_adding_images_leaves_the_held_out_ones_nearly_the_same(tmp_path):
     assert len(before & after) >= len(before) - 2
 
 
-@pytest.mark.parametrize("names", [("train", "val", "test"), ("Training", "Validation", "Testing")])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train", "val", "test"),
+        ("Training", "Validation", "Testing"),
+        ("seg_train/seg_train", "seg_val/seg_val", "seg_test/seg_test"),
+    ],
+)
 def test_split_folders_are_used_as_they_are(tmp_path, names):
     train, validation, test = names
     extra = {f"{validation}/dog/a.png": 101, f"{test}/cat/a.png": 200}
@@ -74,6 +81,12 @@ def test_split_folders_are_used_as_they_are(tmp_path, names):
 def test_a_test_folder_is_never_validation_and_is_never_decoded(tmp_path, test_file):
     data = load(write(tmp_path, two_classes(under="train/") | {test_file: b"broken"}))
     assert sorted(rows(data.train) + rows(data.validation)) == [(n, n % 2) for n in range(20)]
+
+
+@pytest.mark.parametrize("classes", [("bus", "train"), ("bus", "freight train", "test tube")])
+def test_a_class_may_be_called_like_a_split(tmp_path, classes):
+    data = load(write(tmp_path, {f"{name}/{n}.png": n for name in classes for n in range(3)}))
+    assert data.classes == classes
 
 
 def test_strays_and_a_wrapping_folder_change_nothing(tmp_path):
