@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import types
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,8 +29,8 @@ _SUPPLIED = ("rngs", "dtype")
 class Workload:
     """A model, its data and a target. A workload file assigns one to the name `workload`.
 
-    Every further parameter of `data`, `model` or `augment` that has a default is an *option*:
-    `--set` and `--grid` reach it by name.
+    Every further parameter of `data`, `model` or `augment` whose default is a number, text, None
+    or a list of those is an *option*: `--set` and `--grid` reach it by name.
 
     Attributes:
         data: `(path) -> Data`, where `path` is the text of `--data`, or None.
@@ -85,13 +86,17 @@ class Workload:
             if function := getattr(self, name):
                 parameters = list(inspect.signature(function).parameters.values())
                 for parameter in parameters[len(_ARGUMENTS[name]) :]:
-                    if parameter.default is not parameter.empty and parameter.name not in _SUPPLIED:
+                    if _is_plain(parameter.default) and parameter.name not in _SUPPLIED:
                         found[parameter.name] = parameter.default
         return found
 
     def bind(self, name: str, settings: Mapping[str, Any]) -> Callable[..., Any]:
         """The function in field `name`, with its options taken from `settings` where given."""
-        chosen = {key: settings[key] for key in self.options(name) if key in settings}
+        chosen = {
+            key: tuple(settings[key]) if isinstance(default, tuple) else settings[key]
+            for key, default in self.options(name).items()
+            if key in settings
+        }
         return partial(getattr(self, name), **chosen)
 
     def load_data(self, path: str | None, settings: Mapping[str, Any]) -> Data:
@@ -130,12 +135,22 @@ class Workload:
         return "dtype" in inspect.signature(self.model).parameters
 
 
-def load_workload(path: Path) -> Workload:
-    """The workload that the file at `path` defines."""
-    workload = getattr(catalog.load_module(path), "workload", None)
+def workload_of(module: types.ModuleType, path: Path) -> Workload:
+    """The workload that the file at `path`, loaded as `module`, defines."""
+    workload = getattr(module, "workload", None)
     if not isinstance(workload, Workload):
         raise InputError(f"{path} defines no workload. Add `workload = echo_bench.Workload(...)`.")
     return workload
+
+
+def load_workload(path: Path) -> Workload:
+    return workload_of(catalog.load_module(path), path)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str)
 
 
 def _check_signature(name: str, function: Any, arguments: tuple[str, ...]) -> None:

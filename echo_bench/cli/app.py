@@ -1,0 +1,51 @@
+"""The `echo-bench` command.
+
+Commands import the library inside their bodies, so that `--help` answers at once.
+"""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from echo_bench.cli import demo, listing, prepare, report, status, sweep, train
+from echo_bench.errors import InputError
+
+app = typer.Typer(
+    help="Measure whether data echoing helps your training, where, and by how much.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command("demo")(demo.demo)
+app.command("list")(listing.listing)
+app.command("train")(train.train)
+app.command("sweep")(sweep.sweep)
+app.command("status")(status.status)
+app.command("report")(report.report)
+app.command("prepare")(prepare.prepare)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 2 on bad input, and with 1 when a run fails."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    # XLA's C++ logs are noise beside the line that names the devices.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    library = logging.getLogger("echo_bench")
+    library.handlers, library.propagate = [logging.StreamHandler()], False
+    library.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="echo-bench", obj=arguments)
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(
+            f"Error: {error}. Finished trials are kept: mend this and run the command again.",
+            file=sys.stderr,
+        )
+        sys.exit(1)

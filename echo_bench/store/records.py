@@ -1,0 +1,85 @@
+"""What a study folder holds."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Status = Literal["reached", "exhausted", "pruned", "diverged", "failed"]
+STATUSES: tuple[Status, ...] = ("reached", "exhausted", "pruned", "diverged", "failed")
+Point = dict[str, Any]
+Curve = dict[str, list[Any]]
+
+
+def metric_column(metric: str) -> str:
+    return f"validation/{metric}"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One arm with one value of every setting.
+
+    Attributes:
+        name: The name of the cell's folder.
+        settings: Everything but the arm and the point that decides a trial's result.
+        fingerprints: Hashes of the workload's source and of its data.
+    """
+
+    name: str
+    arm: str
+    settings: dict[str, Any]
+    fingerprints: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Study:
+    """Cells times searches.
+
+    Attributes:
+        config: The resolved config, with `trials` and `searches` as totals.
+        studied: The settings that differ between cells.
+        max_trials: The most points that a search tries, replacements included.
+        commands: The command lines that made and extended the study.
+    """
+
+    workload: str
+    config: dict[str, Any]
+    studied: list[str]
+    cells: list[Cell]
+    max_trials: int
+    commands: list[str] = field(default_factory=list)
+
+    @property
+    def trials(self) -> int:
+        return self.config["trials"]
+
+    @property
+    def searches(self) -> int:
+        return self.config["searches"]
+
+    def label(self, cell: Cell) -> str:
+        """The arm, with the values that tell the cell from the others."""
+        return " ".join([cell.arm, *(f"{key}={cell.settings[key]}" for key in self.studied)])
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One finished training run.
+
+    Attributes:
+        curve: One list for each recorded quantity, with an entry for each evaluation.
+        cohort_size: How many trials shared its input stream and its clock.
+        environment: The name of the record of the versions and hardware that it ran on.
+    """
+
+    search: int
+    trial: int
+    status: Status
+    hparams: Point
+    curve: Curve
+    cohort_size: int = 1
+    compile_seconds: float = 0.0
+    environment: str = ""
+    error: str | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.curve["step"][-1] if self.curve.get("step") else 0

@@ -1,0 +1,97 @@
+"""All device mapping: where arrays live, and `pmap`."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from echo_bench.echoing.memory import host_memory
+from echo_bench.models.pure import DEVICE_AXIS
+
+
+def count() -> int:
+    return jax.device_count()
+
+
+def platform() -> str:
+    return jax.default_backend()
+
+
+def describe() -> str:
+    return f"{count()} x {jax.devices()[0].device_kind} ({platform()})"
+
+
+def memory() -> int:
+    """The bytes that one device can hold."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return stats.get("bytes_limit") or host_memory() // jax.local_device_count()
+
+
+def most_in_flight() -> int:
+    """How many calls may be queued. Several CPU devices deadlock in an all-reduce with more than one."""
+    return 0 if platform() == "cpu" and count() > 1 else 4
+
+
+def idle_accelerator(root: Path = Path("/")) -> str | None:
+    """The extra that would bring this machine's accelerator into use, if JAX fell back to the CPU."""
+    if platform() != "cpu" or os.environ.get("JAX_PLATFORMS") == "cpu":
+        return None
+    if any((root / "dev").glob("nvidia[0-9]*")):
+        return "cuda"
+    for vendor in root.glob("sys/bus/pci/devices/*/vendor"):
+        # Google's PCI devices are TPUs unless they are disks (class 01) or network cards (02).
+        kind = vendor.with_name("class").read_text()[:4]
+        if vendor.read_text().strip() == "0x1ae0" and kind in ("0x12", "0xff"):
+            return "tpu"
+    return None
+
+
+def replicate(tree: Any) -> Any:
+    """A copy of the arrays on every device."""
+    return jax.device_put(tree, _sharding())
+
+
+def shard(tree: Any) -> Any:
+    """Gives each device one entry of the arrays' first axis."""
+    return jax.device_put(tree, _sharding(DEVICE_AXIS))
+
+
+def by_device(batch: np.ndarray) -> np.ndarray:
+    """Adds a first axis of devices, each with a contiguous slice of the batch."""
+    return batch.reshape(jax.local_device_count(), -1, *batch.shape[1:])
+
+
+def collect(values: jax.Array) -> np.ndarray:
+    """The opposite of `shard` and `by_device`."""
+    return np.asarray(values).reshape(-1, *values.shape[2:])
+
+
+def map_init(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiles a function whose results every device holds."""
+    return jax.jit(function, out_shardings=_sharding())
+
+
+def map_augment(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Maps `(batches, keys) -> batches`."""
+    return jax.pmap(function, DEVICE_AXIS)
+
+
+def map_step(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Maps `(batches, count, state) -> (state, losses)`, reusing the state's memory."""
+    return jax.pmap(function, DEVICE_AXIS, in_axes=(0, None, None), out_axes=None, donate_argnums=2)
+
+
+def map_measure(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Maps `(batch, state) -> rows`."""
+    return jax.pmap(function, DEVICE_AXIS, in_axes=(0, None))
+
+
+@cache
+def _sharding(*axes: str) -> NamedSharding:
+    mesh = Mesh(np.array(jax.local_devices()), (DEVICE_AXIS,))
+    return NamedSharding(mesh, PartitionSpec(*axes))

@@ -1,0 +1,74 @@
+"""Exact evaluation: every validation example counts once, and padding never does."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from echo_bench.data.splits import Split
+from echo_bench.echoing.buffer import rebatch, row_bytes
+from echo_bench.training import devices
+from echo_bench.training.step import State, in_field
+
+# A validation set up to this size is read once, and stays on the devices.
+_MOST_KEPT_BYTES = 256_000_000
+
+Measured = tuple[Callable[..., Any], State]
+Metrics = dict[str, float]
+
+
+class Evaluator:
+    """Evaluates any number of trials in one pass over a split."""
+
+    def __init__(
+        self,
+        split: Split,
+        summarize: Callable[[Mapping[str, np.ndarray]], Mapping[str, float]],
+        batch_size: int,
+        workers: int,
+    ) -> None:
+        self._split = split
+        self._summarize = summarize
+        self._workers = workers
+        wanted = min(batch_size, split.size or batch_size)
+        self._batch_size = -(-wanted // devices.count()) * devices.count()
+        self._kept: list[tuple[Any, int]] | None = None
+
+    def __call__(self, trials: Sequence[Measured], batches: int | None = None) -> list[Metrics]:
+        """Each trial's metrics, over the whole split or its first `batches`."""
+        parts: list[list[dict[str, np.ndarray]]] = [[] for _ in trials]
+        for batch, count in itertools.islice(self._kept or self._read(), batches):
+            # Everything is queued before anything is fetched, so the devices stay busy.
+            results = [_bounded(measure(batch, state)) for measure, state in trials]
+            for rows, result in zip(parts, results, strict=True):
+                rows.append({name: devices.collect(x)[:count] for name, x in result.items()})
+        return [self._metrics(rows) for rows in parts]
+
+    def _metrics(self, parts: list[dict[str, np.ndarray]]) -> Metrics:
+        rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        with in_field("task.summarize"), np.errstate(all="ignore"):
+            return {name: float(value) for name, value in self._summarize(rows).items()}
+
+    def _read(self) -> Iterator[tuple[Any, int]]:
+        names, size = list(self._split.sample), self._batch_size
+        chunks = self._split.one_pass(size, self._workers)
+        room = _MOST_KEPT_BYTES // (size * row_bytes(self._split.sample.values()))
+        kept = []
+        for columns in rebatch(([chunk[name] for name in names] for chunk in chunks), size, names):
+            count = len(columns[0])
+            if count < size:
+                columns = [column[np.arange(size) % count] for column in columns]
+            batch = devices.shard(dict(zip(names, map(devices.by_device, columns), strict=True)))
+            room -= 1
+            if room >= 0:
+                kept.append((batch, count))
+            else:
+                kept.clear()
+            yield batch, count
+        self._kept = kept
+
+
+def _bounded(result: Any) -> Any:
+    return result if devices.most_in_flight() else jax.block_until_ready(result)

@@ -1,0 +1,58 @@
+"""A learner compiled for the devices."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from echo_bench.data.splits import Batch
+from echo_bench.errors import InputError
+from echo_bench.models.task import DeviceBatch
+from echo_bench.training import devices
+from echo_bench.training.seeds import derive
+from echo_bench.training.step import Learner, State, in_field
+
+
+class Program:
+    """The compiled functions that all trials of one model, optimizer and batch size share."""
+
+    def __init__(self, learner: Learner, sample: Batch, augment: Callable[..., Any] | None) -> None:
+        self.learner = learner
+        self.advance = devices.map_step(learner.advance)
+        self.measure = devices.map_measure(learner.measure)
+        self.compile_seconds: float | None = None
+        self._sample = sample
+        self._init_trial = devices.map_init(learner.init_trial)
+
+        def init_model(seed: jax.Array, batch: DeviceBatch) -> tuple[Any, Any]:
+            if augment:
+                keys = np.zeros((1, 1, 2), np.uint32)
+                stack = augment_stack(augment, jax.tree.map(lambda x: x[None], batch), keys)
+                batch = jax.tree.map(lambda x: x[0], stack)
+            return learner.init_model(seed, batch)
+
+        self._init_model = devices.map_init(init_model)
+
+    def start(self, seed: int, steps: int, hparams: list[Mapping[str, float]]) -> list[State]:
+        """New trials, all with the same initial weights."""
+        params, model = self._init_model(np.uint32(derive(seed, "init")), self._sample)
+        step_seed = np.uint32(derive(seed, "step"))
+        names = self.learner.names
+        values = [
+            np.array([*(each[name] for name in names), steps], np.float32) for each in hparams
+        ]
+        return [self._init_trial(params, model, each, step_seed) for each in values]
+
+
+def augment_stack(augment: Callable[..., Any], batches: DeviceBatch, keys: Any) -> DeviceBatch:
+    """Augments each example of a stack of batches with its own key."""
+
+    def one(key_data: jax.Array, example: DeviceBatch) -> DeviceBatch:
+        with in_field("augment"):
+            augmented = augment(jax.random.wrap_key_data(key_data, impl="threefry2x32"), example)
+            if not isinstance(augmented, Mapping):
+                raise InputError("it must return the whole example, as a dict.")
+        return augmented
+
+    return jax.vmap(jax.vmap(one))(keys, batches)

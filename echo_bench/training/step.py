@@ -1,0 +1,195 @@
+"""What one device computes: initialisation, updates and measurements, as pure functions."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from echo_bench.errors import InputError, unknown
+from echo_bench.models.pure import DEVICE_AXIS, Model
+from echo_bench.models.task import DeviceBatch, Task
+from echo_bench.training.optimizers import Optimizer
+from echo_bench.training.schedules import Schedule
+
+
+class State(NamedTuple):
+    """A trial. All that differs between trials is in here, so they share one compiled step.
+
+    Attributes:
+        model: What gradients do not update, such as running statistics.
+        values: The hyperparameters in the order of `Learner.names`, then the run's steps.
+        counters: The updates so far, and the seed of the step's random stream.
+    """
+
+    params: Any
+    model: Any
+    optimizer: Any
+    values: jax.Array
+    counters: jax.Array
+
+
+class FieldError(Exception):
+    """A workload's function raised while it was traced. The cause is what it raised."""
+
+
+@contextmanager
+def in_field(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FieldError:
+        raise
+    except Exception as error:
+        raise FieldError(name) from error
+
+
+class _Hparams(dict[str, Any]):
+    """Notes which names are read, so that one that nothing reads can be refused."""
+
+    read: set[str]
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise unknown("hyperparameter", name, self, "the workload's `hparams`")
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A model with its task and its optimizer."""
+
+    model: Model
+    task: Task
+    optimizer: Optimizer
+    schedule: Schedule
+    names: tuple[str, ...]
+    batch_size: int
+    microbatch_size: int | None
+    names_read: set[str] = field(default_factory=set)
+
+    def init_model(self, seed: jax.Array, batch: DeviceBatch) -> tuple[Any, Any]:
+        inputs = self._inputs(batch)
+        with in_field("model"):
+            return self.model.init(jax.random.key(seed), inputs)
+
+    def init_trial(self, params: Any, model: Any, values: jax.Array, seed: jax.Array) -> State:
+        optimizer = self._transformation(values).init(params)
+        state = State(params, model, optimizer, values, jnp.stack([jnp.uint32(0), seed]))
+        # Copies, since each trial's memory is donated. Strong types, or the step would compile twice.
+        return jax.tree.map(lambda x: jnp.array(x, x.dtype), state)
+
+    def advance(
+        self, batches: DeviceBatch, count: jax.Array, state: State
+    ) -> tuple[State, jax.Array]:
+        """Updates on the first `count` of a stack of batches, and returns the loss of each."""
+        depth = len(jax.tree.leaves(batches)[0])
+
+        def body(index: Any, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
+            state, loss = self._update(carry[0], jax.tree.map(lambda x: x[index], batches))
+            return state, carry[1].at[index].set(loss)
+
+        start = (state, jnp.zeros(depth))
+        # On the CPU, convolutions run many times slower inside a loop.
+        return body(0, start) if depth == 1 else jax.lax.fori_loop(0, count, body, start)
+
+    def measure(self, batch: DeviceBatch, state: State) -> dict[str, jax.Array]:
+        outputs, _ = self._apply(state, batch, jax.random.key(0), train=False)
+        with in_field("task.measure"):
+            rows = dict(self.task.measure(outputs, batch))
+            for name, values in rows.items():
+                if jnp.shape(values)[:1] != (_length(batch),):
+                    raise InputError(
+                        f"{name!r} must have one row for each example. Do not average."
+                    )
+        return rows
+
+    def _update(self, state: State, batch: DeviceBatch) -> tuple[State, jax.Array]:
+        step, seed = state.counters
+        key = jax.random.fold_in(jax.random.key(seed), step)
+        key = jax.random.fold_in(key, jax.lax.axis_index(DEVICE_AXIS))
+        sums, model = self._accumulate(state, batch, key)
+        gradients, loss, weight = jax.lax.psum(sums, DEVICE_AXIS)
+        weight = jnp.where(weight > 0, weight, 1)
+        gradients = jax.tree.map(lambda x: (x / weight).astype(x.dtype), gradients)
+        transformation = self._transformation(state.values)
+        updates, optimizer = transformation.update(gradients, state.optimizer, state.params)
+        state = state._replace(
+            params=optax.apply_updates(state.params, updates),
+            model=_average(model, lambda x: jax.lax.pmean(x, DEVICE_AXIS), lambda x: x),
+            optimizer=optimizer,
+            counters=state.counters.at[0].add(1),
+        )
+        return state, loss / weight
+
+    def _accumulate(self, state: State, batch: DeviceBatch, key: jax.Array) -> tuple[Any, Any]:
+        """This device's sums of gradients, loss and weight, and the model's new state."""
+        size = _length(batch)
+        most = self.microbatch_size or size
+        parts = next(n for n in range(1, size + 1) if size % n == 0 and size // n <= most)
+        if parts == 1:
+            return self._gradients(state, batch, key)
+
+        def add(sums: Any, part: tuple[DeviceBatch, jax.Array]) -> tuple[Any, Any]:
+            more, model = self._gradients(state, *part)
+            return jax.tree.map(jnp.add, sums, more), model
+
+        batches = jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), batch)
+        zeros = (jax.tree.map(jnp.zeros_like, state.params), jnp.zeros(()), jnp.zeros(()))
+        sums, models = jax.lax.scan(add, zeros, (batches, jax.random.split(key, parts)))
+        return sums, _average(models, lambda x: x.mean(axis=0), lambda x: x[0])
+
+    def _gradients(self, state: State, batch: DeviceBatch, key: jax.Array) -> tuple[Any, Any]:
+        def total_loss(params: Any) -> tuple[jax.Array, Any]:
+            outputs, model = self._apply(state._replace(params=params), batch, key, train=True)
+            with in_field("task.loss"):
+                result = self.task.loss(outputs, batch, self._hparams(state.values))
+                losses, weights = result if isinstance(result, tuple) else (result, None)
+                weight = jnp.size(losses) if weights is None else jnp.sum(weights)
+                return jnp.sum(losses, dtype=jnp.float32), (jnp.float32(weight), model)
+
+        (loss, (weight, model)), gradients = jax.value_and_grad(total_loss, has_aux=True)(
+            state.params
+        )
+        return (gradients, loss, weight), model
+
+    def _apply(
+        self, state: State, batch: DeviceBatch, key: jax.Array, *, train: bool
+    ) -> tuple[Any, Any]:
+        inputs, hparams = self._inputs(batch), self._hparams(state.values)
+        with in_field("model"):
+            return self.model.apply(
+                state.params, state.model, inputs, train=train, key=key, hparams=hparams
+            )
+
+    def _inputs(self, batch: DeviceBatch) -> Any:
+        with in_field("task.inputs"):
+            return self.task.inputs(batch)
+
+    def _hparams(self, values: jax.Array) -> Mapping[str, Any]:
+        hparams = _Hparams({name: values[index] for index, name in enumerate(self.names)})
+        hparams["batch_size"] = self.batch_size
+        hparams.read = self.names_read
+        return hparams
+
+    def _transformation(self, values: jax.Array) -> optax.GradientTransformation:
+        hparams = self._hparams(values)
+        return self.optimizer.build(
+            lambda step: self.schedule.rate(jnp.asarray(step), values[-1], hparams), hparams
+        )
+
+
+def _length(batch: DeviceBatch) -> int:
+    return len(jax.tree.leaves(batch)[0])
+
+
+def _average(tree: Any, of_floats: Any, of_others: Any) -> Any:
+    return jax.tree.map(
+        lambda x: of_floats(x) if jnp.issubdtype(x.dtype, jnp.floating) else of_others(x), tree
+    )

@@ -1,0 +1,16 @@
+"""Five arms on the digits, each tuned by 5 searches of 16 trials.
+
+Command: echo-bench demo
+Hardware: any laptop. It takes under a minute on two cores.
+"""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.workload = "digits"
+    config.arms = ["none", "batch:2", "after_augment:2", "before_augment:2", "before_augment:4"]
+    config.searches = 5
+    config.trials = 16
+    return config
