@@ -1,0 +1,78 @@
+"""COCO's average precision and recall, computed by pycocotools."""
+
+import contextlib
+import io
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+# In the order of `COCOeval.stats`.
+METRICS = (
+    *("map", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
+    *("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"),
+)
+
+
+def coco_metrics(rows: Mapping[str, np.ndarray], by_size: bool = True) -> dict[str, float]:
+    """The `METRICS`. One for a size of object that the images do not hold is NaN.
+
+    Args:
+        rows: One row for each image: its (width, height) as `size`; its objects as `boxes`,
+            `labels`, `crowd` and `areas`; and `found_boxes`, `found_labels` and `found_scores`.
+            Boxes are shares of the size, areas are in pixels, and label -1 is padding.
+        by_size: Whether to score small, medium and large objects too, which takes four times
+            as long.
+    """
+    scale = np.tile(rows["size"], 2)[:, None].astype(np.float64)
+    truth = _annotations(
+        rows["boxes"] * scale, rows["labels"], area=rows["areas"], iscrowd=rows["crowd"]
+    )
+    found = _annotations(
+        rows["found_boxes"] * scale, rows["found_labels"], score=rows["found_scores"]
+    )
+    labels = sorted({annotation["category_id"] for annotation in truth})
+    # pycocotools has no switch for its printing.
+    with contextlib.redirect_stdout(io.StringIO()):
+        evaluation = COCOeval(*(_index(x, len(scale), labels) for x in (truth, found)), "bbox")
+        if not by_size:
+            del evaluation.params.areaRng[1:], evaluation.params.areaRngLbl[1:]
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.summarize()
+    return {
+        name: float(value) if value >= 0 else math.nan
+        for name, value in zip(METRICS, evaluation.stats, strict=True)
+        if by_size or not name.endswith(("small", "medium", "large"))
+    }
+
+
+def _annotations(boxes: np.ndarray, labels: np.ndarray, **more: np.ndarray) -> list[dict[str, Any]]:
+    real = labels >= 0
+    corners, sizes = boxes[real][:, :2], boxes[real][:, 2:] - boxes[real][:, :2]
+    columns = {
+        "id": 1 + np.arange(real.sum()),  # pycocotools takes an id of 0 for "unmatched"
+        "image_id": real.nonzero()[0],
+        "category_id": labels[real],
+        # Undoes float32's rounding, which would tip an IoU that is exactly at a threshold.
+        "bbox": np.hstack([corners, sizes]).round(3),
+        "area": sizes.prod(axis=1),
+        **{name: values[real] for name, values in more.items()},
+    }
+    values = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in values]
+
+
+def _index(annotations: list[dict[str, Any]], images: int, labels: list[int]) -> COCO:
+    # `COCO.loadRes` fails on an empty list, which is what an untrained model finds.
+    index = COCO()
+    index.dataset = {
+        "images": [{"id": image} for image in range(images)],
+        "categories": [{"id": label} for label in labels],
+        "annotations": annotations,
+    }
+    index.createIndex()
+    return index
