@@ -5,24 +5,67 @@ import io
 import json
 import math
 import os
+import shutil
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    """A reader, or a run after a crash, finds the old file or the new one, and never a part."""
+def as_path(text: str | Path) -> Path:
+    """The place that `--out` names."""
+    return Path(text).expanduser()
+
+
+@contextmanager
+def writing(path: Path, *, exclusive: bool = False) -> Iterator[IO[bytes]]:
+    """A reader, or a run after a crash, finds the old file or the new one, and never a part.
+
+    With `exclusive`, a file that is there already stays, and FileExistsError is raised.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        (os.link if exclusive else os.replace)(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes, *, exclusive: bool = False) -> None:
+    with writing(path, exclusive=exclusive) as file:
+        file.write(content)
+
+
+def names_in(folder: Path) -> list[str]:
+    """The names in a folder as it is now, sorted; none if it is missing."""
+    try:
+        return sorted(os.listdir(folder))  # noqa: PTH208
+    except FileNotFoundError:
+        return []
+
+
+def read_json(paths: Sequence[Path]) -> list[Any]:
+    """Each file's document, or None where the file is missing or cut off."""
+    documents = []
+    for path in paths:
+        try:
+            documents.append(json.loads(path.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            documents.append(None)
+    return documents
+
+
+def remove(path: Path) -> None:
+    """Removes a file, or a folder with all in it. Another worker may have been first."""
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def to_json(value: Any, indent: int | None = 2) -> str:

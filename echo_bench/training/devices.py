@@ -13,6 +13,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from echo_bench.echoing.memory import host_memory
 from echo_bench.models.pure import DEVICE_AXIS
 
+# PCI identifiers, from v3 to TPU7x.
+_GOOGLE = "0x1ae0"
+_TPUS = ("0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076")
+
 
 def count() -> int:
     return jax.device_count()
@@ -44,9 +48,8 @@ def idle_accelerator(root: Path = Path("/")) -> str | None:
     if any((root / "dev").glob("nvidia[0-9]*")):
         return "cuda"
     for vendor in root.glob("sys/bus/pci/devices/*/vendor"):
-        # Google's PCI devices are TPUs unless they are disks (class 01) or network cards (02).
-        kind = vendor.with_name("class").read_text()[:4]
-        if vendor.read_text().strip() == "0x1ae0" and kind in ("0x12", "0xff"):
+        device = vendor.with_name("device").read_text().strip()
+        if vendor.read_text().strip() == _GOOGLE and device in _TPUS:
             return "tpu"
     return None
 

@@ -77,7 +77,8 @@ class Learner:
     def init_model(self, seed: jax.Array, batch: DeviceBatch) -> tuple[Any, Any]:
         inputs = self._inputs(batch)
         with in_field("model"):
-            return self.model.init(jax.random.key(seed), inputs)
+            # The default generator compiles anew for each layer's shape, which takes 4 times longer.
+            return self.model.init(jax.random.key(seed, impl="unsafe_rbg"), inputs)
 
     def init_trial(self, params: Any, model: Any, values: jax.Array, seed: jax.Array) -> State:
         optimizer = self._transformation(values).init(params)

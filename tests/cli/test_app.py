@@ -1,0 +1,94 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.running import BLOBS, run, sets
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["digit"], "Did you mean 'digits'"),
+        (["missing.py"], "no workload or study file at missing.py"),
+        ([BLOBS, "--arms", "befor_augment:2"], "Did you mean 'before_augment'"),
+        ([BLOBS, "--arms", "batch:0.5"], "factor '0.5'"),
+        ([BLOBS, "--arms", "batch:nan"], "factor 'nan'"),
+        ([BLOBS, "--trials", "0"], "trials is '0'"),
+        ([BLOBS, "--set", "budget"], "KEY=VALUE"),
+        ([BLOBS, "--grid", "trials=1,2"], "cannot differ between cells"),
+        ([BLOBS, "--space", '{"learning_rat": [1]}'], "Did you mean 'learning_rate'"),
+        ([BLOBS, "--space", '{"batch_size": [8]}'], "Use --grid"),
+        ([BLOBS, "--space", '{"momentum": {"min": 0, "max": 2}}'], "momentum would be 2"),
+        ([BLOBS, *sets(bugdet=5)], "Did you mean 'budget'"),
+        ([BLOBS, *sets(budget=1.5)], "whole number"),
+        ([BLOBS, *sets(budget=3)], "less than one batch"),
+        ([BLOBS, *sets(end_factor=0.1)], "not read by nesterov with the constant schedule"),
+        ([BLOBS, *sets(optimizer="nestrov")], "Did you mean 'nesterov'"),
+        ([BLOBS, *sets(stop_at=0.1)], "easier than the target"),
+        ([BLOBS, *sets(metric="acuracy")], "Did you mean 'accuracy'"),
+        ([BLOBS, *sets(precision="bfloat16")], "`dtype`"),
+        ([BLOBS, *sets(buffer_size=1e12)], "Use a smaller buffer"),
+        (["fashion_mnist", "--data", "/no/such/folder"], "/no/such/folder"),
+    ],
+)
+def test_bad_input_exits_with_two_and_one_message_and_stores_nothing(tmp_path, arguments, message):
+    result = run("sweep", *arguments, "--out", tmp_path / "out")
+    assert (result.code, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert len(result.stderr.splitlines()) == 1
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_peoples_files_are_not_overwritten(tmp_path):
+    (tmp_path / "trials.csv").write_text("mine")
+    assert run("sweep", BLOBS, "--out", tmp_path).code == 2
+    assert run("sweep", BLOBS, "--out", tmp_path / "trials.csv" / "below").code == 2
+    assert (tmp_path / "trials.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("command", ["status", "report"])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "no study.json"), ('{"format', "damaged"), ('{"format_version": 99}', "Upgrade")],
+)
+def test_a_folder_without_a_readable_study_is_explained(tmp_path, command, content, message):
+    if content:
+        (tmp_path / "study.json").write_text(content)
+    result = run(command, tmp_path)
+    assert result.code == 2
+    assert message in result.stderr
+
+
+def test_list_names_what_is_shipped():
+    shelves = run("list", "--json").json
+    assert "digits" in shelves["workloads"]
+    assert shelves["spaces"]["momentum"] == "learning_rate, momentum"
+    assert "demo" in shelves["studies"]
+    assert "fashion_mnist" in run("list").stdout
+
+
+def test_help_imports_nothing_heavy():
+    program = (
+        "import sys, echo_bench.cli.app; exit(any(x in sys.modules for x in ('jax', 'numpy')))"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_small_demo_prints_every_arm_and_where_the_figures_are(tmp_path):
+    result = run("demo", *sets(searches=1, trials=4, target=0.85), "--out", tmp_path)
+    rows = [line.split() for line in result.stdout.splitlines() if " 1/1 " in line]
+    arms = ["none", "batch:2", "after_augment:2", "before_augment:2", "before_augment:4"]
+    assert [row[0] for row in rows] == arms
+    assert str(tmp_path / "report") in result.stdout
+    assert "Devices: " in result.stderr
+
+
+@pytest.mark.slow
+def test_fashion_mnist_runs_on_the_real_files(real_data, tmp_path):
+    options = ["--arms", "none,example:2", "--trials", 4, "--searches", 1, *sets(target=0.8)]
+    data = real_data / "fashion-mnist"
+    summary = run(
+        "sweep", "fashion_mnist", "--data", data, *options, "--out", tmp_path, "--json"
+    ).json
+    assert [cell["reached"] for cell in summary["cells"]] == [1, 1]

@@ -1,0 +1,114 @@
+import math
+import subprocess
+import sys
+from collections import Counter, namedtuple
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from echo_bench import InputError, echo
+
+levels = st.sampled_from(["example", "batch"])
+factors = st.integers(10, 55).map(lambda tenths: tenths / 10)
+sizes = st.lists(st.integers(0, 12), max_size=25)
+
+
+class Counting:
+    """Yields 0, 1, 2, ... in batches of the given sizes, always in the same array."""
+
+    def __init__(self, sizes):
+        self.sizes, self.seen = sizes, 0
+
+    def __iter__(self):
+        array = np.empty(max(self.sizes, default=0), int)
+        for size in self.sizes:
+            array[:size] = np.arange(self.seen, self.seen + size)
+            self.seen += size
+            yield array[:size]
+
+
+@given(sizes, factors, levels, st.integers(1, 60), st.none() | st.integers(1, 9), st.integers(0, 9))
+def test_each_read_is_used_floor_or_ceil_times(sizes, factor, level, buffer_size, batch, seed):
+    source = Counting(sizes)
+    stream = echo(source, factor, level=level, buffer_size=buffer_size, batch_size=batch, seed=seed)
+    uses = Counter()
+    for examples in stream:
+        uses.update(examples.tolist())
+        examples[:] = -1
+        assert stream.fresh_examples <= stream.reads == source.seen
+    assert sorted(uses) == list(range(sum(sizes)))
+    assert set(uses.values()) <= {math.floor(factor), math.ceil(factor)}
+    assert stream.fresh_examples == stream.reads == sum(sizes)
+
+
+def test_fresh_examples_leave_out_the_buffer_and_reads_do_not():
+    stream = echo(Counting([10] * 1000), 2.5, buffer_size=500, batch_size=25)
+    for step in range(1, 50):
+        assert len(next(stream)) == 25
+        assert (stream.fresh_examples, stream.reads) == (10 * step, 10 * step + 200)
+
+
+def test_batches_repeat_in_place_unless_they_are_shuffled():
+    def firsts(**options):
+        return [batch[0] for batch in echo(Counting([2] * 20), 2, level="batch", **options)]
+
+    assert firsts() == sorted(2 * list(range(0, 40, 2)))
+    assert firsts(buffer_size=8) != firsts() == sorted(firsts(buffer_size=8))
+
+
+def test_the_seed_decides_the_order():
+    orders = [np.concatenate(list(echo(Counting([8] * 8), 2, seed=s))).tolist() for s in (0, 0, 1)]
+    assert orders[0] == orders[1] != orders[2]
+
+
+@pytest.mark.parametrize("level", ["example", "batch"])
+def test_nesting_survives_and_examples_stay_together(level):
+    Pair = namedtuple("Pair", "left right")
+    batches = [
+        {
+            "id": x,
+            "more": (Pair(x * 2.0, np.stack([x, x], 1)), [x + 1]),
+            "name": [f"n{i}" for i in x],
+        }
+        for x in np.arange(12).reshape(3, 4)
+    ]
+    for batch in echo(batches, 2, level=level):
+        ids, (pair, rest) = batch["id"], batch["more"]
+        assert isinstance(rest, list)
+        assert (pair.left == ids * 2).all()
+        assert (pair.right[:, 1] == rest[0] - 1).all()
+        assert list(batch["name"]) == [f"n{i}" for i in ids]
+
+
+def test_batches_may_change_shape_only_at_batch_level():
+    batches = [np.zeros((2, 3)), np.zeros((2, 5))]
+    assert [x.shape[1] for x in echo(batches, 2, level="batch")] == [3, 3, 5, 5]
+    with pytest.raises(InputError, match=r"float64\[3\] to float64\[5\]"):
+        list(echo(batches, 2))
+
+
+@pytest.mark.parametrize(
+    ("batches", "options", "message"),
+    [
+        ([], {"factor": 0.5}, "factor 0.5"),
+        ([], {"factor": math.inf}, "factor inf"),
+        ([], {"level": "examples"}, "Did you mean 'example'"),
+        ([], {"buffer_size": 0}, "buffer_size"),
+        ([], {"batch_size": 1.5}, "batch_size"),
+        ([np.zeros((1, 1000))], {"buffer_size": 10**12}, "smaller buffer"),
+        ([{"a": np.zeros(2), "b": np.zeros(3)}], {}, "share their first axis"),
+        ([{"a": np.zeros(2)}, {"b": np.zeros(2)}], {}, "nested differently"),
+        ([np.zeros(2, int), np.full(2, 0.5)], {}, "int64.* to float64"),
+        ([1, 2], {}, "not single examples"),
+    ],
+)
+def test_bad_input_is_named(batches, options, message):
+    with pytest.raises(InputError, match=message):
+        list(echo(batches, **{"factor": 2, **options}))
+
+
+def test_echo_does_not_import_jax():
+    program = "import sys, echo_bench; list(echo_bench.echo([[1]], 2)); exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

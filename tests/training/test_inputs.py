@@ -1,0 +1,98 @@
+import itertools
+import math
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from echo_bench.data.splits import as_split
+from echo_bench.echoing.arm import Arm
+from echo_bench.training.inputs import Pipeline
+
+PLACES = ["batch", "after_augment", "before_augment"]
+MANY = as_split({"id": np.arange(100_000)})
+
+
+def take(arm, count, split=MANY, seed=0, batch_size=8, buffer_size=24, **options):
+    batches = Pipeline(Arm.parse(arm), batch_size, buffer_size, **options).batches(split, seed)
+    return list(itertools.islice(batches, count))
+
+
+def ids(batches):
+    return np.concatenate([each.batch["id"] for each in batches]).tolist()
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_factor_one_gives_the_baselines_batches_and_keys(place):
+    for ours, plain in zip(take(f"{place}:1", 30), take("none", 30), strict=True):
+        np.testing.assert_equal(tuple(ours), tuple(plain))
+
+
+@pytest.mark.parametrize(("place", "keys"), zip(PLACES, [1, 1, 3], strict=True))
+def test_copies_are_augmented_anew_only_before_augment(place, keys):
+    seen = defaultdict(list)
+    for each in take(f"{place}:3", 100):
+        for example, key in zip(each.batch["id"], each.keys, strict=True):
+            seen[example].append(tuple(key))
+    assert {len(set(found)) for found in seen.values() if len(found) == 3} == {keys}
+    assert len({found[0] for found in seen.values()}) == len(seen)
+
+
+@given(st.sampled_from(PLACES), st.integers(10, 45), st.integers(1, 3), st.sampled_from([1, 2]))
+def test_reads_are_what_a_counting_source_saw_and_each_is_used_in_full(
+    place, tenths, batches, shards
+):
+    class Source:
+        calls = 0
+
+        def __len__(self):
+            return 10_000
+
+        def __getitem__(self, index):
+            self.calls += 1
+            return {"id": index}
+
+    source, factor = Source(), tenths / 10
+    split = as_split(source)
+    assert split.sample
+    source.calls = 0
+    taken = take(f"{place}:{factor}", 120, split, batch_buffer_size=batches, shards=shards)
+    assert 0 <= source.calls - taken[-1].reads < 8
+    uses = Counter(ids(taken))
+    assert {uses[i] for i in ids(taken[:10])} <= {math.floor(factor), math.ceil(factor)}
+
+
+@pytest.mark.parametrize(
+    ("arm", "reads"), [("none", 80 + 24), ("before_augment:2", 40 + 12), ("batch:2", 40 + 24)]
+)
+def test_reads_add_the_buffers_fill(arm, reads):
+    assert take(arm, 10)[-1].reads == reads
+
+
+def test_echoed_batches_are_shuffled_whole():
+    batches = [tuple(each.batch["id"]) for each in take("batch:2", 200, batch_buffer_size=10)]
+    assert {batches.count(batch) for batch in batches[:50]} == {2}
+    assert sum(a == b for a, b in itertools.pairwise(batches)) < 30
+
+
+@pytest.mark.parametrize("kind", ["arrays", "indexable", "batches"])
+@pytest.mark.parametrize("shards", [1, 2])
+def test_every_epoch_reads_each_example_once(kind, shards):
+    source = {
+        "arrays": {"id": np.arange(21)},
+        "indexable": [{"id": i} for i in range(21)],
+        "batches": lambda: ({"id": np.arange(i, i + 7)} for i in (0, 7, 14)),
+    }[kind]
+    read = ids(take("none", 21, as_split(source), batch_size=2, buffer_size=1, shards=shards))
+    assert Counter(read) == dict.fromkeys(range(21), 2)
+    assert (read[:21] == read[21:]) == (kind == "batches")
+
+
+def test_batches_depend_on_the_seed_and_not_on_the_workers():
+    split = as_split([{"id": i} for i in range(50)])
+    runs = [
+        ids(take("example:2", 30, split, seed, workers=n)) for seed, n in [(0, 0), (0, 3), (1, 3)]
+    ]
+    assert runs[0] == runs[1] != runs[2]
