@@ -1,4 +1,10 @@
-"""A small SSD on the 364 blood smears of BCCD, with the model and pipeline code of `coco`."""
+"""A small SSD on BCCD's blood smears, with the model and pipeline code of `coco`.
+
+    echo-bench train bccd --data FOLDER --out runs/bccd
+
+The images are at github.com/Shenggan/BCCD_Dataset, and their boxes must be given as COCO JSON.
+Any other detection data works too. A tuned baseline's best AP50 is a little above the target.
+"""
 
 from typing import Any
 
@@ -40,14 +46,14 @@ workload = Workload(
     augment=augment,
     task=detection(most_detections=40, by_size=False),
     metric="ap50",
-    target=0.6,
-    budget=6400,
-    batch_size=16,
+    target=0.64,
+    budget=4000,
+    batch_size=8,
     buffer_size=128,
     eval_every=25,
     eval_batch_size=128,
     optimizer="heavy_ball",
     schedule="warmup",
     space="bccd",
-    hparams={"learning_rate": 0.03, "weight_decay": 5e-4},
+    hparams={"learning_rate": 0.25, "momentum": 0.65, "weight_decay": 5e-4},
 )

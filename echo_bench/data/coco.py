@@ -67,6 +67,12 @@ def read_coco_splits(place: Path) -> Annotated:
     for file in files.values():
         if count := sum(_count_empty(entry) for entry in file.entries):
             notes.append(f"Boxes without area in {file.path.name} are left out: {count:,}.")
+    paths = [{path for path, _, _ in scenes.files} for scenes in splits.values()]
+    if len(paths) == 2 and (both := paths[0] & paths[1]):
+        notes.append(
+            f"Validation images that are also training images: {len(both):,}. "
+            "The metrics will look better than they are."
+        )
     names = [composed(entry.file_name) for entry in files["train"].entries]
     return Annotated(
         splits["train"], splits.get("validation"), classes, digest.hexdigest()[:16], names, notes

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from echo_bench.data.labelled import composed
 from echo_bench.errors import InputError, format_bytes
 
 MAX_JSON_BYTES = 2_000_000_000
@@ -50,7 +51,7 @@ def read_coco(path: Path) -> CocoFile:
     """The content of the file at `path`. Ids may have gaps, and be numbers or text."""
     document = _parse(path)
     names = {
-        key: str(category.get("name") or key)
+        key: composed(str(category.get("name") or key)).strip()
         for key, category in _by_id(path, document, "categories")
     }
     entries = {key: _entry(path, key, image) for key, image in _by_id(path, document, "images")}

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -34,11 +34,11 @@ def find_annotations(place: Path) -> tuple[dict[str, CocoFile], list[str]]:
             )
         return {"train": read_coco(place)}, []
     by_split: dict[str | None, list[Path]] = {}
-    for folder in (place, *filter(Path.is_dir, visible(place))):
-        for path in visible(folder):
-            if path.suffix.lower() == ".json" and not path.name.startswith(_OTHER_TASKS):
-                split = split_in(path.stem) or (None if folder == place else split_in(folder.name))
-                by_split.setdefault(split, []).append(path)
+    entries = visible(place)
+    for path in (*entries, *_inside(x for x in entries if x.is_dir())):
+        if path.suffix.lower() == ".json" and not path.name.startswith(_OTHER_TASKS):
+            folder = "" if path.parent == place else path.parent.name
+            by_split.setdefault(split_in(path.stem) or split_in(folder), []).append(path)
     unnamed = by_split.get(None, [])
     candidates = {
         "train": by_split.get("train") or (unnamed if len(unnamed) <= _MOST_UNNAMED else []),
@@ -116,17 +116,16 @@ def _folders(own: Path, split: str) -> list[Path]:
     Splits may number their images alike, so folders named after this split come early, and no
     other split's are offered.
     """
-
-    def below(folders: list[Path]) -> list[Path]:
-        found: list[Path] = []
-        for folder in folders:
-            with suppress(InputError):  # A neighbour may be someone else's.
-                found += [x for x in visible(folder) if _may_hold(x, split)]
-        return found
-
-    first = below([own, own.parent])
-    folders = dict.fromkeys([own, *first, *below(first), own.parent])
+    first = [x for x in _inside([own, own.parent]) if _may_hold(x, split)]
+    second = [x for x in _inside(first) if _may_hold(x, split)]
+    folders = dict.fromkeys([own, *first, *second, own.parent])
     return sorted(folders, key=lambda folder: folder != own and split_in(folder.name) != split)
+
+
+def _inside(folders: Iterable[Path]) -> Iterator[Path]:
+    for folder in folders:
+        with suppress(InputError):  # A folder nearby, such as lost+found, may be closed to us.
+            yield from visible(folder)
 
 
 def _may_hold(path: Path, split: str) -> bool:

@@ -102,11 +102,18 @@ def test_empty_images_crowds_and_boxes_without_area(folder):
 
 def test_categories_are_matched_by_name_across_files(folder):
     content = document(["0.png"])
-    content["categories"] = [{"id": 17, "name": "cat"}, {"id": 1, "name": "bird"}]
+    content["categories"] = [{"id": 17, "name": " cat "}, {"id": 1, "name": "bird"}]
     write_json(folder / "val.json", content)
     data = load(folder)
     assert data.classes == ("cat", "dog", "bird")
     assert data.validation["labels"].tolist() == [[0]]
+
+
+def test_images_that_are_in_both_splits_are_pointed_out(tmp_path):
+    write_split(tmp_path / "all.json", tmp_path / "images", count=3)
+    write_json(tmp_path / "val.json", document(["1.png", "2.png"]))
+    (note,) = load(tmp_path).notes
+    assert note.startswith("Validation images that are also training images: 2.")
 
 
 def save_with_tag(image, path, orientation):

@@ -10,7 +10,6 @@ from echo_bench.models.ssd.boxes import area, encode, intersection, iou
 
 MATCH_IOU = 0.5
 NEGATIVES_PER_POSITIVE = 3
-CLAIM_ROUNDS = 4
 
 
 class Targets(NamedTuple):
@@ -56,7 +55,7 @@ def _claim(
     rows = jnp.arange(len(boxes))
     distance = sum(jnp.square(boxes[:, None, side] - defaults[:, side]) for side in range(4))
 
-    def ask(_: int, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def ask(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         claimed, waiting = state
         free = jnp.where(claimed < 0, overlap, -1)
         highest = free.max(axis=1)
@@ -67,7 +66,8 @@ def _claim(
         claimed = claimed.at[jnp.where(wins, best, len(defaults))].set(rows, mode="drop")
         return claimed, waiting & ~wins
 
-    return jax.lax.fori_loop(0, CLAIM_ROUNDS, ask, (jnp.full(len(defaults), -1), single))[0]
+    start = (jnp.full(len(defaults), -1), single)
+    return jax.lax.while_loop(lambda state: state[1].any(), ask, start)[0]
 
 
 def multibox_loss(

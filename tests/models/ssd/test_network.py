@@ -11,6 +11,12 @@ from tests.models.resnet_by_hand import random_weights
 TINY = Design(Architecture((1,), width=4), (), (0.2, 0.4), ((2,),))
 
 
+def tiny(backbone_weights=""):
+    # This kind of key compiles several times faster on the CPU than the default.
+    rngs = nnx.Rngs(jax.random.key(0, impl="unsafe_rbg"))
+    return SSD(TINY, 2, Layers(2), backbone_weights, rngs=rngs)
+
+
 def test_ssd300_has_8732_default_boxes_and_gives_float32_from_bfloat16():
     def trace():
         model = SSD(SSD_300, 80, Layers(128, "bfloat16"), rngs=nnx.Rngs(0))
@@ -33,7 +39,7 @@ def test_ssd300_has_8732_default_boxes_and_gives_float32_from_bfloat16():
 def test_a_change_in_one_corner_moves_only_the_predictions_of_boxes_there():
     images = np.zeros((2, 128, 128, 3), np.uint8)
     images[1, :8, -8:] = 255
-    outputs = jax.jit(lambda x: SSD(TINY, 2, Layers(2), rngs=nnx.Rngs(0))(x))(images)
+    outputs = jax.jit(lambda x: tiny()(x))(images)
     logits, _, defaults = jax.device_get(outputs)
     moved = defaults[np.abs(logits[0] - logits[1]).max(axis=1) > 1e-5]
     x, y = ((moved[:, :2] + moved[:, 2:]) / 2).T
@@ -47,7 +53,7 @@ def test_backbone_weights_are_loaded_and_fingerprinted_by_content(tmp_path):
     np.savez(first, **weights)
     np.savez(copy, **weights)
     np.savez(other, **{**weights, "bn1.bias": weights["bn1.bias"] + 1})
-    bias = jax.jit(lambda: SSD(TINY, 2, Layers(2), first, rngs=nnx.Rngs(0)).backbone.bn1.bias[...])
+    bias = jax.jit(lambda: tiny(first).backbone.bn1.bias[...])
     np.testing.assert_array_equal(bias(), weights["bn1.bias"])
     hashes = [weights_fingerprint(TINY, path) for path in (first, copy, other, "")]
     assert hashes[0] == hashes[1]
