@@ -1,6 +1,7 @@
 """Your own text and a one-layer Transformer, sized for a laptop.
 
-The target is for the State of the Union addresses. Other text needs its own.
+The target is for the State of the Union addresses, where token frequencies alone give a cross
+entropy of 5.06 and a tuned baseline 3.20. Other text needs a target of its own.
 """
 
 from typing import Any
@@ -60,12 +61,12 @@ workload = Workload(
     task=NEXT_TOKEN,
     metric="cross_entropy",
     goal="min",
-    target=3.6,
-    budget=38_400,
+    target=3.3,
+    budget=25_600,
     batch_size=32,
     buffer_size=1024,
-    eval_every=30,
-    eval_batch_size=128,
+    eval_every=25,
+    eval_batch_size=64,
     space="text",
     hparams={"learning_rate": 0.3, "momentum": 0.9, "dropout_rate": 0.0},
 )
