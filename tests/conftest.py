@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -15,6 +16,11 @@ def _private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ECHO_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
+        # Many tests compile the same few programs, some in processes of their own.
+        compiled = {"compilation_cache_dir": str(tmp_path_factory.mktemp("compiled"))}
+        for name, value in (compiled | {"persistent_cache_min_compile_time_secs": 0}).items():
+            jax.config.update(f"jax_{name}", value)
+            patch.setenv(f"JAX_{name.upper()}", str(value))
         yield
 
 

@@ -3,11 +3,14 @@
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+import time
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -28,9 +31,15 @@ class Run:
         return json.loads(self.stdout, parse_constant=pytest.fail)
 
 
-def run(*arguments):
+def run(*arguments, figures=False):
+    """Drawing takes longer than a test's training, so it happens only with `figures`."""
     out, err = io.StringIO(), io.StringIO()
-    with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stop:
+    drawing = (
+        nullcontext()
+        if figures
+        else mock.patch("echo_bench.report.figures._plots", return_value={})
+    )
+    with drawing, redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stop:
         main([str(argument) for argument in arguments])
     return Run(stop.value.code or 0, out.getvalue(), err.getvalue())
 
@@ -73,3 +82,31 @@ def verdict(summary):
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def start_hosts(count, *arguments, devices=1):
+    """Starts one worker that spans `count` processes, which talk over loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    shared = {"ECHO_BENCH_COORDINATOR": address, "ECHO_BENCH_PROCESSES": str(count)}
+    return [
+        start(*arguments, "--distributed", devices=devices, ECHO_BENCH_PROCESS_ID=str(i), **shared)
+        for i in range(count)
+    ]
+
+
+def wait_for(folder, pattern, *processes, count=1):
+    """Returns once `count` files match. Fails if a process ends first."""
+    while len(list(Path(folder).glob(pattern))) < count:
+        for process in processes:
+            assert process.poll() is None, finish(process).stderr
+        time.sleep(0.002)
+
+
+def curves(folder):
+    """Every trial's curve, without what depends on timing."""
+    found = {}
+    for path in Path(folder).glob("cells/*/*/trial-*.json"):
+        curve = json.loads(path.read_text())["curve"]
+        found[path.relative_to(folder)] = {k: x for k, x in curve.items() if "seconds" not in k}
+    return found

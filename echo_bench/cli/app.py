@@ -6,7 +6,9 @@ Commands import the library inside their bodies, so that `--help` answers at onc
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Sequence
+from typing import NoReturn
 
 import typer
 
@@ -41,11 +43,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="echo-bench", obj=arguments)
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(f"Error: {error}", 2)
     except OSError as error:
-        print(
-            f"Error: {error}. Finished trials are kept: mend this and run the command again.",
-            file=sys.stderr,
-        )
-        sys.exit(1)
+        _fail(f"Error: {error}. Finished trials are kept: mend this and run the command again.", 1)
+    except Exception:
+        _fail(traceback.format_exc(), 1)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    print(message, file=sys.stderr, flush=True)
+    if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
+        # At a normal exit JAX waits for the other hosts, which may be waiting for this one.
+        os._exit(code)
+    sys.exit(code)

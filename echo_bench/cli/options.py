@@ -17,6 +17,13 @@ Sets = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as budget=1e5."),
 ]
+Distributed = Annotated[
+    bool, typer.Option("--distributed", help="Run each trial on all hosts of this slice or job.")
+]
+MaxHours = Annotated[
+    str | None,
+    typer.Option(metavar="H", help="Stop when the study has used this many accelerator-hours."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of a table.")]
 
 

@@ -1,39 +1,70 @@
-"""Runs a study while showing its progress: the part that demo, train and sweep share."""
+"""Runs a study from the command line: the part that demo, train and sweep share."""
 
+import re
 import shlex
-import time
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import typer
-from rich import progress
 
-from echo_bench.cli.printing import console, note, plural
+from echo_bench.cli.display import Display
+from echo_bench.cli.printing import note, plural
 from echo_bench.store.folder import Folder
-from echo_bench.store.records import Cell
-from echo_bench.training import devices
+from echo_bench.training import devices, hosts
+from echo_bench.tuning import values
 from echo_bench.tuning.config import resolve
-from echo_bench.tuning.search import Outcome
-from echo_bench.tuning.sweep import Progress, Sweep
+from echo_bench.tuning.sweep import Sweep
+from echo_bench.tuning.worker import Shard, Stopped
 
-# In a log file, a line this often shows that a long search is alive.
-_LOG_SECONDS = 30
-
-
-def plan_study(
-    context: typer.Context, name: str, changes: dict[str, Any], out: str, earlier: str | None = None
-) -> Sweep:
-    """Checks a command against its workload, its data and its folder."""
-    return Sweep(
-        resolve(name, changes),
-        Folder(out),
-        earlier=Folder(earlier) if earlier else None,
-        command=shlex.join(["echo-bench", *(context.obj or ())]),
-    )
+# The code that sysexits.h gives to "try again later".
+RUN_AGAIN = 75
+_STOPS = {
+    "interrupted": ("Interrupted. Nothing is lost: the same command goes on from here.", 130),
+    "preempted": ("Stopped by SIGTERM. The same command goes on from here.", RUN_AGAIN),
+    "limit": ("Stopped at the spending limit. A higher --max-hours goes on from here.", 0),
+}
 
 
-def run_study(sweep: Sweep) -> None:
-    """Runs all that is due. Exits with 1 if a trial fails."""
-    sweep.compile()
+def run_study(
+    context: typer.Context,
+    name: str,
+    changes: dict[str, Any],
+    out: str,
+    distributed: bool,
+    max_hours: str | None,
+    shard: str = "0/1",
+    earlier: str | None = None,
+) -> bool:
+    """Runs all that is due. Returns whether this is the host that shows the results."""
+    part = Shard.parse(shard)
+    hours = None if max_hours is None else values.positive("--max-hours", max_hours)
+    if distributed:
+        hosts.connect()
+    # This comes after `connect`, in which JAX takes SIGTERM for itself.
+    with _handling(signal.SIGTERM, lambda: sys.exit(RUN_AGAIN)):
+        sweep = Sweep(
+            resolve(name, changes),
+            Folder(out),
+            earlier=Folder(earlier) if earlier else None,
+            command=_without_shard(["echo-bench", *(context.obj or ())]),
+            shard=part,
+            max_hours=hours,
+        )
+        sweep.prepare()
+    _introduce(sweep)
+    _run(sweep)
+    if failures := [trial for race in sweep.races for trial in race.failures]:
+        note(failures[0].error or "")
+        note(f"Error: {plural(len(failures), 'trial')} failed. The same command runs them again.")
+        raise typer.Exit(1)
+    return hosts.index() == 0
+
+
+def _introduce(sweep: Sweep) -> None:
     note(f"Devices: {devices.describe()}")
     if extra := devices.idle_accelerator():
         note(
@@ -42,89 +73,41 @@ def run_study(sweep: Sweep) -> None:
         )
     for sentence in sweep.rig.notes:
         note(sentence)
-    if sweep.folder.damaged:
-        note(
-            f"{plural(len(sweep.folder.damaged), 'stored trial')} cannot be read and will run again."
-        )
-    sweep.store()
-    due = sweep.unfinished()
+    if damaged := len(sweep.folder.damaged):
+        note(f"{plural(damaged, 'stored trial')} cannot be read, and will run again.")
+
+
+def _run(sweep: Sweep) -> None:
+    def interrupt() -> None:
+        note("Saving a checkpoint. Press Ctrl-C again to quit without one.")
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sweep.worker.request_stop("interrupted")
+
     try:
-        with _Display(sweep, len(due)) as display:
-            for cell, search in due:
-                display.finish(cell, search, sweep.run_search(cell, search, display.watch))
-    except KeyboardInterrupt:
-        note("Interrupted. Finished trials are kept: run the same command to go on.")
-        raise typer.Exit(130) from None
-    if sweep.failures:
-        note(sweep.failures[0].error or "")
-        note(
-            f"Error: {plural(len(sweep.failures), 'trial')} failed. The same command runs them again."
-        )
-        raise typer.Exit(1)
+        with (
+            _handling(signal.SIGTERM, lambda: sweep.worker.request_stop("preempted")),
+            _handling(signal.SIGINT, interrupt),
+            Display(sweep) as display,
+        ):
+            sweep.run(display.watch, display.finish)
+    except Stopped as stop:
+        message, code = _STOPS[stop.reason]
+        note(message)
+        if code:
+            raise typer.Exit(code) from None
 
 
-class _Display:
-    """Two bars on a terminal; plain lines in a log."""
+@contextmanager
+def _handling(number: int, handle: Callable[[], object]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(number, lambda *_: handle())
+    try:
+        yield
+    finally:
+        signal.signal(number, signal.SIG_DFL if before is None else before)
 
-    def __init__(self, sweep: Sweep, due: int) -> None:
-        self._study = sweep.study
-        self._total = len(sweep.study.cells) * sweep.study.searches
-        self._done = self._total - due
-        self._console = console(stderr=True)
-        self._bars = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(bar_width=20),
-            progress.MofNCompleteColumn(),
-            progress.TimeRemainingColumn(),
-            progress.TextColumn("{task.fields[detail]}", markup=False),
-            console=self._console,
-            transient=True,
-            refresh_per_second=4,
-            speed_estimate_period=3600,
-            disable=not self._console.is_terminal,
-        )
-        self._searches = self._bars.add_task(
-            "Searches", total=self._total, completed=self._done, detail=""
-        )
-        self._steps = self._bars.add_task("", detail="")
-        self._logged = time.monotonic()
 
-    def __enter__(self) -> "_Display":
-        if 0 < self._done < self._total:
-            note(f"Resuming: {self._done} of {self._total} searches are finished.")
-        if self._console.is_terminal:
-            self._bars.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self._console.is_terminal:
-            self._bars.stop()
-
-    def watch(self, now: Progress) -> None:
-        name = self._name(now.cell, now.search)
-        detail = f"{now.running} running"
-        if now.best is not None:
-            detail += f", {now.cell.settings['metric']} {now.best:.4g}"
-        if not now.step:
-            self._bars.reset(self._steps, total=now.steps, description=name, detail=detail)
-        self._bars.update(self._steps, completed=now.step, detail=detail)
-        if not self._console.is_terminal and time.monotonic() - self._logged > _LOG_SECONDS:
-            self._log(f"{name}: step {now.step:,} of {now.steps:,}, {detail}")
-
-    def finish(self, cell: Cell, search: int, outcome: Outcome) -> None:
-        self._done += 1
-        self._bars.advance(self._searches)
-        if winner := outcome.winner:
-            fresh = winner.at("fresh_examples")
-            result = f"trial {winner.trial.trial} won at {fresh:,} fresh examples"
-        else:
-            result = "failed" if outcome.due else "no winner"
-        if not self._console.is_terminal:
-            self._log(f"[{self._done}/{self._total}] {self._name(cell, search)}: {result}")
-
-    def _name(self, cell: Cell, search: int) -> str:
-        return f"{self._study.label(cell)}, search {search}"
-
-    def _log(self, line: str) -> None:
-        self._logged = time.monotonic()
-        note(line)
+def _without_shard(arguments: list[str]) -> str:
+    return re.sub(r" --shard[ =]\d+/\d+", "", shlex.join(arguments))

@@ -1,10 +1,13 @@
 """`echo-bench status`"""
 
+from datetime import timedelta
+from typing import Any
+
 from echo_bench.cli.options import Json, StudyFolder
 
 
 def status(folder: StudyFolder, as_json: Json = False) -> None:
-    """Show how far a study is, and its best trials so far."""
+    """Show how far a study is, its best trials so far, and its workers."""
     from echo_bench.cli.printing import print_json, print_table
     from echo_bench.report.progress import progress
     from echo_bench.store.folder import Folder
@@ -29,5 +32,24 @@ def status(folder: StudyFolder, as_json: Json = False) -> None:
         for cell in cells
     ]
     print_table(header, rows)
-    if not document["finished"] and document["command"]:
-        print(f"\nUnless it is still running, go on with: {document['command']}")
+    print(f"\nSpent: {document['accelerator_hours']:.3g} accelerator-hours")
+    if document["finished"]:
+        return
+    workers = [worker for worker in document["workers"] if worker["state"] != "finished"]
+    if workers:
+        print()
+        header = ["shard", "state", "last at", "latest value", "idle"]
+        print_table(header, map(_worker_row, workers), text_columns=3)
+    if document["command"] and not any(worker["state"] == "running" for worker in workers):
+        print(f"\nNo worker is running. Go on with: {document['command']}")
+
+
+def _worker_row(worker: dict[str, Any]) -> list[str]:
+    position = "{cell}, search {search}, step {step:,} of {steps:,}"
+    return [
+        worker["shard"],
+        worker["state"],
+        position.format(**worker) if "cell" in worker else "-",
+        "-" if worker.get("best") is None else f"{worker['best']:.4g}",
+        str(timedelta(seconds=max(round(worker["idle_seconds"]), 0))),
+    ]

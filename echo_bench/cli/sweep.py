@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from echo_bench.cli.options import DataPath, Json, Out, Seed, Sets, changes
-from echo_bench.cli.report import report
+from echo_bench.cli.options import DataPath, Distributed, Json, MaxHours, Out, Seed, Sets, changes
 
 
 def sweep(
@@ -38,6 +37,20 @@ def sweep(
         str | None,
         typer.Option("--from", metavar="DIR", help="Take over this study's unchanged cells."),
     ] = None,
+    shard: Annotated[
+        str, typer.Option(metavar="I/N", help="Do part I of the work, as one of N workers.")
+    ] = "0/1",
+    distributed: Distributed = False,
+    max_hours: MaxHours = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what the study can cost, and run nothing.")
+    ] = False,
+    step_time: Annotated[
+        str | None, typer.Option(metavar="SECONDS", help="For --dry-run: the time of one step.")
+    ] = None,
+    accelerators: Annotated[
+        int, typer.Option(metavar="N", min=1, help="For --dry-run: the accelerators of a trial.")
+    ] = 1,
     data: DataPath = None,
     seed: Seed = None,
     sets: Sets = None,
@@ -58,7 +71,13 @@ def sweep(
         data=data,
         seed=seed,
     )
-    from echo_bench.cli.running import plan_study, run_study
+    if dry_run:
+        from echo_bench.cli.planning import print_estimate
 
-    run_study(plan_study(context, name, changed, out, earlier))
-    report(out, as_json)
+        print_estimate(name, changed, out, step_time, accelerators, as_json)
+        return
+    from echo_bench.cli.report import show_results
+    from echo_bench.cli.running import run_study
+
+    if run_study(context, name, changed, out, distributed, max_hours, shard, earlier):
+        show_results(out, as_json, write_unfinished=shard == "0/1")

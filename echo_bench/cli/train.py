@@ -4,7 +4,17 @@ from typing import Annotated
 
 import typer
 
-from echo_bench.cli.options import DataPath, Json, Out, Seed, Sets, WorkloadName, changes
+from echo_bench.cli.options import (
+    DataPath,
+    Distributed,
+    Json,
+    MaxHours,
+    Out,
+    Seed,
+    Sets,
+    WorkloadName,
+    changes,
+)
 
 _MOST_ROWS = 12
 
@@ -14,6 +24,8 @@ def train(
     name: WorkloadName,
     out: Out,
     arm: Annotated[str, typer.Option("--arm", metavar="ARM", help="Such as batch:2.")] = "none",
+    distributed: Distributed = False,
+    max_hours: MaxHours = None,
     data: DataPath = None,
     seed: Seed = None,
     sets: Sets = None,
@@ -23,20 +35,24 @@ def train(
     single = {"arms": [arm], "trials": 1, "searches": 1, "space": [{}], "grid": {}, "overrides": []}
     changed = changes(sets, data=data, seed=seed) | single
     from echo_bench.cli.printing import print_json, print_table, print_warnings
-    from echo_bench.cli.running import plan_study, run_study
+    from echo_bench.cli.running import run_study
     from echo_bench.echoing.arm import Arm
     from echo_bench.report.results import Results
     from echo_bench.report.summary import summarize
+    from echo_bench.store.folder import Folder
+    from echo_bench.store.tables import write_tables
 
-    sweep = plan_study(context, name, changed, out)
-    run_study(sweep)
-    sweep.write_tables()
-    results = Results.read(sweep.folder)
+    if not run_study(context, name, changed, out, distributed, max_hours):
+        return
+    folder = Folder(out)
+    results = Results.read(folder)
+    write_tables(folder, results.study, results.stored)
     summary = summarize(results)
     result = next(each for each in results.cells if each.arm == Arm.parse(arm))
-    trial = result.searches[0][0]
+    trial = result.searches[0].get(0)
     if as_json:
-        print_json(summary | {"trial": vars(trial)})
+        print_json(summary | {"trial": trial and vars(trial)})
+    if as_json or trial is None:
         return
     columns = ["step", "fresh_examples", "reads", "seconds", "input_wait_seconds", "train_loss"]
     columns.append(result.metric_column)
@@ -45,9 +61,7 @@ def train(
     rows = [[_number(trial.curve[column][row]) for column in columns] for row in reversed(shown)]
     header = ["step", "fresh examples", "reads", "seconds", "waiting", "loss", result.rule.metric]
     print_table(header, rows, text_columns=0)
-    print(
-        f"\nThe trial ended as {trial.status}. Its curve is in {sweep.folder.path / 'curves.csv'}"
-    )
+    print(f"\nThe trial ended as {trial.status}. Its curve is in {folder.path / 'curves.csv'}")
     print_warnings(summary["warnings"])
 
 

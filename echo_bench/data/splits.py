@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,9 @@ import numpy as np
 from echo_bench.errors import InputError
 
 Batch = dict[str, np.ndarray]
+Chunks = Generator[Batch, None, None]
 _FINGERPRINT_SAMPLE = 16
+_SHUFFLED_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,27 @@ class Split(ABC):
     size: int | None = None
 
     @abstractmethod
-    def stream(self, reading: Reading) -> Iterator[Batch]:
+    def stream(self, reading: Reading) -> Chunks:
         """One shard's examples without end, in chunks, reshuffled each epoch."""
 
     @abstractmethod
     def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
         """Every example once, in chunks of about `chunk_size`."""
+
+    def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
+        """The stream's examples at the rising positions `earlier`, then all from `start` on.
+
+        Without random access, this reads the stream again from its beginning.
+        """
+        with closing(self.stream(reading)) as chunks:
+            yield from _select(chunks, earlier, start)
+
+    def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Iterator[Batch]:
+        """One of `parts` disjoint shares of a pass."""
+        seen = 0
+        for chunk in self.one_pass(chunk_size, workers):
+            yield _pick(chunk, slice((part - seen) % parts, None, parts))
+            seen += _length(chunk)
 
     @abstractmethod
     def _identity(self) -> Iterable[np.ndarray]:
@@ -62,10 +79,42 @@ class Split(ABC):
         return digest.hexdigest()[:16]
 
 
-class Arrays(Split):
+class Gathered(Split):
     """Examples in memory or in a memory map, read a chunk at a time by one gather."""
 
     size: int
+
+    @abstractmethod
+    def _take(self, rows: np.ndarray) -> Batch:
+        """The examples with these indices."""
+
+    def stream(self, reading: Reading) -> Chunks:
+        return self.resume(reading, np.empty(0, int), 0)
+
+    def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
+        for chosen in _select(self._shard_orders(reading), earlier, start):
+            for first in range(0, len(chosen["row"]), reading.chunk_size):
+                reading.before_read()
+                yield self._take(chosen["row"][first : first + reading.chunk_size])
+
+    def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
+        for start in range(0, self.size, chunk_size):
+            yield self._take(np.arange(start, min(start + chunk_size, self.size)))
+
+    def _shard_orders(self, reading: Reading) -> Iterator[Batch]:
+        # A permutation of all rows would take 8 bytes each. Every n-th row is a part that spans
+        # all the data, and parts are shuffled one at a time.
+        parts, seen = -(-self.size // _SHUFFLED_AT_ONCE), 0
+        for epoch in itertools.count():
+            random = np.random.default_rng([reading.seed, epoch])
+            for part in random.permutation(parts):
+                order = random.permutation(np.arange(part, self.size, parts))
+                yield {"row": order[(reading.shard - seen) % reading.shards :: reading.shards]}
+                seen += len(order)
+
+
+class Arrays(Gathered):
+    """A dict of arrays."""
 
     def __init__(self, arrays: Batch) -> None:
         self.arrays = arrays
@@ -74,20 +123,8 @@ class Arrays(Split):
     def subset(self, indices: np.ndarray) -> "Arrays":
         return Arrays(self._take(indices))
 
-    def stream(self, reading: Reading) -> Iterator[Batch]:
-        for epoch in itertools.count():
-            order = np.random.default_rng([reading.seed, epoch]).permutation(self.size)
-            order = order[(reading.shard - epoch * self.size) % reading.shards :: reading.shards]
-            for start in range(0, len(order), reading.chunk_size):
-                reading.before_read()
-                yield self._take(order[start : start + reading.chunk_size])
-
-    def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
-        for start in range(0, self.size, chunk_size):
-            yield {name: x[start : start + chunk_size] for name, x in self.arrays.items()}
-
-    def _take(self, indices: np.ndarray) -> Batch:
-        return {name: values.take(indices, axis=0) for name, values in self.arrays.items()}
+    def _take(self, rows: np.ndarray) -> Batch:
+        return {name: values.take(rows, axis=0) for name, values in self.arrays.items()}
 
     def _identity(self) -> Iterable[np.ndarray]:
         return [self.arrays[name] for name in sorted(self.arrays)]
@@ -106,15 +143,23 @@ class Indexable(Split):
     def subset(self, indices: np.ndarray) -> "Indexable":
         return Indexable(self._source, indices if self._indices is None else self._indices[indices])
 
-    def stream(self, reading: Reading) -> Iterator[Batch]:
+    def stream(self, reading: Reading) -> Chunks:
+        return self.resume(reading, np.empty(0, int), 0)
+
+    def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
         def read(index: int) -> Batch:
             reading.before_read()
             return self._read(index)
 
         # `.shuffle(seed)` would make seed 0's second epoch equal to seed 1's first.
         order = grain.MapDataset.range(self.size).seed(reading.seed).shuffle().repeat()
-        examples = order[reading.shard :: reading.shards].map(read)
-        return self._in_chunks(examples, reading.chunk_size, reading.workers)
+        order = order[reading.shard :: reading.shards]
+        refill = [grain.MapDataset.source(earlier.tolist()).map(order.__getitem__)]
+        for indices in (refill if len(earlier) else []) + [order[start:]]:
+            yield from self._in_chunks(indices.map(read), reading.chunk_size, reading.workers)
+
+    def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Iterator[Batch]:
+        return self.subset(np.arange(part, self.size, parts)).one_pass(chunk_size, workers)
 
     def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
         if not self.size:
@@ -127,7 +172,7 @@ class Indexable(Split):
 
     @staticmethod
     def _in_chunks(examples: grain.MapDataset, size: int, workers: int) -> Iterator[Batch]:
-        # A thread's task is a few examples, since handing over each one costs more than a small read.
+        # A thread's task is a few examples, since a handover costs more than a small read.
         pieces = examples.batch(max(1, min(32, size // max(workers, 1))), batch_fn=_stack)
         options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 * workers)
         with closing(iter(pieces.to_iter_dataset(options))) as iterator:
@@ -145,7 +190,7 @@ class Batches(Split):
     def __init__(self, restart: Callable[[], Iterable[Any]]) -> None:
         self._restart = restart
 
-    def stream(self, reading: Reading) -> Iterator[Batch]:
+    def stream(self, reading: Reading) -> Chunks:
         seen = 0
         while True:
             before = seen
@@ -153,7 +198,7 @@ class Batches(Split):
             for chunk in self.one_pass(reading.chunk_size):
                 first = (reading.shard - seen) % reading.shards
                 seen += _length(chunk)
-                yield {name: values[first :: reading.shards] for name, values in chunk.items()}
+                yield _pick(chunk, slice(first, None, reading.shards))
                 reading.before_read()
             if seen == before:
                 raise InputError(
@@ -192,7 +237,7 @@ def as_split(source: Any) -> Split:
     if callable(source):
         return Batches(source)
     raise InputError(
-        f"it is a {type(source).__name__}. Give arrays, an indexable source or an iterable of batches."
+        f"it is a {type(source).__name__}. Give arrays, an indexable source or batches."
     )
 
 
@@ -209,6 +254,22 @@ def as_batch(value: Any) -> Batch:
         if values.dtype.kind in "OSU":
             raise InputError(f"{name!r} does not hold numbers. Encode it, or leave it out.")
     return batch
+
+
+def _pick(batch: Batch, index: slice | np.ndarray) -> Batch:
+    return {name: values[index] for name, values in batch.items()}
+
+
+def _select(chunks: Iterator[Batch], earlier: np.ndarray, start: int) -> Iterator[Batch]:
+    """The examples at the positions `earlier`, and all from the position `start` on."""
+    seen = 0
+    for chunk in chunks:
+        first, seen = seen, seen + _length(chunk)
+        low, high = np.searchsorted(earlier, (first, seen))
+        if high > low:
+            yield _pick(chunk, earlier[low:high] - first)
+        if seen > start:
+            yield _pick(chunk, slice(max(start - first, 0), None))
 
 
 def _has_length(source: Any) -> bool:

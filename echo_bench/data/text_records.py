@@ -12,7 +12,7 @@ import numpy as np
 from echo_bench.data.dataset import HOLD_OUT_SHARE, Data, hold_out_note
 from echo_bench.data.documents import MAX_LINE_CHARACTERS
 from echo_bench.data.passages import Passage, passages, take
-from echo_bench.data.splits import Batch, Reading, Split
+from echo_bench.data.splits import Batch, Chunks, Reading, Split
 from echo_bench.data.text_options import TextOptions, sampled_note
 from echo_bench.data.tfds import Dataset, Records
 from echo_bench.data.tfds_prepare import import_tfds
@@ -88,7 +88,7 @@ class _Tokenized(Split):
         self._length = length
         self._indices = grain.MapDataset.range(texts.indices.start, texts.indices.stop)
 
-    def stream(self, reading: Reading) -> Iterator[Batch]:
+    def stream(self, reading: Reading) -> Chunks:
         order = self._indices.seed(reading.seed).shuffle().repeat()[reading.shard :: reading.shards]
         return self._read(order, reading.chunk_size, reading.workers, reading.before_read)
 
@@ -97,7 +97,7 @@ class _Tokenized(Split):
 
     def _read(
         self, order: grain.MapDataset, size: int, workers: int, before_read: Callable[[], object]
-    ) -> Iterator[Batch]:
+    ) -> Chunks:
         def tokenize(indices: list[int]) -> list[np.ndarray]:
             before_read()
             return list(examples(self._texts.passages(indices), self._vocabulary, self._length))

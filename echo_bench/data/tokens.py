@@ -1,7 +1,6 @@
 """Turns passages into examples of a fixed length, and keeps examples on disk."""
 
 import hashlib
-import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,11 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from echo_bench.data.passages import Passage, take
-from echo_bench.data.splits import Batch, Reading, Split
+from echo_bench.data.splits import Batch, Gathered
 from echo_bench.data.vocabulary import END, PADDING, Vocabulary
 
 _CHARACTERS_AT_ONCE = 1 << 20
-_SHUFFLED_AT_ONCE = 1 << 20
 
 
 def examples(
@@ -73,38 +71,14 @@ def write_tokens(stem: Path, chunks: Iterable[np.ndarray]) -> str:
     return digest.hexdigest()[:16]
 
 
-class TokenFile(Split):
-    """Examples in a memory map, read a chunk at a time by one gather."""
-
-    size: int
+class TokenFile(Gathered):
+    """The rows that `write_tokens` stored, in a memory map."""
 
     def __init__(self, stem: Path, dtype: str, length: int) -> None:
         self._tokens = np.asarray(np.memmap(stem.with_suffix(".tokens"), dtype, "r"))
         self._offsets = np.asarray(np.memmap(stem.with_suffix(".offsets"), np.int64, "r"))
         self._length = length
         self.size = len(self._offsets) - 1
-
-    def stream(self, reading: Reading) -> Iterator[Batch]:
-        seen = 0
-        for order in self._orders(reading.seed):
-            mine = order[(reading.shard - seen) % reading.shards :: reading.shards]
-            seen += len(order)
-            for start in range(0, len(mine), reading.chunk_size):
-                reading.before_read()
-                yield self._take(mine[start : start + reading.chunk_size])
-
-    def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
-        for start in range(0, self.size, chunk_size):
-            yield self._take(np.arange(start, min(start + chunk_size, self.size)))
-
-    def _orders(self, seed: int) -> Iterator[np.ndarray]:
-        # A permutation of all rows would take 8 bytes each. Every n-th row is a part that spans
-        # the whole corpus, and parts are shuffled one at a time.
-        parts = -(-self.size // _SHUFFLED_AT_ONCE)
-        for epoch in itertools.count():
-            random = np.random.default_rng([seed, epoch])
-            for part in random.permutation(parts):
-                yield random.permutation(np.arange(part, self.size, parts))
 
     def _take(self, rows: np.ndarray) -> Batch:
         places = self._offsets[rows, None] + np.arange(self._length)

@@ -35,6 +35,9 @@ class Plan(Protocol):
 
     def __next__(self) -> Move: ...
 
+    def reads(self, moves: int) -> int:
+        """How many reads the first `moves` moves take."""
+
 
 def held(buffer_size: int) -> int:
     """How many copies wait in a shuffle buffer. One of size 1 shuffles nothing, so holds none."""
@@ -76,6 +79,9 @@ class ShufflePlan:
         if not self._moves:
             self._plan_block()
         return self._moves.popleft()
+
+    def reads(self, moves: int) -> int:
+        return reads_for(self._held + moves * self._batch_size, self._factor)
 
     def drain(self, move: Move, reads: int) -> Move:
         """Every copy still owed when the source ends after `reads` reads, in the middle of `move`."""
@@ -163,13 +169,14 @@ class BatchPlan:
         seed: int | list[int],
     ) -> None:
         self._batches = ShufflePlan(factor, batch_buffer_size, 1, [*np.ravel(seed), 1])
-        self._kept: dict[int, Move] = {}
+        kept: dict[int, Move] = {}
+        self._kept = kept
         self._examples = ShufflePlan(
             Fraction(1),
             buffer_size,
             batch_size,
             seed,
-            pinned=lambda kept=self._kept: [move.rows for move in kept.values()],  # type: ignore[misc]
+            pinned=lambda: [move.rows for move in kept.values()],
             most_pinned=self._batches.capacity * batch_size,
         )
         self.capacity = self._examples.capacity
@@ -183,6 +190,9 @@ class BatchPlan:
         batch = self._kept[move.rows.item()]
         return batch._replace(fill=np.concatenate(fills), uses=batch.uses + move.uses)
 
+    def reads(self, moves: int) -> int:
+        return self._examples.reads(self._batches.reads(moves))
+
 
 def plan_for(
     arm: Arm, *, buffer_size: int, batch_size: int, batch_buffer_size: int, seed: int | list[int]
@@ -191,6 +201,20 @@ def plan_for(
     if arm.place == "batch":
         return BatchPlan(arm.factor, buffer_size, batch_size, batch_buffer_size, seed)
     return ShufflePlan(arm.factor, buffer_size, batch_size, seed)
+
+
+def replay(plan: Plan, moves: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Advances a new plan without any data.
+
+    Returns the rows that were filled, the last read of each in rising order, and the reads so far.
+    """
+    read_in_row, reads = np.full(plan.capacity if moves else 0, -1), 0
+    for _ in range(moves):
+        fill = next(plan).fill
+        read_in_row[fill] = np.arange(reads, reads + len(fill))
+        reads += len(fill)
+    rows = np.argsort(read_in_row)[np.count_nonzero(read_in_row < 0) :]
+    return rows, read_in_row[rows], reads
 
 
 def _pick(move: Move, index: np.ndarray) -> Move:

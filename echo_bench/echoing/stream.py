@@ -30,6 +30,7 @@ def echo(
     When the source ends, the buffer drains and nothing is lost, so the last batch may be short.
     The source may reuse its arrays, and each yielded batch is the caller's to keep or change.
 
+    >>> import numpy as np
     >>> stream = echo([np.arange(4), np.arange(4, 8)], 2, buffer_size=4)
     >>> sorted(np.concatenate(list(stream)).tolist())
     [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7]

@@ -87,6 +87,14 @@ class Results:
         return cls(study, cells, sorted(folder.damaged))
 
     @property
+    def stored(self) -> dict[str, list[Trials]]:
+        return {result.cell.name: result.searches for result in self.cells}
+
+    @property
+    def finished(self) -> bool:
+        return all(result.finished == self.study.searches for result in self.cells)
+
+    @property
     def has_target(self) -> bool:
         return self.study.config["objective"] == "fresh_examples"
 

@@ -3,48 +3,52 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+import logging
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from echo_bench.errors import InputError
 from echo_bench.store import files
-from echo_bench.store.records import STATUSES, Cell, Point, Study, Trial
+from echo_bench.store.checkpoints import Checkpoints
+from echo_bench.store.records import STATUSES, Cell, Point, Shift, Study, Trial
 
 FORMAT_VERSION = 1
 _OUR_NAMES = ("cells", "report", "trials.csv", "curves.csv")
+_log = logging.getLogger(__name__)
 
 Trials = dict[int, Trial]
 
 
 class Folder:
-    """Reads and writes one study."""
+    """Reads and writes one study. `damaged` collects the trials' files that could not be read."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = files.as_path(path)
         self.damaged: set[str] = set()
 
     @property
     def report_path(self) -> Path:
         return self.path / "report"
 
-    def has_study(self) -> bool:
-        return (self.path / "study.json").is_file()
-
-    def check_unused(self) -> None:
-        """Refuses a place where a new study could not go, or would overwrite something."""
-        blocker = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
-        if not blocker.is_dir():
-            raise InputError(f"{blocker} is a file, so it cannot hold a study. Choose a folder.")
-        for name in _OUR_NAMES:
-            if (self.path / name).exists() and not self.has_study():
-                raise InputError(
-                    f"{self.path} holds {name} but no study.json. Choose another folder for --out."
-                )
+    def find_study(self) -> Study | None:
+        """The stored study, or None where a new one can go without overwriting anything."""
+        for path in (self.path, *getattr(self.path, "parents", ())):
+            if path.is_file():
+                raise InputError(f"{path} is a file, so it cannot hold a study. Choose a folder.")
+        # Listed first: a worker that starts beside this one writes study.json before the rest.
+        taken = [name for name in files.names_in(self.path) if name in _OUR_NAMES]
+        if (self.path / "study.json").is_file():
+            return self.read_study()
+        if taken:
+            raise InputError(
+                f"{self.path} holds {taken[0]} but no study.json. Choose another folder for --out."
+            )
+        return None
 
     def read_study(self) -> Study:
         path = self.path / "study.json"
-        if not self.has_study():
+        if not path.is_file():
             raise InputError(
                 f"{self.path} holds no study: it has no study.json. Give the --out of a sweep."
             )
@@ -63,9 +67,11 @@ class Folder:
             f"{FORMAT_VERSION}. Upgrade echo-bench."
         )
 
-    def write_study(self, study: Study) -> None:
+    def write_study(self, study: Study, *, new: bool = False) -> None:
+        """With `new`, raises FileExistsError if someone else has created a study here meanwhile."""
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(study)}
-        files.write_json(self.path / "study.json", stored)
+        content = files.to_json(stored) + "\n"
+        files.write_bytes(self.path / "study.json", content.encode(), exclusive=new)
 
     def write_environment(self, environment: Mapping[str, Any]) -> str:
         """Records versions and hardware, and returns the record's name."""
@@ -73,17 +79,27 @@ class Folder:
         files.write_json(self.path / "environments" / f"{name}.json", environment)
         return name
 
+    def read_shifts(self) -> list[Shift]:
+        paths = _json_files(self.path / "workers")
+        return [Shift(**stored) for stored in files.read_json(paths) if stored]
+
+    def write_shift(self, shift: Shift) -> None:
+        files.write_json(self.path / "workers" / f"{shift.name}.json", vars(shift))
+
     def read_points(self, cell: Cell, search: int) -> list[Point]:
-        return self._read(self._search_path(cell, search) / "points.json") or []
+        return files.read_json([self._search_path(cell, search) / "points.json"])[0] or []
 
     def write_points(self, cell: Cell, search: int, points: list[Point]) -> None:
         files.write_json(self._search_path(cell, search) / "points.json", points)
 
-    def read_trials(self, cell: Cell, search: int) -> Trials:
-        """A search's trials by index. A damaged file counts as missing, so it runs again."""
+    def read_trials(self, cell: Cell, search: int, known: Collection[int] = ()) -> Trials:
+        """A search's trials beyond `known`. A damaged file counts as missing, so it runs again."""
+        skipped = set(map(_trial_name, known))
+        paths = _json_files(self._search_path(cell, search), "trial-")
+        paths = [path for path in paths if path.name not in skipped]
         trials = {}
-        for path in sorted(self._search_path(cell, search).glob("trial-*.json")):
-            if trial := _as_trial(self._read(path)):
+        for path, stored in zip(paths, files.read_json(paths), strict=True):
+            if trial := _as_trial(stored):
                 trials[trial.trial] = trial
             else:
                 self.damaged.add(str(path))
@@ -95,27 +111,41 @@ class Folder:
         return {cell.name: [self.read_trials(cell, k) for k in searches] for cell in study.cells}
 
     def write_trial(self, cell: Cell, trial: Trial) -> None:
-        path = self._search_path(cell, trial.search) / f"trial-{trial.trial:03d}.json"
-        files.write_json(path, vars(trial), indent=None)
-        self.damaged.discard(str(path))
+        """A failure never replaces the result of another worker that ran the same trial."""
+        path = self._search_path(cell, trial.search) / _trial_name(trial.trial)
+        stored = _as_trial(files.read_json([path])[0]) if trial.status == "failed" else None
+        if stored is None or stored.status == "failed":
+            files.write_json(path, vars(trial), indent=None)
+
+    def checkpoints(self, cell: Cell, search: int) -> Checkpoints:
+        message = "%s is damaged, so its trials start again."
+        return Checkpoints(self._search_path(cell, search), lambda at: _log.warning(message, at))
 
     def copy_cell(self, source: "Folder", old: Cell, new: Cell, searches: int) -> None:
         """Takes over the points and trials of an equal cell from another study."""
-        for path in (source.path / "environments").glob("*.json"):
-            files.write_bytes(self.path / "environments" / path.name, path.read_bytes())
-        for search in range(searches):
-            for path in source._search_path(old, search).glob("[!.]*.json"):
-                if not (copy := self._search_path(new, search) / path.name).exists():
-                    files.write_bytes(copy, path.read_bytes())
+        folders = [
+            (source._search_path(old, k), self._search_path(new, k)) for k in range(searches)
+        ]
+        for origin, target in [
+            (source.path / "environments", self.path / "environments"),
+            *folders,
+        ]:
+            present = set(files.names_in(target))
+            for path in _json_files(origin):
+                if path.name not in present:
+                    files.write_bytes(target / path.name, path.read_bytes())
 
     def _search_path(self, cell: Cell, search: int) -> Path:
         return self.path / "cells" / cell.name / f"search-{search:02d}"
 
-    def _read(self, path: Path) -> Any:
-        try:
-            return json.loads(path.read_bytes())
-        except (FileNotFoundError, ValueError):
-            return None
+
+def _trial_name(index: int) -> str:
+    return f"trial-{index:03d}.json"
+
+
+def _json_files(folder: Path, prefix: str = "") -> list[Path]:
+    names = [name for name in files.names_in(folder) if not name.startswith(".")]
+    return [folder / name for name in names if name.startswith(prefix) and name.endswith(".json")]
 
 
 def _as_trial(stored: Any) -> Trial | None:

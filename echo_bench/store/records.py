@@ -83,3 +83,30 @@ class Trial:
     @property
     def steps(self) -> int:
         return self.curve["step"][-1] if self.curve.get("step") else 0
+
+
+@dataclass
+class Shift:
+    """One run of one worker, from its start to its end or its last sign of life.
+
+    Attributes:
+        shard: The worker's `--shard`, such as "0/1".
+        started: Like `updated` and `progressed`, in seconds since 1970.
+        updated: When this record was last written.
+        progressed: When the worker last took a step or finished an evaluation.
+        state: "running", "finished", "stopped" or "failed".
+        position: The cell, search, step and best value that it was last at.
+    """
+
+    name: str
+    shard: str
+    devices: int
+    started: float
+    updated: float
+    progressed: float
+    state: str = "running"
+    position: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def accelerator_hours(self) -> float:
+        return self.devices * (self.updated - self.started) / 3600

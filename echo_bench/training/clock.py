@@ -9,9 +9,9 @@ from contextlib import contextmanager
 class Clock:
     """Counts the seconds spent training, and the part of them spent waiting for input."""
 
-    def __init__(self) -> None:
-        self.seconds = 0.0
-        self.input_wait_seconds = 0.0
+    def __init__(self, seconds: float = 0.0, input_wait_seconds: float = 0.0) -> None:
+        self.seconds = seconds
+        self.input_wait_seconds = input_wait_seconds
         self._running = threading.Event()
 
     @contextmanager
@@ -37,5 +37,5 @@ class Clock:
         self._running.wait()
 
     def release(self) -> None:
-        """Lets waiting readers go, so that they can end."""
+        """Lets readers go on although the clock is not running."""
         self._running.set()

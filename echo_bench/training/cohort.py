@@ -14,7 +14,7 @@ import numpy as np
 from echo_bench.data.splits import Split
 from echo_bench.echoing.prefetch import Prefetch
 from echo_bench.store.records import Curve, metric_column
-from echo_bench.training import devices
+from echo_bench.training import devices, hosts
 from echo_bench.training.clock import Clock
 from echo_bench.training.evaluation import Evaluator, Metrics
 from echo_bench.training.inputs import Echoed, Pipeline, Stack, stacks, to_stack
@@ -24,6 +24,8 @@ from echo_bench.training.step import State
 # A mean training loss this many times the first step's (or 1, if that is more) has blown up.
 BLOW_UP = 100
 _PREFETCHED_CALLS = 2
+# Asking all hosts drains the devices' queues, so they are asked once in this many calls.
+_CALLS_BETWEEN_VOTES = 16
 
 
 @dataclass(frozen=True)
@@ -39,24 +41,21 @@ class Course:
     eval_every: int
     steps_per_call: int
 
-    def evaluation_steps(self) -> list[int]:
-        return [*range(self.eval_every, self.steps, self.eval_every), self.steps]
+    def next_evaluation(self, step: int) -> int:
+        return min((step // self.eval_every + 1) * self.eval_every, self.steps)
 
-    def calls(self) -> Iterator[int]:
-        """The steps of each compiled call. None spans an evaluation."""
-        step = 0
-        for stop in self.evaluation_steps():
-            while step < stop:
-                count = min(self.steps_per_call, stop - step)
-                step += count
-                yield count
+    def calls(self, step: int) -> Iterator[int]:
+        """The steps of each compiled call from `step` on. None spans an evaluation."""
+        while count := min(self.steps_per_call, self.next_evaluation(step) - step):
+            step += count
+            yield count
 
     def augmented(self, stack: Stack) -> Any:
         return self.augment(stack.batches, stack.keys) if self.augment else stack.batches
 
     def rehearse(self, program: Program, hparams: Mapping[str, float]) -> tuple[State, Metrics]:
-        """Takes a step and measures a batch, so that compiling and mistakes come before the clock."""
-        start, size = time.perf_counter(), self.pipeline.batch_size
+        """Takes a step and measures a batch, so that compiling and mistakes precede the clock."""
+        start, size = time.perf_counter(), self.pipeline.batch_size // hosts.count()
         batch = {name: x.repeat(size, axis=0) for name, x in self.train.sample.items()}
         stack = to_stack([Echoed(batch, np.zeros((size, 2), np.uint32), 0)], self.steps_per_call)
         batches = self.augmented(stack)
@@ -69,22 +68,20 @@ class Course:
 
 @dataclass
 class Member:
-    """A trial in training."""
+    """A trial in training. `losses` are those of the steps since its last evaluation."""
 
     program: Program
     state: State
     curve: Curve = field(default_factory=dict)
-    diverged: bool = False
+    losses: list[float] = field(default_factory=list)
     loss_limit: float | None = None
-    losses: list[tuple[jax.Array, int]] = field(default_factory=list)
+    diverged: bool = False
 
     def record(self, progress: Mapping[str, float], metrics: Metrics, metric: str) -> None:
-        losses = np.concatenate([np.asarray(values)[:count] for values, count in self.losses])
-        self.losses.clear()
         if self.loss_limit is None:
-            self.loss_limit = BLOW_UP * max(abs(float(losses[0])), 1)
-        with np.errstate(invalid="ignore"):
-            loss = float(losses.mean(dtype=np.float64))
+            self.loss_limit = BLOW_UP * max(abs(self.losses[0]), 1)
+        loss = sum(self.losses) / len(self.losses)
+        self.losses = []
         finite = math.isfinite(loss) and math.isfinite(metrics[metric])
         self.diverged = not finite or loss > self.loss_limit
         measured = {metric_column(name): value for name, value in metrics.items()}
@@ -92,60 +89,77 @@ class Member:
             self.curve.setdefault(name, []).append(value if math.isfinite(value) else None)
 
 
-def train(course: Course, seed: int, members: dict[int, Member]) -> Generator[int, None, None]:
-    """Trains `members`, and yields the step after each evaluation.
+@dataclass
+class Cohort:
+    """Trials at the same step of the same stream. To stop one, take it out of `members`."""
 
-    The caller stops a trial by taking it out of `members`. Training ends when none is left.
-    """
-    clock, pipeline = Clock(), course.pipeline
-    # Only a trial that runs alone is timed; a cohort's readers may use the pauses.
-    before_read = clock.wait_until_running if len(members) == 1 else lambda: None
-    batches = pipeline.batches(course.train, seed, before_read)
-    source = Prefetch(stacks(batches, course.calls(), course.steps_per_call), _PREFETCHED_CALLS)
-    step = 0
-    try:
-        for stop in course.evaluation_steps():
-            with clock.running():
-                reads = _advance(course, source, list(members.values()), stop - step, clock)
-            step = stop
-            progress = {
-                "step": step,
-                "fresh_examples": pipeline.arm.fresh_examples(step, pipeline.batch_size),
-                "reads": reads,
-                "examples": step * pipeline.batch_size,
-                "seconds": round(clock.seconds, 6),
-                "input_wait_seconds": round(clock.input_wait_seconds, 6),
-            }
-            results = course.evaluator([(m.program.measure, m.state) for m in members.values()])
-            for member, metrics in zip(members.values(), results, strict=True):
-                member.record(progress, metrics, course.metric)
-            yield step
-            if not members:
-                return
-    finally:
+    course: Course
+    seed: int
+    members: dict[int, Member]
+    step: int = 0
+    clock: Clock = field(default_factory=Clock)
+
+    def train(self, wants_pause: Callable[[], bool] = bool) -> Generator[bool, None, None]:
+        """Trains while there are members. Yields True after each evaluation, False at a pause."""
+        course, clock = self.course, self.clock
+        # A refill after a restart is off the clock, so it must not wait for it.
         clock.release()
-        source.close()
+        # Only a trial that runs alone is timed; a cohort's readers may use the pauses.
+        before_read = clock.wait_until_running if len(self.members) == 1 else bool
+        batches = course.pipeline.batches(course.train, self.seed, self.step, before_read)
+        calls = stacks(batches, course.calls(self.step), course.steps_per_call)
+        source = Prefetch(calls, _PREFETCHED_CALLS)
+        try:
+            while self.members and self.step < course.steps:
+                stop = course.next_evaluation(self.step)
+                reads = self._advance(source, stop, wants_pause)
+                if self.step == stop:
+                    self._evaluate(sum(hosts.gather(reads)))
+                yield self.step == stop
+        finally:
+            clock.release()
+            source.close()
 
+    def _advance(self, source: Iterator[Stack], stop: int, wants_pause: Callable[[], bool]) -> int:
+        """Steps up to `stop` or a pause, waits for the devices, and returns this host's reads."""
+        pending: list[tuple[Member, jax.Array, int]] = []
+        in_flight: deque[jax.Array] = deque()
+        most, calls = devices.most_in_flight(), 0
+        between_votes = _CALLS_BETWEEN_VOTES if hosts.count() > 1 else 1
+        with self.clock.running():
+            while self.step < stop:
+                with self.clock.waiting_for_input():
+                    stack = next(source)
+                batches, count = self.course.augmented(stack), _count(stack.steps)
+                for member in self.members.values():
+                    member.state, losses = member.program.advance(batches, count, member.state)
+                    pending.append((member, losses, stack.steps))
+                    in_flight.append(losses)
+                    if len(in_flight) > most:
+                        in_flight.popleft().block_until_ready()
+                self.step += stack.steps
+                calls += 1
+                if calls % between_votes == 0 and any(hosts.gather(wants_pause())):
+                    break
+            jax.block_until_ready(list(in_flight))
+        for member, losses, steps in pending:
+            member.losses += np.asarray(losses)[:steps].tolist()
+        return stack.reads
 
-def _advance(
-    course: Course, source: Iterator[Stack], members: list[Member], steps: int, clock: Clock
-) -> int:
-    """Takes `steps` steps, waits until the devices have finished them, and returns the reads."""
-    in_flight: deque[jax.Array] = deque()
-    most = devices.most_in_flight()
-    while steps:
-        with clock.waiting_for_input():
-            stack = next(source)
-        batches, count = course.augmented(stack), _count(stack.count)
-        for member in members:
-            member.state, losses = member.program.advance(batches, count, member.state)
-            member.losses.append((losses, stack.count))
-            in_flight.append(losses)
-            if len(in_flight) > most:
-                in_flight.popleft().block_until_ready()
-        steps -= stack.count
-    jax.block_until_ready(list(in_flight))
-    return stack.reads
+    def _evaluate(self, reads: int) -> None:
+        course, members = self.course, self.members.values()
+        batch_size = course.pipeline.batch_size
+        progress = {
+            "step": self.step,
+            "fresh_examples": course.pipeline.arm.fresh_examples(self.step, batch_size),
+            "reads": reads,
+            "examples": self.step * batch_size,
+            "seconds": round(self.clock.seconds, 6),
+            "input_wait_seconds": round(self.clock.input_wait_seconds, 6),
+        }
+        results = course.evaluator([(member.program.measure, member.state) for member in members])
+        for member, metrics in zip(members, results, strict=True):
+            member.record(progress, metrics, course.metric)
 
 
 @cache

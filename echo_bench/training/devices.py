@@ -27,7 +27,8 @@ def platform() -> str:
 
 
 def describe() -> str:
-    return f"{count()} x {jax.devices()[0].device_kind} ({platform()})"
+    spread = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    return f"{count()} x {jax.devices()[0].device_kind} ({platform()}){spread}"
 
 
 def memory() -> int:
@@ -37,12 +38,12 @@ def memory() -> int:
 
 
 def most_in_flight() -> int:
-    """How many calls may be queued. Several CPU devices deadlock in an all-reduce with more than one."""
+    """How many calls may be queued. With any, several CPU devices deadlock in an all-reduce."""
     return 0 if platform() == "cpu" and count() > 1 else 4
 
 
 def idle_accelerator(root: Path = Path("/")) -> str | None:
-    """The extra that would bring this machine's accelerator into use, if JAX fell back to the CPU."""
+    """The extra that this machine's accelerator needs, if JAX fell back to the CPU."""
     if platform() != "cpu" or os.environ.get("JAX_PLATFORMS") == "cpu":
         return None
     if any((root / "dev").glob("nvidia[0-9]*")):
@@ -81,7 +82,7 @@ def map_init(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def map_augment(function: Callable[..., Any]) -> Callable[..., Any]:
     """Maps `(batches, keys) -> batches`."""
-    return jax.pmap(function, DEVICE_AXIS)
+    return jax.pmap(function, DEVICE_AXIS, devices=jax.local_devices())
 
 
 def map_step(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,8 +91,8 @@ def map_step(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def map_measure(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Maps `(batch, state) -> rows`."""
-    return jax.pmap(function, DEVICE_AXIS, in_axes=(0, None))
+    """Maps `(batch, state) -> rows`, on this host alone, so that hosts' shares may be uneven."""
+    return jax.pmap(function, DEVICE_AXIS, in_axes=(0, None), devices=jax.local_devices())
 
 
 @cache

@@ -9,7 +9,7 @@ import numpy as np
 
 from echo_bench.data.splits import Split
 from echo_bench.echoing.buffer import rebatch, row_bytes
-from echo_bench.training import devices
+from echo_bench.training import devices, hosts
 from echo_bench.training.step import State, in_field
 
 # A validation set up to this size is read once, and stays on the devices.
@@ -33,8 +33,8 @@ class Evaluator:
         self._summarize = summarize
         self._workers = workers
         wanted = min(batch_size, split.size or batch_size)
-        self._batch_size = -(-wanted // devices.count()) * devices.count()
-        self._kept: list[tuple[Any, int]] | None = None
+        self._batch_size = -(-wanted // devices.count()) * devices.count() // hosts.count()
+        self._kept: list[tuple[Any, int]] = []
 
     def __call__(self, trials: Sequence[Measured], batches: int | None = None) -> list[Metrics]:
         """Each trial's metrics, over the whole split or its first `batches`."""
@@ -44,7 +44,8 @@ class Evaluator:
             results = [_bounded(measure(batch, state)) for measure, state in trials]
             for rows, result in zip(parts, results, strict=True):
                 rows.append({name: devices.collect(x)[:count] for name, x in result.items()})
-        return [self._metrics(rows) for rows in parts]
+        by_trial = zip(*hosts.gather(parts), strict=True)
+        return [self._metrics([part for host in shares for part in host]) for shares in by_trial]
 
     def _metrics(self, parts: list[dict[str, np.ndarray]]) -> Metrics:
         rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -53,7 +54,7 @@ class Evaluator:
 
     def _read(self) -> Iterator[tuple[Any, int]]:
         names, size = list(self._split.sample), self._batch_size
-        chunks = self._split.one_pass(size, self._workers)
+        chunks = self._split.one_part(hosts.index(), hosts.count(), size, self._workers)
         room = _MOST_KEPT_BYTES // (size * row_bytes(self._split.sample.values()))
         kept = []
         for columns in rebatch(([chunk[name] for name in names] for chunk in chunks), size, names):

@@ -5,11 +5,12 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from echo_bench.echoing.arm import Arm
 from echo_bench.errors import InputError, unknown
-from echo_bench.training import devices
+from echo_bench.training import devices, hosts
 from echo_bench.tuning import hparams, values
 from echo_bench.tuning.config import CELL, EXECUTION, EXTENT
 from echo_bench.tuning.space import extremes, without
@@ -21,8 +22,24 @@ MAX_EVALUATIONS = 100_000
 Settings = dict[str, Any]
 
 
-def expand(workload: Workload, config: Mapping[str, Any]) -> list[tuple[str, str, Settings]]:
-    """The name, arm and settings of each cell."""
+@dataclass(frozen=True)
+class Hardware:
+    """What a study runs on."""
+
+    devices: int
+    hosts: int
+    platform: str
+
+    @classmethod
+    def present(cls) -> "Hardware":
+        return cls(devices.count(), hosts.count(), devices.platform())
+
+
+def expand(
+    workload: Workload, config: Mapping[str, Any], hardware: Hardware | None = None
+) -> list[tuple[str, str, Settings]]:
+    """The name, arm and settings of each cell. Without `hardware`, no device is touched."""
+    hardware = hardware or Hardware(1, 1, "cpu")
     grid = config["grid"]
     count = len(config["arms"]) * math.prod(map(len, grid.values()))
     if count > MAX_CELLS:
@@ -34,10 +51,10 @@ def expand(workload: Workload, config: Mapping[str, Any]) -> list[tuple[str, str
         settings = _overridden(workload, config, dict(zip(grid, combination, strict=True)))
         fixed = [key for key in settings if key not in CELL and key not in workload.options()]
         asked |= dict.fromkeys([*fixed, *extremes(settings["space"])])
-        settings = _completed(workload, settings, config)
+        settings = _completed(workload, settings, config, hardware)
         for arm in map(Arm.parse, config["arms"]):
             own = settings if arm.place == "batch" else {**settings, "batch_buffer_size": 1}
-            _check_sizes(arm, own)
+            _check_sizes(arm, own, hardware)
             read |= _check_point_names(workload, arm, own, asked)
             name = _folder_name(arm, {key: own[key] for key in grid})
             cells[name] = (name, str(arm), own)
@@ -70,17 +87,19 @@ def _overridden(workload: Workload, config: Mapping[str, Any], studied: Settings
     return {key: value for key, value in settings.items() if key in plain or value is not None}
 
 
-def _completed(workload: Workload, settings: Settings, config: Mapping[str, Any]) -> Settings:
+def _completed(
+    workload: Workload, settings: Settings, config: Mapping[str, Any], hardware: Hardware
+) -> Settings:
     settings = dict(settings)
     batch_size = settings["batch_size"]
-    settings["shards"] = settings["shards"] or 1
+    settings["shards"] = settings["shards"] or hardware.hosts
     settings["eval_every"] = settings["eval_every"] or max(
         1, settings["budget"] // batch_size // 100
     )
     if settings["eval_batch_size"] is None:
         settings["eval_batch_size"] = min(batch_size, settings["microbatch_size"] or batch_size)
     if settings["precision"] == "auto":
-        half = devices.platform() == "tpu" and workload.takes_dtype
+        half = hardware.platform == "tpu" and workload.takes_dtype
         settings["precision"] = "bfloat16" if half else "float32"
     if settings["precision"] != "float32" and not workload.takes_dtype:
         raise InputError(
@@ -94,9 +113,9 @@ def _completed(workload: Workload, settings: Settings, config: Mapping[str, Any]
     return settings
 
 
-def _check_sizes(arm: Arm, settings: Settings) -> None:
+def _check_sizes(arm: Arm, settings: Settings, hardware: Hardware) -> None:
     batch_size, budget, stop_at = settings["batch_size"], settings["budget"], settings["stop_at"]
-    for parts, what in ((devices.count(), "devices"), (settings["shards"], "data shards")):
+    for parts, what in ((hardware.devices, "devices"), (settings["shards"], "data shards")):
         if batch_size % parts:
             raise InputError(
                 f"batch_size {batch_size} does not divide among {parts} {what}. "
@@ -106,7 +125,7 @@ def _check_sizes(arm: Arm, settings: Settings) -> None:
         raise InputError(f"budget {budget} is less than one batch of {batch_size}. Raise it.")
     if arm.steps(budget, batch_size) // settings["eval_every"] > MAX_EVALUATIONS:
         raise InputError(
-            f"A trial of {arm} would be evaluated more than the limit of {MAX_EVALUATIONS:,} times. "
+            f"A trial of {arm} would be evaluated over the limit of {MAX_EVALUATIONS:,} times. "
             "Raise eval_every, or lower the budget or the echo factor."
         )
     sign = 1 if settings["goal"] == "max" else -1

@@ -1,4 +1,4 @@
-"""A study's config: the workload's defaults, then a study file's values, then the command line's."""
+"""A study's config: the workload's defaults, a study file's values, then the command line's."""
 
 import dataclasses
 import os
@@ -37,6 +37,8 @@ EXECUTION: dict[str, tuple[Kind, Any]] = {
     "data": (optional(values.text), None),
     "prune": (values.flag, True),
     "cohort_size": (optional(whole(1)), None),
+    "checkpoint_seconds": (whole(0), 600),
+    "keep_weights": (values.flag, False),
     "workers": (whole(0, 1_024), min(os.cpu_count() or 1, 32)),
 }
 # What decides a trial, together with the workload's options and the fixed hyperparameters.

@@ -1,5 +1,6 @@
 """Decides whether a command resumes or extends a stored study, or asks for a different one."""
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -34,12 +35,39 @@ def check_same_workload(name: str, stored: Study, where: str) -> None:
         raise _refusal(where, f"its workload is {stored.workload}, not {name}")
 
 
-def check_comparable(study: Study, stored: Study, where: str) -> None:
-    """Refuses a change to anything that the stored trials depend on."""
+def merged(study: Study, stored: Study, where: str) -> Study:
+    """Both studies as one. Refuses a change to anything that the stored trials depend on."""
+    check_same_workload(study.workload, stored, where)
+    config = extended(study.config, stored, where)
     cells = {cell.name: cell for cell in study.cells}
-    for old in stored.cells:
-        if change := difference(old, cells[old.name]):
+    # Two sweeps that start at once may have no cell in common.
+    pairs = [(old, cells[old.name]) for old in stored.cells if old.name in cells]
+    for old, new in pairs or [_without_grid(stored.cells[0], study.cells[0], stored.studied)]:
+        if change := difference(old, new):
             raise _refusal(where, change)
+    return dataclasses.replace(
+        study,
+        config=config,
+        cells=study.cells + [old for old in stored.cells if old.name not in cells],
+        max_trials=max(study.max_trials, stored.max_trials),
+        commands=distinct(stored.commands + study.commands),
+    )
+
+
+def check_hosts_agree(cells: list[list[Cell]]) -> None:
+    """`cells` holds each host's own idea of the study."""
+    for host, own in enumerate(cells):
+        for first, other in zip(cells[0], own, strict=False):
+            if change := difference(first, other):
+                raise InputError(
+                    f"Host {host} sees another study than host 0: {change}. "
+                    "Give every host the same command, files and data."
+                )
+
+
+def _without_grid(old: Cell, new: Cell, studied: list[str]) -> tuple[Cell, Cell]:
+    own = {key: old.settings[key] for key in (*studied, "batch_buffer_size")}
+    return old, dataclasses.replace(new, arm=old.arm, settings=new.settings | own)
 
 
 def difference(old: Cell, new: Cell) -> str | None:
@@ -53,7 +81,7 @@ def difference(old: Cell, new: Cell) -> str | None:
             return f"its {name} is {json.dumps(before.get(key))}, not {json.dumps(after.get(key))}"
     for key, what in _FINGERPRINTED.items():
         if old.fingerprints[key] != new.fingerprints[key]:
-            return f"{what} has changed since it was made"
+            return f"{what} has changed"
     return None
 
 

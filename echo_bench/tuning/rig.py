@@ -1,4 +1,4 @@
-"""Builds what trials run on, once for all the cells that can share it: data, programs, evaluators."""
+"""Builds the data, programs and evaluators that trials run on, once for all that share them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -31,6 +31,11 @@ T = TypeVar("T")
 _COMPILED_IN = ("optimizer", "schedule", "precision", "batch_size", "microbatch_size")
 # The trials' states may take this share of a device; the rest is for the step and the batches.
 _COHORT_MEMORY_SHARE = 0.25
+
+
+def pipeline_of(cell: Cell, workers: int = 0) -> Pipeline:
+    sizes = ("batch_size", "buffer_size", "batch_buffer_size", "shards")
+    return Pipeline(Arm.parse(cell.arm), **{k: cell.settings[k] for k in sizes}, workers=workers)
 
 
 class Rig:
@@ -67,13 +72,15 @@ class Rig:
         return self._once("fingerprints", settings, (), compute)
 
     def course(self, cell: Cell) -> Course:
-        settings, data, arm = cell.settings, self.data(cell.settings), Arm.parse(cell.arm)
-        sizes = ("batch_size", "buffer_size", "batch_buffer_size", "shards")
-        pipeline = Pipeline(arm, **{key: settings[key] for key in sizes}, workers=self._workers)
+        return self._once(f"course {cell.name}", cell.settings, (), partial(self._course, cell))
+
+    def _course(self, cell: Cell) -> Course:
+        settings, data = cell.settings, self.data(cell.settings)
+        pipeline = pipeline_of(cell, self._workers)
         asked = f"buffer_size={pipeline.buffer_size}"
         if pipeline.batch_buffer_size > 1:
             asked += f" with batch_buffer_size={pipeline.batch_buffer_size}"
-        rows = sum(pipeline.plan(0, shard).capacity for shard in range(pipeline.shards))
+        rows = sum(pipeline.plan(0, shard).capacity for shard in pipeline.local_shards())
         check_buffer_fits(rows, row_bytes(data.train.sample.values()), asked)
 
         def evaluator() -> Evaluator:
@@ -90,13 +97,14 @@ class Rig:
             augment=self._once("augment", settings, self._workload.options("augment"), augmenter),
             evaluator=self._once("evaluator", settings, ["eval_batch_size"], evaluator),
             metric=settings["metric"],
-            steps=arm.steps(settings["budget"], settings["batch_size"]),
+            steps=pipeline.arm.steps(settings["budget"], settings["batch_size"]),
             eval_every=settings["eval_every"],
             steps_per_call=settings["steps_per_call"],
         )
 
-    def trial(self, cell: Cell, course: Course, point: Point) -> tuple[Program, Point]:
+    def trial(self, cell: Cell, point: Point) -> tuple[Program, Point]:
         """The compiled program for a point, and the point with every default filled in."""
+        course = self.course(cell)
         names = choices(self._workload) & set(point)
         chosen = {key: choice_kind(self._workload, key)(key, point[key]) for key in sorted(names)}
         settings = cell.settings | chosen

@@ -38,6 +38,12 @@ def number(name: str, value: Any) -> float:
     return float(parsed)
 
 
+def positive(name: str, value: Any) -> float:
+    if (parsed := number(name, value)) <= 0:
+        raise InputError(f"{name} is {value!r}. It must be above 0.")
+    return parsed
+
+
 def whole(least: int, most: int = _LARGEST_WHOLE) -> Kind:
     def check(name: str, value: Any) -> int:
         parsed = literal(value)

@@ -14,6 +14,8 @@ from tests.running import BLOBS, run, sets
         ([BLOBS, "--arms", "befor_augment:2"], "Did you mean 'before_augment'"),
         ([BLOBS, "--arms", "batch:0.5"], "factor '0.5'"),
         ([BLOBS, "--arms", "batch:nan"], "factor 'nan'"),
+        ([BLOBS, "--shard", "2/2"], "--shard 2/2"),
+        ([BLOBS, "--max-hours", "-1"], "--max-hours"),
         ([BLOBS, "--trials", "0"], "trials is '0'"),
         ([BLOBS, "--set", "budget"], "KEY=VALUE"),
         ([BLOBS, "--grid", "trials=1,2"], "cannot differ between cells"),

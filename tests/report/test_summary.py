@@ -50,7 +50,7 @@ def test_a_search_without_a_winner_is_shown_and_leaves_the_gain_unknown(
     tmp_path, searches, reached, warning
 ):
     store_study(tmp_path, SOUND | {"batch:2": searches})
-    summary = run("report", tmp_path, "--json").json
+    summary = run("report", tmp_path, "--json", figures=reached != 2).json
     cell = summary["cells"][1]
     assert (cell["reached"], cell["gain"], cell["gain_interval"]) == (reached, None, None)
     (sentence,) = summary["warnings"]

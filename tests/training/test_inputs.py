@@ -9,14 +9,23 @@ from hypothesis import strategies as st
 
 from echo_bench.data.splits import as_split
 from echo_bench.echoing.arm import Arm
+from echo_bench.training import hosts
 from echo_bench.training.inputs import Pipeline
 
 PLACES = ["batch", "after_augment", "before_augment"]
 MANY = as_split({"id": np.arange(100_000)})
 
+SOURCES = {
+    "arrays": {"id": np.arange(21)},
+    "indexable": [{"id": i} for i in range(21)],
+    "batches": lambda: ({"id": np.arange(i, i + 7)} for i in (0, 7, 14)),
+}
 
-def take(arm, count, split=MANY, seed=0, batch_size=8, buffer_size=24, **options):
-    batches = Pipeline(Arm.parse(arm), batch_size, buffer_size, **options).batches(split, seed)
+
+def take(arm, count, split=MANY, seed=0, step=0, batch_size=8, buffer_size=24, **options):
+    batches = Pipeline(Arm.parse(arm), batch_size, buffer_size, **options).batches(
+        split, seed, step
+    )
     return list(itertools.islice(batches, count))
 
 
@@ -30,7 +39,7 @@ def test_factor_one_gives_the_baselines_batches_and_keys(place):
         np.testing.assert_equal(tuple(ours), tuple(plain))
 
 
-@pytest.mark.parametrize(("place", "keys"), zip(PLACES, [1, 1, 3], strict=True))
+@pytest.mark.parametrize(("place", "keys"), list(zip(PLACES, [1, 1, 3], strict=True)))
 def test_copies_are_augmented_anew_only_before_augment(place, keys):
     seen = defaultdict(list)
     for each in take(f"{place}:3", 100):
@@ -68,7 +77,7 @@ def test_reads_are_what_a_counting_source_saw_and_each_is_used_in_full(
     ("arm", "reads"), [("none", 80 + 24), ("before_augment:2", 40 + 12), ("batch:2", 40 + 24)]
 )
 def test_reads_add_the_buffers_fill(arm, reads):
-    assert take(arm, 10)[-1].reads == reads
+    assert take(arm, 10)[-1].reads == Pipeline(Arm.parse(arm), 8, 24).reads(10) == reads
 
 
 def test_echoed_batches_are_shuffled_whole():
@@ -80,11 +89,7 @@ def test_echoed_batches_are_shuffled_whole():
 @pytest.mark.parametrize("kind", ["arrays", "indexable", "batches"])
 @pytest.mark.parametrize("shards", [1, 2])
 def test_every_epoch_reads_each_example_once(kind, shards):
-    source = {
-        "arrays": {"id": np.arange(21)},
-        "indexable": [{"id": i} for i in range(21)],
-        "batches": lambda: ({"id": np.arange(i, i + 7)} for i in (0, 7, 14)),
-    }[kind]
+    source = SOURCES[kind]
     read = ids(take("none", 21, as_split(source), batch_size=2, buffer_size=1, shards=shards))
     assert Counter(read) == dict.fromkeys(range(21), 2)
     assert (read[:21] == read[21:]) == (kind == "batches")
@@ -96,3 +101,33 @@ def test_batches_depend_on_the_seed_and_not_on_the_workers():
         ids(take("example:2", 30, split, seed, workers=n)) for seed, n in [(0, 0), (0, 3), (1, 3)]
     ]
     assert runs[0] == runs[1] != runs[2]
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+@pytest.mark.parametrize("arm", ["none", "batch:2.5", "before_augment:2.5"])
+def test_a_stream_resumes_at_every_step(kind, arm):
+    options = {"split": as_split(SOURCES[kind]), "shards": 2, "batch_buffer_size": 3}
+    whole = take(arm, 24, **options)
+    for step in range(18):
+        np.testing.assert_equal(take(arm, 6, step=step, **options), whole[step : step + 6])
+
+
+@pytest.mark.parametrize(("shards", "count"), [(2, 2), (4, 2), (1, 4), (3, 2), (2, 3)])
+def test_hosts_parts_add_up_to_one_hosts_batch_and_reads(shards, count, monkeypatch):
+    options = {"batch_size": 12, "shards": shards}
+    whole, parts = take("example:2", 9, **options)[-1], []
+    monkeypatch.setattr(hosts, "count", lambda: count)
+    for index in range(count):
+        monkeypatch.setattr(hosts, "index", lambda index=index: index)
+        parts.append(take("example:2", 9, **options)[-1])
+    assert ids(parts) == ids([whole])
+    assert (np.concatenate([part.keys for part in parts]) == whole.keys).all()
+    assert sum(part.reads for part in parts) == whole.reads
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+@pytest.mark.parametrize("parts", [2, 30])
+def test_hosts_shares_of_a_pass_hold_each_example_once(kind, parts):
+    split = as_split(SOURCES[kind])
+    chunks = [chunk["id"] for part in range(parts) for chunk in split.one_part(part, parts, 4, 0)]
+    assert sorted(np.concatenate(chunks)) == list(range(21))

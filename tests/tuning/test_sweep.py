@@ -1,14 +1,13 @@
 import json
 import logging
 import shutil
-import time
 
 import jax
 import pandas as pd
 import pytest
 
 from echo_bench.training.program import Program
-from tests.running import BLOBS, contents, finish, run, sets, start, verdict
+from tests.running import BLOBS, contents, finish, run, sets, start, verdict, wait_for
 
 STUDY = ["sweep", BLOBS, "--arms", "none,batch:2,example:2.5", "--trials", 5, "--searches", 2]
 
@@ -43,8 +42,7 @@ def test_pruning_and_cohorts_save_steps_and_change_no_winner(reference, tmp_path
 
 def test_a_killed_sweep_finishes_with_the_same_winners(reference, tmp_path):
     process = start(*STUDY, *sets(cohort_size=1), "--out", tmp_path)
-    while len(list(tmp_path.glob("cells/*/*/trial-*"))) < 3 and process.poll() is None:
-        time.sleep(0.002)
+    wait_for(tmp_path, "cells/*/*/trial-*", process, count=3)
     process.kill()
     assert finish(process).code == -9
     kept = trial_files(tmp_path)
@@ -73,8 +71,8 @@ def test_all_arms_trials_and_seeds_share_one_compilation(tmp_path, caplog):
     with jax.log_compiles(), caplog.at_level(logging.WARNING, "jax"):
         assert run(*STUDY, *sets(schedule="linear"), "--out", tmp_path).code == 0
     compiled = [text for text in caplog.messages if text.startswith("Finished XLA compilation")]
-    assert sum("advance" in text for text in compiled) == 1
-    assert len(compiled) <= 6
+    # The model's and the optimizer's initialisation, augmentation, the step and evaluation.
+    assert len(compiled) == 5
 
 
 def test_searches_are_paired_across_cells_and_open_in_pandas(reference):

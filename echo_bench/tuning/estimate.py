@@ -1,0 +1,52 @@
+"""What a study can cost at most, before it is run."""
+
+from typing import Any
+
+from echo_bench.echoing.buffer import row_bytes
+from echo_bench.echoing.memory import buffer_bytes
+from echo_bench.errors import InputError
+from echo_bench.store.records import Cell, Study
+from echo_bench.tuning.rig import Rig, pipeline_of
+from echo_bench.tuning.search import Rule
+
+_TOTALS = ("trials", "most_steps", "most_reads")
+
+
+def estimate(
+    study: Study, rig: Rig, step_seconds: float | None, accelerators: int
+) -> dict[str, Any]:
+    """The document that `sweep --dry-run --json` prints.
+
+    The bounds are for trials that run alone and to their budget, and leave out replacements,
+    compiling and evaluation. Pruning lowers the steps, and cohorts the reads.
+    """
+    notes: dict[str, None] = {}
+    cells = []
+    for cell in study.cells:
+        try:
+            size = row_bytes(rig.data(cell.settings).train.sample.values())
+        except InputError as error:
+            size = None
+            notes[f"The buffer's memory is unknown without the data. {error}"] = None
+        cells.append(_cell(study, cell, size))
+    totals = {key: sum(cell[key] for cell in cells) for key in _TOTALS}
+    for entry in (*cells, totals):
+        hours = step_seconds and entry["most_steps"] * step_seconds * accelerators / 3600
+        entry["accelerator_hours"] = hours
+    return {"workload": study.workload, **totals, "cells": cells, "warnings": list(notes)}
+
+
+def _cell(study: Study, cell: Cell, example_bytes: int | None) -> dict[str, Any]:
+    pipeline = pipeline_of(cell)
+    trials = Rule.of(study, cell, None).trials * study.searches
+    steps = pipeline.arm.steps(cell.settings["budget"], pipeline.batch_size)
+    rows = pipeline.plan(0, pipeline.shards - 1).capacity
+    return {
+        "arm": cell.arm,
+        "label": study.label(cell),
+        "trials": trials,
+        "most_steps": trials * steps,
+        "most_reads": trials * pipeline.reads(steps),
+        "shards": pipeline.shards,
+        "buffer_bytes_per_host": example_bytes and buffer_bytes(rows, example_bytes),
+    }

@@ -1,0 +1,156 @@
+"""One of the workers on a study: its part of the trials, its signs of life, and when it must stop."""
+
+import logging
+import math
+import re
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from echo_bench.errors import InputError
+from echo_bench.store.folder import Folder
+from echo_bench.store.records import Shift
+from echo_bench.training import devices, hosts
+
+HEARTBEAT_SECONDS = 15
+# How often a cohort looks in the store for other workers' results.
+REFRESH_SECONDS = 5
+_log = logging.getLogger(__name__)
+
+Reason = Literal["interrupted", "preempted", "limit"]
+
+
+class Stopped(Exception):
+    """The worker stopped before its work was done, and saved where it was."""
+
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Worker `index` of `count`."""
+
+    index: int = 0
+    count: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+        if not match or int(match[1]) >= int(match[2]):
+            raise InputError(
+                f"--shard {text} is not I/N with I from 0 to N - 1. The first of four is 0/4."
+            )
+        return cls(int(match[1]), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+    def part(self, search: int, searches: int, trials: int) -> range:
+        """This worker's trials of one of a study's searches.
+
+        Each worker takes one stretch of all trials, so a search is split only where it must be.
+        """
+        first, stop = (searches * trials * i // self.count for i in (self.index, self.index + 1))
+        return range(max(first - search * trials, 0), min(stop - search * trials, trials))
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What all hosts have agreed to do at a pause."""
+
+    stop: Reason | None
+    checkpoint: bool
+    refresh: bool
+
+
+class Worker:
+    """Keeps time for a sweep. `max_hours` limits the accelerator-hours of all workers, ever."""
+
+    def __init__(
+        self, folder: Folder, shard: Shard, checkpoint_seconds: float, max_hours: float | None
+    ) -> None:
+        self.shard = shard
+        self._folder = folder
+        self._checkpoint_seconds = checkpoint_seconds
+        self._max_hours = math.inf if max_hours is None else max_hours
+        now = time.time()
+        self._shift = Shift(uuid.uuid4().hex[:12], str(shard), devices.count(), now, now, now)
+        self._requested: Reason | None = None
+        self._deadline = math.inf
+        self._checkpointed = self._refreshed = time.monotonic()
+
+    def request_stop(self, reason: Reason) -> None:
+        """Safe to call from a signal handler."""
+        self._requested = reason
+
+    def report(self, **position: Any) -> None:
+        self._shift.position = position
+
+    def start_interval(self) -> None:
+        """Counts the time to the next checkpoint from now."""
+        self._checkpointed = time.monotonic()
+
+    def wants_pause(self) -> bool:
+        """This host's own view. It is cheap enough to ask after every step."""
+        self._shift.progressed = time.time()
+        return bool(self._reason()) or self._checkpoint_due()
+
+    def orders(self) -> Orders:
+        self._shift.progressed = time.time()
+        stale = time.monotonic() - self._refreshed >= REFRESH_SECONDS
+        votes = hosts.gather(Orders(self._reason(), self._checkpoint_due(), stale))
+        stop = next((vote.stop for vote in votes if vote.stop), None)
+        if votes[0].refresh:
+            self._refreshed = time.monotonic()
+        return Orders(stop, bool(stop) or any(vote.checkpoint for vote in votes), votes[0].refresh)
+
+    @contextmanager
+    def on_duty(self) -> Iterator[None]:
+        """Keeps this worker's record in the store up to date, and ends it with how the work ended."""
+        if hosts.index():
+            yield
+            return
+        over = threading.Event()
+
+        def beat_until_over() -> None:
+            while not over.wait(HEARTBEAT_SECONDS):
+                self._beat()
+
+        self._beat()
+        thread = threading.Thread(target=beat_until_over, name="echo-bench heartbeat", daemon=True)
+        thread.start()
+        state = "failed"
+        try:
+            yield
+            state = "finished"
+        except (Stopped, KeyboardInterrupt):
+            state = "stopped"
+            raise
+        finally:
+            over.set()
+            thread.join()
+            self._shift.state = state
+            self._beat()
+
+    def _beat(self) -> None:
+        shift = self._shift
+        shift.updated = time.time()
+        try:
+            self._folder.write_shift(shift)
+            if self._max_hours < math.inf:
+                shifts = self._folder.read_shifts()
+                left = self._max_hours - sum(each.accelerator_hours for each in shifts)
+                self._deadline = time.monotonic() + left * 3600 / shift.devices
+        except OSError as error:
+            _log.warning("Cannot record that this worker is alive: %s", error)
+
+    def _reason(self) -> Reason | None:
+        return self._requested or ("limit" if time.monotonic() >= self._deadline else None)
+
+    def _checkpoint_due(self) -> bool:
+        return time.monotonic() - self._checkpointed >= self._checkpoint_seconds

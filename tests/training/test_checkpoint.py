@@ -1,0 +1,106 @@
+import itertools
+import signal
+
+import orbax.checkpoint as ocp
+import pytest
+
+from echo_bench.training.cohort import Cohort
+from echo_bench.tuning.worker import Worker
+from tests.blobs import data
+from tests.running import BLOBS, curves, finish, run, sets, start, wait_for
+
+STUDY = ["sweep", BLOBS, "--arms", "example:2.5", "--trials", 3, "--searches", 1]
+STUDY += sets(objective="best_metric", budget=320, eval_every=20, schedule="linear")
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    assert run(*STUDY, "--out", folder).code == 0
+    return curves(folder)
+
+
+def preempted(folder, after, *options):
+    """Runs the study, and preempts it after this many steps."""
+    calls, original = itertools.count(1), Worker.wants_pause
+
+    def wants_pause(self):
+        if next(calls) == after:
+            self.request_stop("preempted")
+        return original(self)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Worker, "wants_pause", wants_pause)
+        assert run(*STUDY, *options, "--out", folder).code == 75
+    return list(folder.glob("cells/*/*/checkpoint-*"))
+
+
+@pytest.fixture
+def starts(monkeypatch):
+    """The step at which each cohort starts to train."""
+    steps, original = [], Cohort.train
+    monkeypatch.setattr(
+        Cohort, "train", lambda self, x: steps.append(self.step) or original(self, x)
+    )
+    return steps
+
+
+def test_a_cohort_goes_on_bit_for_bit_from_between_and_at_evaluations(
+    tmp_path, undisturbed, starts
+):
+    preempted(tmp_path, 7)
+    preempted(tmp_path, 13)
+    assert run(*STUDY, "--out", tmp_path).code == 0
+    assert (starts, curves(tmp_path)) == ([0, 7, 20], undisturbed)
+    assert not list(tmp_path.glob("cells/*/*/checkpoint-*"))
+
+
+def test_a_cohort_goes_on_in_smaller_ones(tmp_path, undisturbed, starts):
+    preempted(tmp_path, 30)
+    assert len(preempted(tmp_path, 5, *sets(cohort_size=2))) == 2
+    assert run(*STUDY, "--out", tmp_path).code == 0
+    assert (starts, curves(tmp_path)) == ([0, 30, 35, 30], undisturbed)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[: len(b) // 2], lambda b: b[:200] + bytes(900) + b[1100:]]
+)
+def test_a_damaged_checkpoint_is_named_and_its_trials_start_again(tmp_path, undisturbed, damage):
+    (path,) = preempted(tmp_path, 7)
+    path.write_bytes(damage(path.read_bytes()))
+    assert f"{path} is damaged" in run(*STUDY, "--out", tmp_path).stderr
+    assert curves(tmp_path) == undisturbed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("number", "code", "seconds"), [(signal.SIGTERM, 75, 600), (signal.SIGKILL, -9, 0)]
+)
+def test_a_real_signal_leaves_a_checkpoint_to_go_on_from(tmp_path, number, code, seconds, starts):
+    command = ["train", BLOBS, *sets(target=2, budget=32_000, eval_every=1000), "--out", tmp_path]
+    process = start(*command, *sets(checkpoint_seconds=seconds))
+    wait_for(tmp_path, "cells/*/*/" + ("points.json" if seconds else "checkpoint-*"), process)
+    process.send_signal(number)
+    assert finish(process).code == code
+    assert run(*command, "--json").json["trial"]["curve"]["step"] == [1000, 2000]
+    assert starts[0] > 0
+
+
+def test_only_the_winners_weights_are_kept_and_they_give_its_value(tmp_path):
+    options = [
+        "--arms",
+        "none",
+        "--trials",
+        5,
+        "--searches",
+        1,
+        *sets(keep_weights=1, cohort_size=1),
+    ]
+    (winner,) = run("sweep", BLOBS, *options, "--out", tmp_path, "--json").json["cells"][0][
+        "winners"
+    ]
+    (folder,) = tmp_path.glob("cells/*/*/weights-*")
+    assert folder.name == f"weights-{winner['trial']:03d}"
+    points, labels = data(None).validation
+    weights = ocp.PyTreeCheckpointer().restore(folder)["params"]["w"]
+    assert ((points @ weights).argmax(axis=1) == labels).mean() == winner["value"]

@@ -1,0 +1,72 @@
+"""Real processes that talk over loopback."""
+
+import signal
+
+import numpy as np
+import pytest
+
+from tests.running import BLOBS, curves, finish, run, sets, start, start_hosts, wait_for
+
+pytestmark = pytest.mark.slow
+
+NORMED = BLOBS.with_name("normed.py")
+ENDLESS = sets(target=2, budget=1e9, eval_every=10_000)
+
+
+def assert_close(ours, theirs):
+    assert ours.keys() == theirs.keys() != set()
+    for trial, curve in ours.items():
+        assert curve["reads"] == theirs[trial]["reads"]
+        for name, values in curve.items():
+            np.testing.assert_allclose(values, theirs[trial][name], rtol=1e-3, atol=1e-5)
+
+
+def test_two_hosts_give_the_curves_of_one_for_every_arm_and_validation_size(tmp_path):
+    command = ["sweep", NORMED, "--trials", 2, "--searches", 1, "--json"]
+    command += ["--grid", "validation_size=1,5,37", *sets(target=2, budget=160, shards=2)]
+    first, second = map(finish, start_hosts(2, *command, "--out", tmp_path / "two", devices=2))
+    assert len(first.json["cells"]) == 12
+    assert "4 x cpu (cpu) on 2 hosts" in first.stderr
+    assert (second.code, second.stdout) == (0, "")
+    assert finish(start(*command, "--out", tmp_path / "one", devices=4)).code == 0
+    assert_close(curves(tmp_path / "two"), curves(tmp_path / "one"))
+
+
+def test_sigterm_to_one_host_stops_all_and_one_host_goes_on_with_their_shards(tmp_path):
+    command = [
+        "train",
+        NORMED,
+        "--arm",
+        "example:2",
+        *sets(target=2, budget=12_000, eval_every=500),
+    ]
+    processes = start_hosts(2, *command, "--out", tmp_path / "stopped")
+    wait_for(tmp_path, "stopped/cells/*/*/points.json", *processes)
+    processes[1].send_signal(signal.SIGTERM)
+    assert [finish(process).code for process in processes] == [75, 75]
+    assert list(tmp_path.glob("stopped/cells/*/*/checkpoint-*"))
+    assert run(*command, "--out", tmp_path / "stopped").code == 0
+    assert run(*command, *sets(shards=2), "--out", tmp_path / "whole").code == 0
+    assert_close(curves(tmp_path / "stopped"), curves(tmp_path / "whole"))
+
+
+def test_hosts_resume_one_hosts_checkpoint(tmp_path):
+    command = ["train", NORMED, *sets(target=2, budget=16_000, eval_every=500)]
+    process = start(*command, "--out", tmp_path / "stopped")
+    wait_for(tmp_path, "stopped/cells/*/*/points.json", process)
+    process.terminate()
+    assert finish(process).code == 75
+    assert [finish(p).code for p in start_hosts(2, *command, "--out", tmp_path / "stopped")] == [
+        0,
+        0,
+    ]
+    assert run(*command, "--out", tmp_path / "whole").code == 0
+    assert_close(curves(tmp_path / "stopped"), curves(tmp_path / "whole"))
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_when_a_host_dies_the_other_exits_with_an_error(tmp_path, victim):
+    processes = start_hosts(2, "train", BLOBS, *ENDLESS, "--out", tmp_path)
+    wait_for(tmp_path, "cells/*/*/points.json", *processes)
+    processes[victim].kill()
+    assert 0 not in [finish(process).code for process in processes]
