@@ -60,7 +60,7 @@ def load_weights(module: nnx.Module, path: str | Path) -> None:
 
 def _variables(module: nnx.Module) -> dict[str, nnx.Variable]:
     """The module's arrays by the names that PyTorch gives them."""
-    found = {}
+    found: dict[str, nnx.Variable] = {}
     for path, node in nnx.iter_graph(module):
         if isinstance(node, nnx.Param | nnx.BatchStat):
             *parents, leaf = map(str, path)
