@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import typer
 
-from echo_bench.cli import demo, listing, prepare, report, status, sweep, train
+from echo_bench.cli import demo, launch, listing, prepare, report, status, sweep, train
 from echo_bench.errors import InputError
 
 app = typer.Typer(
@@ -30,6 +30,7 @@ app.command("sweep")(sweep.sweep)
 app.command("status")(status.status)
 app.command("report")(report.report)
 app.command("prepare")(prepare.prepare)
+app.add_typer(launch.app, name="launch")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,0 +1,48 @@
+"""The TPU types that Cloud TPU's queued resources and SkyPilot both offer."""
+
+import re
+from dataclasses import dataclass
+
+from echo_bench.cluster.job import Job
+from echo_bench.errors import InputError
+
+# Each generation's runtime, and how many of the number in a type's name make one JAX device.
+_GENERATIONS = {
+    "v2": ("tpu-ubuntu2204-base", 1),
+    "v3": ("tpu-ubuntu2204-base", 1),
+    "v4": ("tpu-ubuntu2204-base", 2),
+    "v5litepod": ("v2-alpha-tpuv5-lite", 1),
+    "v5p": ("v2-alpha-tpuv5", 2),
+    "v6e": ("v2-alpha-tpuv6e", 1),
+}
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    """A type of pod slice, named as gcloud names it."""
+
+    name: str
+    runtime: str
+    devices: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Accelerator":
+        name = text.strip().lower().removeprefix("tpu-").replace("v5e-", "v5litepod-")
+        match = re.fullmatch(r"(\w+)-([1-9]\d{0,4})", name)
+        if not match or match[1] not in _GENERATIONS:
+            raise InputError(
+                f"--accelerator {text} is not a TPU type that can be requested. Write a generation "
+                f"({', '.join(_GENERATIONS)}) and a size, such as v6e-16."
+            )
+        runtime, cores = _GENERATIONS[match[1]]
+        return cls(name, runtime, max(int(match[2]) // cores, 1))
+
+    def check_fits(self, job: Job) -> None:
+        config = job.request.config
+        sizes = config["grid"].get("batch_size", [config["batch_size"]])
+        for size in sizes:
+            if size % self.devices:
+                raise InputError(
+                    f"batch_size {size} does not divide among the {self.devices} devices of a "
+                    f"{self.name}. Use a multiple of {self.devices}, or a smaller slice."
+                )

@@ -1,0 +1,113 @@
+"""Packs a job for hosts that share no files with this machine."""
+
+import contextlib
+import gzip
+import io
+import os
+import tarfile
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from echo_bench import catalog
+from echo_bench.cluster.job import Job
+from echo_bench.cluster.sources import Sources, is_file
+from echo_bench.cluster.wheel import build_wheel, pins
+from echo_bench.errors import InputError, format_bytes
+from echo_bench.tuning.config import resolve
+
+MAX_BYTES = 500_000_000
+_EXTRAS = ("gcs", "tpu")
+
+
+def pack(job: Job, include: Sequence[str] = (), packages: Sequence[str] = ()) -> Job:
+    """The job with a bundle of this echo-bench, its requirements and the user's files.
+
+    The files keep their places relative to the working folder, so relative paths stay true.
+    """
+    sources = Sources()
+
+    def sent(value: object) -> object:
+        if not isinstance(value, str) or not is_file(path := os.path.expanduser(value)):  # noqa: PTH111
+            return value
+        sources.add(Path(path).resolve())
+        return f"./{os.path.relpath(Path(path).resolve())}"
+
+    shipped = job.study in catalog.WORKLOADS.entries() | catalog.STUDIES.entries()
+    study = job.study if shipped else str(sent(job.study))
+    changes = {key: sent(x) if _may_be_path(key, x) else x for key, x in job.changes.items()}
+    for entry in include:
+        for path in _files_in(entry):
+            sources.add(path)
+    if (size := sum(path.stat().st_size for path in sources.files)) > MAX_BYTES:
+        largest = max(sources.files, key=lambda path: path.stat().st_size)
+        raise InputError(
+            f"The files to send hold {format_bytes(size)}, over the limit of "
+            f"{format_bytes(MAX_BYTES)}. The largest is {largest}. Keep data in a bucket."
+        )
+    root = Path(os.path.commonpath([Path.cwd(), *sources.files]))
+    own = {Path("files", path.relative_to(root)): path.read_bytes() for path in sources.files}
+    folder = Path("files", Path.cwd().relative_to(root))
+    _rehearse(own, folder, study, changes)
+
+    wheel_name, wheel = build_wheel()
+    extras = [*_EXTRAS, *(["s3"] if str(changes.get("data")).startswith("s3://") else [])]
+    lines = [f"./{wheel_name}[{','.join(extras)}]", *pins(extras), *sources.requirements(packages)]
+    requirements = "".join(f"{line}\n" for line in dict.fromkeys(lines)).encode()
+    bundle = _archive(
+        {Path(wheel_name): wheel, Path("requirements.txt"): requirements} | own, folder
+    )
+    names = sorted(os.path.relpath(path) for path in sources.files)
+    return replace(
+        job, study=study, changes=changes, folder=folder.as_posix(), bundle=bundle, packed=names
+    )
+
+
+def _may_be_path(key: str, value: object) -> bool:
+    """A word such as `adam` stays a word, even beside a file of that name."""
+    if key == "space":
+        return value not in catalog.SPACES.entries()
+    return key != "data" and ("/" in str(value) or "." in str(value))
+
+
+def _files_in(entry: str) -> list[Path]:
+    path = Path(entry).expanduser().resolve()
+    if not path.exists():
+        raise InputError(f"--include {entry} is not a file or a folder. Check the path.")
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [file for file in files if file.is_file() and "__pycache__" not in file.parts]
+
+
+def _rehearse(
+    files: dict[Path, bytes], folder: Path, study: str, changes: dict[str, object]
+) -> None:
+    """Loads the study from a copy of the files, as a host will."""
+    with tempfile.TemporaryDirectory() as copy:
+        Path(copy, folder).mkdir(parents=True)
+        for name, content in files.items():
+            Path(copy, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(copy, name).write_bytes(content)
+        try:
+            with contextlib.chdir(Path(copy, folder)):
+                resolve(study, changes)
+        except InputError as error:
+            cause = str(error).replace(f"{Path(copy, 'files').resolve()}/", "")
+            raise InputError(
+                f"The study does not load from the files that hosts would get. {cause} "
+                "Send what is missing with --include."
+            ) from error
+
+
+def _archive(files: dict[Path, bytes], folder: Path) -> bytes:
+    """A .tar.gz without times or owners, so that equal files give equal bytes."""
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as archive:
+        entry = tarfile.TarInfo(folder.as_posix())
+        entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+        archive.addfile(entry)
+        for name, data in sorted(files.items()):
+            entry = tarfile.TarInfo(name.as_posix())
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    return gzip.compress(content.getvalue(), compresslevel=6, mtime=0)

@@ -1,0 +1,103 @@
+#!/bin/bash
+# Runs on every host of a pod: as its startup script, over ssh, or as a SkyPilot task.
+
+export HOME=${HOME:-~}
+work=$HOME/.echo-bench
+PATH=$PATH:/snap/bin:$HOME/.local/bin:$work/uv/bin
+mkdir -p "$work" || exit
+
+say() { echo "$(date -u +%FT%TZ) $*"; }
+
+retry() {
+  local pause
+  for pause in 2 10 30; do
+    "$@" && return
+    sleep "${ECHO_BENCH_PAUSE:-$pause}"
+  done
+  "$@"
+}
+
+install() {
+  set -e
+  rm -rf "$work/bundle" "$work/venv"
+  mkdir "$work/bundle"
+  cd "$work/bundle"
+  retry gcloud storage cp --quiet "$bundle" bundle.tar.gz
+  tar -xzf bundle.tar.gz
+  # The system's Python may be too old for JAX. uv brings the launching machine's.
+  command -v uv >/dev/null || retry python3 -m pip install --quiet --target "$work/uv" uv
+  retry uv venv --quiet --no-project --python "$python" "$work/venv"
+  retry uv pip install --quiet --python "$work/venv" --requirements requirements.txt
+}
+
+sweep() {
+  cd "$work/bundle/$folder" && exec "$work/venv/bin/python" -u -m echo_bench "${arguments[@]}"
+}
+
+# gcloud repeats a command whose connection breaks. The lock and the marker make that harmless.
+start() {
+  exec 9>"$work/lock"
+  flock -w 1 9 && [[ ! -e $work/ended ]] || return 0
+  cp "$0" "$work/running.sh" || return
+  setsid nohup bash "$work/running.sh" supervise >"$work/log" 2>&1 </dev/null &
+  echo "$name $!" >"$work/owner"
+}
+
+supervise() {
+  local code stopped=''
+  remote_log=$logs/$(date -u +%Y%m%dT%H%M%SZ)-$HOSTNAME.log
+  trap 'stopped=yes' TERM
+  say "Installing."
+  upload_log
+  watched install
+  code=$?
+  while ((code == 0)) && [[ ! $stopped ]]; do
+    say "Starting the sweep."
+    watched sweep
+    code=$?
+    ((code == 75)) || break
+    code=0
+  done
+  # A host that is shutting down runs this script again when it is back, so it keeps the pod.
+  if [[ $stopped ]]; then
+    say "Stopped."
+  else
+    touch "$work/ended"
+    say "Ended with exit code $code."
+  fi
+  upload_log
+  [[ $stopped ]] || release
+}
+
+watched() {
+  bash "$0" "$1" &
+  local job=$!
+  until timeout 60 tail --pid="$job" -s 0.2 -f /dev/null; do upload_log; done
+  wait "$job"
+}
+
+upload_log() {
+  cp "$work/log" "$work/log.copy"
+  timeout 60 gcloud storage cp --quiet "$work/log.copy" "$remote_log" >/dev/null 2>&1 9>&-
+}
+
+# Every host tries, since any may be the last alive. The pause lets the others save their logs.
+release() {
+  ((${#deletion[@]})) || return 0
+  sleep "${ECHO_BENCH_PAUSE:-60}"
+  retry "${deletion[@]}" && return
+  say "COULD NOT RELEASE THIS POD, which is still billed. Run echo-bench launch cancel."
+  upload_log
+}
+
+owner() { flock -n "$work/lock" true || cat "$work/owner"; }
+
+stop() {
+  local running group
+  read -r running group < <(owner)
+  [[ $running == "$1" ]] || return 0
+  kill -TERM -- "-$group"
+  flock -w 120 "$work/lock" true || kill -KILL -- "-$group"
+}
+
+"${@:-start}"

@@ -1,0 +1,130 @@
+"""A sweep as a Slurm job array, on a cluster whose nodes share this machine's files."""
+
+import getpass
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from echo_bench.cluster.commands import Command, script
+from echo_bench.cluster.job import Job
+from echo_bench.cluster.launch import Launch, Worker
+from echo_bench.errors import InputError
+from echo_bench.store.files import is_url
+
+# A worker gets this long to checkpoint before its time limit. Slurm may signal a minute early.
+_WARNING_SECONDS = 180
+_LEAST_MINUTES = 10
+_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
+_OURS = ("--array", "--job-name", "--output", "--nodes", "--ntasks", "--ntasks-per-node", "--wrap")
+_ENDED = (
+    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
+    *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slurm(Launch):
+    """Each task of the array is one worker, with one process on each of its nodes."""
+
+    kind = "slurm"
+
+    log_folder: str
+    nodes: int
+    sbatch: list[str]
+
+    def files(self, job: Job) -> dict[str, str | bytes]:
+        if "\\" in self.log_folder:
+            raise InputError(
+                f"Slurm cannot write logs to {self.log_folder}, which has a backslash. Rename it."
+            )
+        for option in self.sbatch:
+            _check_option(option)
+        sweep = [sys.executable, "-u", "-m", "echo_bench", *job.arguments()]
+        sweep += ["--distributed"] if self.nodes > 1 else []
+        text = script("slurm.sh", folder=job.folder, workers=str(self.workers), sweep=sweep)
+        return {"job.sbatch": text}
+
+    def check(self) -> None:
+        Path(self.log_folder).mkdir(parents=True, exist_ok=True)
+
+    def describe(self, workers: Sequence[Worker]) -> str:
+        nodes = "1 node" if self.nodes == 1 else f"{self.nodes} nodes"
+        return f"Slurm job array {self.name}: {len(workers)} x {nodes}, logs in {self.log_folder}"
+
+    def start(self, workers: Sequence[Worker]) -> list[Command]:
+        first, last = workers[0].index, workers[-1].index
+        unbroken = 1 < len(workers) == last - first + 1
+        tasks = f"{first}-{last}" if unbroken else ",".join(str(each.index) for each in workers)
+        words = [
+            "sbatch",
+            f"--job-name={self.name}",
+            f"--array={tasks}",
+            f"--nodes={self.nodes}",
+            "--ntasks-per-node=1",
+            "--requeue",
+            f"--signal=TERM@{_WARNING_SECONDS}",
+            "--chdir=/",
+            f"--output={self.log_folder.replace('%', '%%')}/worker-%a.log",
+            "--open-mode=append",
+        ]
+        return [Command([*words, *self.sbatch, "job.sbatch"])]
+
+    def status(self) -> list[Worker]:
+        # sacct would remember ended jobs for longer, but it needs accounting.
+        listing = ["squeue", "--noheader", "--array", "--states=all", "--format=%F|%K|%T|%R"]
+        lines = Command([*listing, *self._selection()]).run().splitlines()
+        workers = {each.index: replace(each, state="NOT_QUEUED") for each in self.unstarted()}
+        for array, task, state, place in sorted(
+            (line.split("|", 3) for line in lines), key=lambda row: int(row[0])
+        ):
+            if task.isdigit() and int(task) in workers:
+                alive = state not in _ENDED
+                workers[int(task)] = Worker(
+                    int(task), f"{array}_{task}", state, alive, detail=place
+                )
+        return list(workers.values())
+
+    def logs(self, worker: int) -> Iterator[tuple[str, str]]:
+        if (path := Path(self.log_folder) / f"worker-{worker}.log").is_file():
+            yield str(path), path.read_text(errors="replace")
+
+    def cancel(self) -> list[Command]:
+        alive = any(worker.alive for worker in self.status())
+        return [Command(["scancel", *self._selection()])] if alive else []
+
+    def _selection(self) -> list[str]:
+        return [f"--name={self.name}", f"--user={getpass.getuser()}"]
+
+
+def log_folder(job: Job) -> str:
+    """Beside the study, unless that is in a bucket, where Slurm cannot write."""
+    if is_url(job.out):
+        return str(Path(job.folder, "runs", job.name))
+    return str(Path(job.out, "launch", "logs"))
+
+
+def _check_option(option: str) -> None:
+    flag, _, value = option.partition("=")
+    if not flag.startswith("--"):
+        raise InputError(f"--sbatch {option} is not a long option. Write --sbatch=--account=NAME.")
+    if flag in _OURS:
+        raise InputError(
+            f"--sbatch cannot set {flag}, which the launch sets. Use --workers and --nodes."
+        )
+    if flag == "--time" and 0 < _minutes(value) < _LEAST_MINUTES:
+        raise InputError(
+            f"--time {value} leaves no time to train, as a worker stops {_WARNING_SECONDS} seconds "
+            f"before its limit. Give at least {_LEAST_MINUTES} minutes."
+        )
+
+
+def _minutes(time: str) -> int:
+    """A time limit in any of Slurm's six forms. No limit is 0."""
+    if time.lower() in ("infinite", "unlimited"):
+        return 0
+    if not (match := _TIME.fullmatch(time)):
+        raise InputError(f"--time {time} is not a time limit. Write 90, 12:00:00 or 2-00.")
+    days, first, second, _ = (int(part or 0) for part in match.groups())
+    return days * 1440 + first * 60 + second if match[1] or match[4] else first
