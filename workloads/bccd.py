@@ -46,7 +46,7 @@ workload = Workload(
     augment=augment,
     task=detection(most_detections=40, by_size=False),
     metric="ap50",
-    target=0.64,
+    target=0.65,
     budget=4000,
     batch_size=8,
     buffer_size=128,
@@ -55,5 +55,11 @@ workload = Workload(
     optimizer="heavy_ball",
     schedule="warmup",
     space="bccd",
-    hparams={"learning_rate": 0.25, "momentum": 0.65, "weight_decay": 5e-4},
+    hparams={
+        "learning_rate": 0.11,
+        "momentum": 0.66,
+        "weight_decay": 5e-4,
+        "first_drop_factor": 0.85,
+        "second_drop_factor": 0.95,
+    },
 )
