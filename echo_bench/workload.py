@@ -44,7 +44,7 @@ class Workload:
         metric: The name of one of the task's metrics.
         goal: "max" or "min": the direction in which `metric` improves.
         eval_every: Steps between evaluations; by default a hundredth of the baseline's steps.
-        space: A search space: a built-in name, a path from the workload's file, or the space itself.
+        space: A built-in search space's name, a path from the workload's file, or the space itself.
         hparams: Defaults for hyperparameters, and any that the model reads itself.
         microbatch_size: The most examples that a device takes at once. Larger batches accumulate.
         steps_per_call: Steps fused into one compiled call. It helps small dense models.

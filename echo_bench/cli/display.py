@@ -5,7 +5,7 @@ import time
 from rich import progress
 
 from echo_bench.cli.printing import console, note
-from echo_bench.store.records import Cell
+from echo_bench.store.records import Cell, metric_column
 from echo_bench.tuning.race import Progress, Race
 from echo_bench.tuning.sweep import Sweep
 
@@ -68,8 +68,9 @@ class Display:
         self._done += 1
         self._bars.advance(self._searches)
         if winner := outcome.winner:
-            fresh = winner.at("fresh_examples")
-            result = f"trial {winner.trial.trial} won at {fresh:,} fresh examples"
+            metric, fresh = race.cell.settings["metric"], winner.at("fresh_examples")
+            value = f"{metric} {winner.at(metric_column(metric)):.4g}"
+            result = f"{value} at {fresh:,} fresh examples (trial {winner.trial.trial})"
         elif race.failures:
             result = "failed"
         else:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from echo_bench.cli.printing import plural, print_json, print_table, print_warnings
+from echo_bench.cli.printing import plural, print_json, print_table, print_warnings, stdout_reserved
 from echo_bench.errors import format_bytes
 from echo_bench.store.folder import Folder
 from echo_bench.tuning import values
@@ -22,9 +22,10 @@ def print_estimate(
     as_json: bool,
 ) -> None:
     seconds = None if step_time is None else values.positive("--step-time", step_time)
-    request = resolve(name, changes)
-    study = draft(request, Folder(out), Hardware(accelerators, 1, "cpu"))
-    document = estimate(study, Rig(request), seconds, accelerators)
+    with stdout_reserved():
+        request = resolve(name, changes)
+        study = draft(request, Folder(out), Hardware(accelerators, 1, "cpu"))
+        document = estimate(study, Rig(request), seconds, accelerators)
     if as_json:
         print_json(document)
         return

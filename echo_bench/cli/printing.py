@@ -1,8 +1,10 @@
 """Results go to standard output, and everything else to standard error."""
 
+import os
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from rich import box
@@ -19,6 +21,20 @@ def console(*, stderr: bool = False) -> Console:
 
 def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def stdout_reserved() -> Iterator[None]:
+    """Sends what a workload or a C++ library prints to standard error, away from the results."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def print_json(document: Any) -> None:

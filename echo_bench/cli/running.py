@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from echo_bench.cli.display import Display
-from echo_bench.cli.printing import note, plural
+from echo_bench.cli.printing import note, plural, stdout_reserved
 from echo_bench.store.folder import Folder
 from echo_bench.training import devices, hosts
 from echo_bench.tuning import values
@@ -29,6 +29,7 @@ _STOPS = {
 }
 
 
+@stdout_reserved()
 def run_study(
     context: typer.Context,
     name: str,

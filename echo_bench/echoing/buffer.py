@@ -53,9 +53,9 @@ class Buffer:
             for name, column, values in zip(self._names, self._columns, piece, strict=True):
                 if values.shape[1:] != column.shape[1:] or _stored_type(values) != column.dtype:
                     raise InputError(
-                        f"The examples of {name} changed from {column.dtype}{list(column.shape[1:])}"
-                        f" to {values.dtype}{list(values.shape[1:])}. Examples are mixed across "
-                        "batches, so pad or cast them to one shape and type, or echo whole batches."
+                        f"The examples of {name} changed from {_kind(column)} to {_kind(values)}. "
+                        "Examples are mixed across batches, so pad or cast them to one shape and "
+                        "type, or echo whole batches."
                     )
                 column[target] = values
             done += len(target)
@@ -80,6 +80,10 @@ def rebatch(chunks: Iterator[Columns], size: int, names: list[str]) -> Iterator[
 def row_bytes(columns: Iterable[np.ndarray]) -> int:
     """The size of one example."""
     return sum(column[:1].nbytes for column in columns)
+
+
+def _kind(values: np.ndarray) -> str:
+    return f"{values.dtype}{list(values.shape[1:])}"
 
 
 def _stored_type(values: np.ndarray) -> np.dtype:

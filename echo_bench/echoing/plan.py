@@ -84,7 +84,7 @@ class ShufflePlan:
         return reads_for(self._held + moves * self._batch_size, self._factor)
 
     def drain(self, move: Move, reads: int) -> Move:
-        """Every copy still owed when the source ends after `reads` reads, in the middle of `move`."""
+        """Every copy still owed when the source ends after `reads` reads, during `move`."""
         rows = self._slots >> USE_BITS
         waiting = Move(_NO_ROWS, rows, self._read_in_row[rows], self._slots & _USE_MASK)
         order = np.random.Generator(self._bits).permutation(len(rows))
@@ -131,7 +131,8 @@ class ShufflePlan:
             self._free = np.arange(self.capacity)
         if len(self._free) < count:
             free = np.ones(self.capacity, bool)
-            for rows in (self._slots >> USE_BITS, self._last_row, *self._pinned()):
+            free[self._last_row] = False
+            for rows in (self._slots >> USE_BITS, *self._pinned()):
                 free[rows] = False
             self._free = np.flatnonzero(free)
         rows, self._free = self._free[:count], self._free[count:]

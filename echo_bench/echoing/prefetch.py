@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Prefetch(Generic[T]):
-    """Keeps up to `depth` items ready. An error in the source is raised to the consumer, in order."""
+    """Keeps up to `depth` items ready. An error in the source reaches the consumer, in order."""
 
     def __init__(self, source: Iterator[T], depth: int) -> None:
         self._ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(depth)

@@ -32,12 +32,15 @@ class Model:
 
 def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
     """Adapts an NNX module. Its random streams are seeded anew from each step's key."""
-    kinds = (nnx.Param, nnx.RngState, ...)
-    graph, *abstract = nnx.split(nnx.eval_shape(lambda: build(nnx.Rngs(0))), *kinds)
-    abstract_params, abstract_streams, abstract_state = abstract
+
+    def split(module: nnx.Module) -> Any:
+        return nnx.split(module, nnx.Param, nnx.RngState, ...)
+
+    abstract = nnx.eval_shape(lambda: build(nnx.Rngs(0)))
+    graph, abstract_params, abstract_streams, abstract_state = split(abstract)
 
     def init(key: jax.Array, inputs: Any) -> tuple[Any, Any]:
-        _, params, _, state = nnx.split(build(nnx.Rngs(key)), *kinds)
+        _, params, _, state = split(build(nnx.Rngs(key)))
         return _to_flat(params), _to_flat(state)
 
     def apply(
@@ -51,7 +54,7 @@ def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
         )
         (module.train if train else module.eval)()
         outputs = module(inputs, **_wanted(module, train, key, hparams))
-        return outputs, _to_flat(nnx.split(module, *kinds)[-1])
+        return outputs, _to_flat(split(module)[-1])
 
     return Model(init, apply)
 
@@ -110,9 +113,10 @@ def _name(path: Any) -> str:
 
 def _seeded(streams: Any, key: jax.Array) -> Any:
     leaves, structure = jax.tree.flatten(streams)
-    return structure.unflatten(
+    seeded = (
         jax.random.split(jax.random.fold_in(key, index), leaf.shape)
         if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
         else jnp.zeros(leaf.shape, leaf.dtype)
         for index, leaf in enumerate(leaves)
     )
+    return jax.tree.unflatten(structure, seeded)

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -45,7 +46,7 @@ def _figure(results: Results, plot: Plot, *, bars: bool) -> Figure:
     rows = -(-len(groups) // columns)
     width = max(4.4 if columns == 1 else 3.4, 0.72 * max(map(len, groups.values())) * bars + 0.7)
     figure = Figure((width * columns, 2.8 * rows + 0.45), layout="constrained")
-    entries = {}
+    entries: dict[str, Any] = {}
     for index, (group, cells) in enumerate(groups.items()):
         ax = figure.add_subplot(rows, columns, index + 1)
         plot(ax, cells)
@@ -56,7 +57,8 @@ def _figure(results: Results, plot: Plot, *, bars: bool) -> Figure:
         entries |= dict(zip(labels, handles, strict=True))
     if entries:
         across = 3 * columns if len(entries) > 3 else len(entries)
-        figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=across)
+        below: Any = "outside lower center"
+        figure.legend(entries.values(), entries.keys(), loc=below, ncols=across)
     return figure
 
 

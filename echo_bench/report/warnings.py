@@ -37,7 +37,7 @@ def _problems(results: Results, result: CellResult) -> Iterator[str]:
     if misses := result.finished - len(result.winners):
         best = result.best_value()
         if rule.target is None or best is None:
-            yield f"{misses} of {searches} searches have no winner. Lower the learning rate's range."
+            yield f"{misses} of {searches} searches have no winner. Lower the learning rate."
         elif not result.winners:
             yield (
                 f"no trial reached the target of {rule.target:g}; the best {rule.metric} was "
@@ -45,12 +45,13 @@ def _problems(results: Results, result: CellResult) -> Iterator[str]:
             )
         else:
             yield (
-                f"{misses} of {searches} searches did not reach the target, so the figures cover the "
-                "others only and the gain is unknown. Raise the trials or the budget, or ease the target."
+                f"{misses} of {searches} searches did not reach the target, so the figures cover "
+                "the others only and the gain is unknown. Raise the trials or the budget, or ease "
+                "the target."
             )
     if any(not outcome.due and outcome.sound < rule.trials for outcome in result.outcomes):
         yield (
-            f"so many trials diverged that a search ended with fewer than {rule.trials} sound ones. "
+            f"so many trials diverged that a search has fewer than {rule.trials} sound ones. "
             "Lower the top of the learning rate's range."
         )
     if results.has_target and results.baseline(result) is None and rule.trials > 1:

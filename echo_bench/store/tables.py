@@ -9,7 +9,7 @@ from echo_bench.store.records import Study, Trial
 
 
 def write_tables(folder: Folder, study: Study, results: Mapping[str, list[Trials]]) -> None:
-    """Writes trials.csv, with a row for each trial, and curves.csv, with one for each evaluation."""
+    """Writes trials.csv, a row for each trial, and curves.csv, a row for each evaluation."""
     keys = ["cell", "arm", *study.studied, "search", "trial"]
     entries = [
         ([cell.name, cell.arm, *(cell.settings[key] for key in study.studied), k, index], trial)

@@ -26,7 +26,7 @@ def rebuild(leaves: list[np.ndarray | None], like: Any) -> Any:
     """The tree that `restore_leaves` read, given one with the same structure."""
     blanks, structure = jax.tree.flatten(like)
     pairs = zip(leaves, blanks, strict=True)
-    return structure.unflatten(blank if leaf is None else leaf for leaf, blank in pairs)
+    return jax.tree.unflatten(structure, [blank if leaf is None else leaf for leaf, blank in pairs])
 
 
 def _checkpointer() -> Any:

@@ -1,4 +1,4 @@
-"""Turns a cohort into a checkpoint and back. Devices hold equal copies, so one host's serves all."""
+"""Turns a cohort into a checkpoint and back. One host's copy of the state serves all."""
 
 from collections.abc import Collection
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Several processes that act as one. Every host must make the same calls here, in the same order."""
+"""Several processes that act as one. All must make the same calls here, in the same order."""
 
 import os
 import pickle

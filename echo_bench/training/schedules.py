@@ -1,4 +1,4 @@
-"""Learning-rate schedules. Lengths are fractions of the run, so they stretch with the echo factor."""
+"""Learning-rate schedules. Lengths are fractions of the run, so they stretch with echoing."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -77,13 +77,13 @@ class Learner:
     def init_model(self, seed: jax.Array, batch: DeviceBatch) -> tuple[Any, Any]:
         inputs = self._inputs(batch)
         with in_field("model"):
-            # The default generator compiles anew for each layer's shape, which takes 4 times longer.
+            # The default generator compiles anew for each layer's shape: 4 times as long.
             return self.model.init(jax.random.key(seed, impl="unsafe_rbg"), inputs)
 
     def init_trial(self, params: Any, model: Any, values: jax.Array, seed: jax.Array) -> State:
         optimizer = self._transformation(values).init(params)
         state = State(params, model, optimizer, values, jnp.stack([jnp.uint32(0), seed]))
-        # Copies, since each trial's memory is donated. Strong types, or the step would compile twice.
+        # Copies, since a trial's memory is donated. Strong types, or the step would compile twice.
         return jax.tree.map(lambda x: jnp.array(x, x.dtype), state)
 
     def advance(

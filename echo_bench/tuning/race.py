@@ -211,7 +211,7 @@ class Race:
 
 
 def _members(cohort: Cohort, entrants: dict[int, tuple[Program, Point]]) -> dict[int, Member]:
-    members = {}
+    members: dict[int, Member] = {}
     for program in dict.fromkeys(program for program, _ in entrants.values()):
         points = {index: point for index, (own, point) in entrants.items() if own is program}
         states = program.start(cohort.seed, cohort.course.steps, list(points.values()))

@@ -18,7 +18,7 @@ _INTEGER_TYPES = {"int": True, "integer": True, "float": False, "double": False}
 
 
 def load_space(source: Any, folder: Path | None = None) -> Space:
-    """A checked space from a built-in name, a path (tried from `folder` first), JSON text or itself."""
+    """A checked space from a name, a path (tried from `folder` first), JSON text or itself."""
     if not isinstance(source, str | Path):
         return check_space(source)
     if str(source).lstrip().startswith(("{", "[")):

@@ -30,7 +30,7 @@ def number(name: str, value: Any) -> float:
     if (
         isinstance(parsed, bool)
         or not isinstance(parsed, numbers.Real)
-        or not abs(parsed) < math.inf
+        or not abs(float(parsed)) < math.inf
     ):
         raise InputError(
             f"{name} is {value!r}, which is not a finite number. Write, say, 0.5 or 1e-3."

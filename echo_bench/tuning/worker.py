@@ -1,4 +1,4 @@
-"""One of the workers on a study: its part of the trials, its signs of life, and when it must stop."""
+"""A worker on a study: its part of the trials, its signs of life, and when it must stop."""
 
 import logging
 import math
@@ -111,7 +111,7 @@ class Worker:
 
     @contextmanager
     def on_duty(self) -> Iterator[None]:
-        """Keeps this worker's record in the store up to date, and ends it with how the work ended."""
+        """Keeps this worker's stored record up to date, and closes it with how the work ended."""
         if hosts.index():
             yield
             return

@@ -1,0 +1,50 @@
+"""The time of `status` and `report` on made-up studies of 5,000 to 20,000 trials.
+
+python -m benchmarks.large_study
+"""
+
+import tempfile
+
+import numpy as np
+
+from benchmarks.demo import seconds
+from echo_bench.echoing.arm import Arm
+from echo_bench.store.folder import Folder
+from echo_bench.store.records import Trial
+from echo_bench.tuning.config import resolve
+from echo_bench.tuning.sweep import draft
+
+TRIALS = 100
+EVALUATIONS = 25
+
+
+def make_up(folder: Folder, searches: int) -> int:
+    """Stores a finished study whose trials have as many evaluations as the demo's."""
+    study = draft(resolve("demo", {"trials": TRIALS, "searches": searches}), folder, None)
+    folder.write_study(study)
+    random = np.random.default_rng(0)
+    steps = list(range(10, 10 * EVALUATIONS + 1, 10))
+    noisy = ("seconds", "input_wait_seconds", "train_loss", "validation/cross_entropy")
+    for cell in study.cells:
+        fresh = [Arm.parse(cell.arm).fresh_examples(step, 64) for step in steps]
+        counts = {"step": steps, "fresh_examples": fresh, "reads": fresh, "examples": fresh}
+        for search, index in np.ndindex(searches, TRIALS):
+            curve = counts | {name: random.random(EVALUATIONS).round(6).tolist() for name in noisy}
+            accuracy = np.linspace(0.5, 0.9 if index else 0.95, EVALUATIONS)
+            curve["validation/accuracy"] = accuracy.round(6).tolist()
+            point = {"learning_rate": random.random(), "momentum": random.random()}
+            trial = Trial(search, index, "pruned" if index else "reached", point, curve)
+            folder.write_trial(cell, trial)
+    return len(study.cells) * searches * TRIALS
+
+
+def main() -> None:
+    for searches in (10, 20, 40):
+        with tempfile.TemporaryDirectory() as path:
+            trials = make_up(Folder(path), searches)
+            status, report = seconds("status", path), seconds("report", path)
+        print(f"{trials:6,} trials: status {status:.1f} s, report {report:.1f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+"""Resident memory over 500 trials that run one after the other.
+
+python benchmarks/memory.py
+"""
+
+import tempfile
+
+import psutil
+
+from echo_bench.store.folder import Folder
+from echo_bench.tuning.config import resolve
+from echo_bench.tuning.sweep import Sweep
+
+
+def main() -> None:
+    changes = {"arms": "example:2", "searches": 25, "trials": 20, "cohort_size": 1, "budget": 6400}
+    sizes: list[int] = []
+    with tempfile.TemporaryDirectory() as folder:
+        sweep = Sweep(resolve("digits", changes), Folder(folder))
+        sweep.prepare()
+        sweep.run(bool, lambda race: sizes.append(psutil.Process().memory_info().rss))
+    for searches in (1, 5, 10, 15, 20, 25):
+        print(f"after {20 * searches:3} trials: {sizes[searches - 1] / 1e6:.0f} MB")
+    print(f"last / first: {sizes[-1] / sizes[0]:.3f}")
+
+
+if __name__ == "__main__":
+    main()
