@@ -15,6 +15,7 @@ from flax import linen, nnx
 
 from echo_bench import catalog
 from echo_bench.data.dataset import Data, hold_out, hold_out_note
+from echo_bench.data.remote import local_data
 from echo_bench.data.splits import Arrays, Indexable, Split, as_split
 from echo_bench.errors import InputError
 from echo_bench.models.pure import Model, from_linen, from_nnx
@@ -33,7 +34,8 @@ class Workload:
     or a list of those is an *option*: `--set` and `--grid` reach it by name.
 
     Attributes:
-        data: `(path) -> Data`, where `path` is the text of `--data`, or None.
+        data: `(path) -> Data`, where `path` is the text of `--data`, or None. For a gs:// or
+            s3:// URL it is the path of a local copy; see `local_data`.
         model: `(data, rngs) ->` an NNX module, or `(data) ->` a Linen module or a `Model`. With a
             parameter `dtype`, it is given the type to compute in. A module is called on the
             task's inputs, and also given `train`, `key` or `hparams` if it names them.
@@ -101,7 +103,7 @@ class Workload:
 
     def load_data(self, path: str | None, settings: Mapping[str, Any]) -> Data:
         """The data with every split as a `Split`, a validation split, and the classes named."""
-        data = self.bind("data", settings)(path)
+        data = self.bind("data", settings)(path and local_data(path))
         if not isinstance(data, Data):
             raise InputError(f"`data` must return an echo_bench.Data, not {type(data).__name__}.")
         train, notes = _split("train", data.train), tuple(data.notes)

@@ -1,9 +1,13 @@
 import os
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import jax
 import pytest
 from hypothesis import settings
+
+from tests import buckets
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -30,3 +34,16 @@ def real_data():
     if DATA_VARIABLE not in os.environ:
         pytest.skip(f"{DATA_VARIABLE} does not name a folder of public data sets")
     return Path(os.environ[DATA_VARIABLE])
+
+
+@pytest.fixture(scope="session")
+def _bucket_server():
+    with ExitStack() as stack:
+        yield cache(lambda scheme: stack.enter_context(buckets.serving(scheme)))
+
+
+@pytest.fixture(params=["s3", "gs"])
+def bucket(request, _bucket_server, monkeypatch, tmp_path_factory):
+    """An empty bucket on a loopback server, with an empty cache folder."""
+    home = tmp_path_factory.mktemp("home")
+    return buckets.new_bucket(request.param, _bucket_server(request.param), monkeypatch, home)

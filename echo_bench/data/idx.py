@@ -21,8 +21,12 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 
 def is_idx(path: Path) -> bool:
     """Whether `path` is a file with a name such as train-images-idx3-ubyte.gz."""
-    match = _FILE.fullmatch(path.name)
-    return bool(match and split_called(match["split"]) and path.is_file())
+    return is_idx_name(path.name) and path.is_file()
+
+
+def is_idx_name(name: str) -> bool:
+    match = _FILE.fullmatch(name)
+    return bool(match and split_called(match["split"]))
 
 
 def read_idx_splits(path: Path) -> Labelled:

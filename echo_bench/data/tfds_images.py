@@ -6,7 +6,7 @@ from typing import Any
 from PIL import Image
 
 from echo_bench.data.decode import open_image
-from echo_bench.data.labelled import Labelled, split_called, stamp_files
+from echo_bench.data.labelled import Labelled, split_called
 from echo_bench.data.tfds import Dataset, Records
 from echo_bench.data.tfds_prepare import import_tfds
 from echo_bench.errors import InputError
@@ -33,8 +33,7 @@ class ImageRecords:
         return open_image(record[self.image], name, at_least), record[self.label]
 
     def stamp(self) -> str:
-        statuses = ((str(file), file.stat()) for file in self.records.files)
-        return stamp_files((name, status.length, status.mtime) for name, status in statuses)
+        return self.records.stamp()
 
 
 def read_tfds_splits(dataset: Dataset) -> Labelled:

@@ -61,6 +61,11 @@ class NotPrepared(InputError):
 
     def prepare(self) -> None:
         """Downloads the data and writes it as ArrayRecord. TFDS prints its own progress."""
+        if "://" in str(self.folder):
+            raise InputError(
+                f"Cannot prepare {self.name} in {self.folder}: ArrayRecord writes only to disks. "
+                "Set TFDS_DATA_DIR to a local folder, prepare there, and copy it to the bucket."
+            )
         if missing := [module for module in self._needs() if not _installed(module)]:
             raise self._to_do(missing)
         tfds = import_tfds()

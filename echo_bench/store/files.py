@@ -1,29 +1,57 @@
-"""Atomic writes of JSON, CSV and bytes."""
+"""Atomic writes of JSON, CSV and bytes, to local folders and to buckets alike."""
 
 import csv
+import errno
+import fcntl
 import io
 import json
 import math
 import os
 import shutil
+import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
+
+from echo_bench.store.bucket import BucketPath
+from echo_bench.store.client import CONNECTIONS
+
+Location = Path | BucketPath
+T = TypeVar("T")
+R = TypeVar("R")
+
+_HELD_IN_MEMORY = 16 << 20
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EMLINK)
 
 
-def as_path(text: str | Path) -> Path:
-    """The place that `--out` names."""
-    return Path(text).expanduser()
+def is_url(text: str | Location) -> bool:
+    scheme, found, _ = str(text).partition("://")
+    return bool(found) and "/" not in scheme
+
+
+def as_path(text: str | Location) -> Location:
+    """The local path, or the place in a gs:// or s3:// bucket. It makes no request."""
+    return BucketPath.parse(str(text)) if is_url(text) else Path(str(text)).expanduser()
 
 
 @contextmanager
-def writing(path: Path, *, exclusive: bool = False) -> Iterator[IO[bytes]]:
+def writing(path: Location, *, exclusive: bool = False) -> Iterator[IO[bytes]]:
     """A reader, or a run after a crash, finds the old file or the new one, and never a part.
 
-    With `exclusive`, a file that is there already stays, and FileExistsError is raised.
+    With `exclusive`, a file that is there already stays, and FileExistsError is raised. What is
+    meant for a bucket waits in a temporary file, so it takes no more memory when it is large.
     """
+    if isinstance(path, BucketPath):
+        client = path.client
+        with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY) as spool:
+            yield spool
+            size = spool.seek(0, os.SEEK_END)
+            spool.seek(0)
+            client.write(path.key, spool, size, exclusive=exclusive)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
@@ -31,41 +59,50 @@ def writing(path: Path, *, exclusive: bool = False) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        (os.link if exclusive else os.replace)(partial, path)
+        (_create if exclusive else os.replace)(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes, *, exclusive: bool = False) -> None:
+def write_bytes(path: Location, content: bytes, *, exclusive: bool = False) -> None:
     with writing(path, exclusive=exclusive) as file:
         file.write(content)
 
 
-def names_in(folder: Path) -> list[str]:
+def names_in(folder: Location) -> list[str]:
     """The names in a folder as it is now, sorted; none if it is missing."""
+    if isinstance(folder, BucketPath):
+        return sorted({child.name for child, _ in folder.children()})
     try:
         return sorted(os.listdir(folder))  # noqa: PTH208
     except FileNotFoundError:
         return []
 
 
-def read_json(paths: Sequence[Path]) -> list[Any]:
+def read_json(paths: Sequence[Location]) -> list[Any]:
     """Each file's document, or None where the file is missing or cut off."""
-    documents = []
-    for path in paths:
-        try:
-            documents.append(json.loads(path.read_bytes()))
-        except (FileNotFoundError, ValueError):
-            documents.append(None)
-    return documents
+    if paths and isinstance(paths[0], BucketPath):
+        return in_parallel(_read_json, paths)
+    return [_read_json(path) for path in paths]
 
 
-def remove(path: Path) -> None:
+def remove(path: Location) -> None:
     """Removes a file, or a folder with all in it. Another worker may have been first."""
-    if path.is_dir():
+    if isinstance(path, BucketPath):
+        keys = [entry.key for entry in path.entries()] or [path.key]
+        in_parallel(lambda key: _delete(path, key), list(filter(None, keys)))
+    elif path.is_dir():
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`map` for functions that mostly wait for a server."""
+    if len(items) < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        return list(pool.map(function, items))
 
 
 def to_json(value: Any, indent: int | None = 2) -> str:
@@ -73,17 +110,17 @@ def to_json(value: Any, indent: int | None = 2) -> str:
     return json.dumps(_finite(value), indent=indent, allow_nan=False)
 
 
-def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+def write_json(path: Location, value: Any, indent: int | None = 2) -> None:
     write_bytes(path, (to_json(value, indent) + "\n").encode())
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+def write_csv(path: Location, rows: Sequence[Mapping[str, Any]]) -> None:
     """A table with a column for every key of any row."""
     header = list(dict.fromkeys(key for row in rows for key in row))
     write_table(path, header, ([as_text(row.get(key)) for key in header] for row in rows))
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+def write_table(path: Location, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """A table whose text has been through `as_text`."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -96,6 +133,41 @@ def as_text(value: Any) -> Any:
     """Keeps a spreadsheet from running text as a formula."""
     risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if risky else value
+
+
+def _create(partial: Path, path: Path) -> None:
+    try:
+        os.link(partial, path)
+        return
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+    # As on gcsfuse and exFAT. The lock may hold only among the processes of this machine.
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        if path.exists():
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
+        partial.replace(path)
+    finally:
+        os.close(folder)
+
+
+def _read_json(path: Location) -> Any:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    try:
+        return json.loads(content)
+    except ValueError:
+        return None
+
+
+def _delete(folder: BucketPath, key: str) -> None:
+    with suppress(FileNotFoundError):
+        folder.client.delete(key)
 
 
 def _finite(value: Any) -> Any:

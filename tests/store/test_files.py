@@ -1,6 +1,10 @@
 import errno
 import math
 import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -20,3 +24,32 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path, monkeyp
 
 def test_json_is_strict():
     assert files.to_json({"a": [math.nan, -math.inf, 1.5]}, None) == '{"a": [null, null, 1.5]}'
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_of_many_exclusive_writers_one_wins(tmp_path, monkeypatch, hard_links):
+    def unsupported(*paths):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    def attempt(number):
+        with suppress(FileExistsError):
+            files.write_bytes(tmp_path / "a", bytes([number]), exclusive=True)
+            return bytes([number])
+
+    if not hard_links:
+        monkeypatch.setattr(os, "link", unsupported)
+    winners = list(filter(None, files.in_parallel(attempt, range(8))))
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == winners
+
+
+@pytest.mark.parametrize("text", ["runs/a", "/tmp/odd://name", "gs:/b", "./s3://b"])
+def test_a_local_path_stays_a_plain_path(text):
+    assert files.as_path(text) == Path(text)
+
+
+def test_local_paths_import_no_client():
+    code = (
+        "import sys; from echo_bench.store import files; files.names_in(files.as_path('.'));"
+        "sys.exit(any(name.startswith(('boto', 'google.cloud.')) for name in sys.modules))"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,188 @@
+"""Keeps copies of a bucket's files in the cache folder, as buckets/SCHEME/BUCKET/KEY."""
+
+import fcntl
+import gzip
+import hashlib
+import json
+import logging
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from echo_bench.data.cache import cache_folder
+from echo_bench.errors import InputError, format_bytes
+from echo_bench.store.bucket import BucketPath
+from echo_bench.store.client import CONNECTIONS, Entry
+
+_PART = 8 << 20
+_BLOCK = 4096
+_REPORT_SECONDS = 10
+_log = logging.getLogger(__name__)
+
+
+def copy_of(path: BucketPath) -> Path:
+    """Where the copy of a file or folder is, or would be."""
+    return cache_folder().absolute() / "buckets" / path.scheme / path.bucket / path.key
+
+
+def files_below(folder: BucketPath) -> list[Entry]:
+    """The files at any depth, without the empty objects by which some tools mark a folder."""
+    entries = [entry for entry in folder.entries() if not entry.key.endswith("/")]
+    folders = {entry.key.rpartition("/")[0] for entry in entries}
+    return [entry for entry in entries if entry.size or entry.key not in folders]
+
+
+def mirror(
+    path: BucketPath, entries: Sequence[Entry], only: Callable[[Entry], bool] | None = None
+) -> Path:
+    """Brings the copy of `path` up to date, and returns it.
+
+    `entries` is all that is at or below `path`, and any other file of the copy is removed. Those
+    that pass `only` are fetched, unless they are there. Several processes may call this at once.
+    """
+    root = BucketPath(path.scheme, path.bucket)
+    wanted = [entry for entry in entries if only is None or only(entry)]
+    for entry in wanted:
+        if ".." in entry.key.split("/") or "\0" in entry.key:
+            raise InputError(f"{root}/{entry.key} cannot be the name of a local file. Rename it.")
+    try:
+        copies = _Copies(root)
+        with copies.locked():
+            _remove_others(copy_of(path), {copies.path(entry) for entry in entries})
+            if due := copies.outdated(wanted):
+                copies.check_room(path, due)
+                copies.fetch_all(path, due)
+    except OSError as error:
+        raise InputError(
+            f"Cannot copy {path} to this machine: {error}. What was copied is kept, so mend this "
+            "and run the command again. ECHO_BENCH_CACHE sets the folder for the copy."
+        ) from error
+    return copy_of(path)
+
+
+class _Copies:
+    """One bucket's copies, and a journal that says which version each is of."""
+
+    def __init__(self, root: BucketPath) -> None:
+        self._root, self._folder = root, copy_of(root)
+        # No bucket's name starts with a dot.
+        self._state = self._folder.with_name(f".{root.bucket}")
+        self._state.mkdir(parents=True, exist_ok=True)
+        self._journal = self._state / "journal.jsonl"
+        self._noting, self._stopping = threading.Lock(), threading.Event()
+        self._bytes = self._total = 0
+        self._reported = time.monotonic()
+
+    def path(self, entry: Entry) -> Path:
+        return self._folder / (self._root / entry.key).key
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        # The system releases the lock when its holder dies.
+        with (self._state / "lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                _log.info("Waiting for another process that copies from %s.", self._root)
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def outdated(self, entries: Sequence[Entry]) -> list[Entry]:
+        # A line that a crash cut off matches nothing.
+        with suppress(FileNotFoundError):
+            known = set(self._journal.read_text(errors="replace").splitlines())
+            return [entry for entry in entries if self._line(entry) not in known]
+        return list(entries)
+
+    def check_room(self, source: BucketPath, due: Sequence[Entry]) -> None:
+        partials = {partial.name: partial for partial in self._state.glob("*.partial")}
+        begun = [partials.pop(self._partial(entry).name, None) for entry in due]
+        for abandoned in partials.values():
+            abandoned.unlink()
+        self._total = sum(entry.size for entry in due)
+        self._bytes = sum(partial.stat().st_size for partial in begun if partial)
+        needed = self._total - self._bytes + _BLOCK * len(due)
+        if needed > (free := shutil.disk_usage(self._state).free):
+            raise InputError(
+                f"A copy of {source} needs {format_bytes(needed)} more, but {cache_folder()} has "
+                f"{format_bytes(free)} free. Make room, set ECHO_BENCH_CACHE to a folder on a "
+                "larger disk, or mount the bucket and give --data the mounted path."
+            )
+
+    def fetch_all(self, source: BucketPath, due: Sequence[Entry]) -> None:
+        count = f"{len(due):,} {'file' if len(due) == 1 else 'files'}"
+        size = format_bytes(self._total)
+        _log.info("Copying %s (%s) from %s to %s.", count, size, source, copy_of(source))
+        queue = iter(list(due))
+
+        def work(_: int) -> None:
+            try:
+                while not self._stopping.is_set() and (entry := next(queue, None)):
+                    self._fetch(entry)
+            except BaseException:
+                self._stopping.set()
+                raise
+
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            try:
+                list(pool.map(work, range(min(CONNECTIONS, len(due)))))
+            finally:
+                self._stopping.set()
+
+    def _fetch(self, entry: Entry) -> None:
+        partial, path = self._partial(entry), self.path(entry)
+        with partial.open("ab") as file:
+            for start in range(file.tell(), entry.size, _PART):
+                if self._stopping.is_set():
+                    return
+                stop = min(start + _PART, entry.size)
+                self._count(file.write(self._root.client.read_part(entry, start, stop)))
+        if partial.stat().st_size != entry.size:
+            partial.unlink()
+            raise OSError(f"{self._root / entry.key} arrived with the wrong size")
+        if entry.gzipped:
+            packed, partial = partial, partial.with_suffix(".unpacked.partial")
+            with gzip.open(packed) as source, partial.open("wb") as file:
+                shutil.copyfileobj(source, file)
+            packed.unlink()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.replace(path)
+        with self._noting, self._journal.open("a") as journal:
+            journal.write(f"\n{self._line(entry)}")
+
+    def _count(self, arrived: int) -> None:
+        with self._noting:
+            self._bytes += arrived
+            if time.monotonic() > self._reported + _REPORT_SECONDS:
+                self._reported = time.monotonic()
+                _log.info("Copied %s of %s.", format_bytes(self._bytes), format_bytes(self._total))
+
+    def _partial(self, entry: Entry) -> Path:
+        name = hashlib.sha256(repr((entry.key, entry.version)).encode()).hexdigest()[:32]
+        return self._state / f"{name}.partial"
+
+    def _line(self, entry: Entry) -> str | None:
+        """It has the copy's size and time, so a copy that was changed here is fetched again."""
+        try:
+            status = self.path(entry).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return json.dumps([entry.key, entry.version, status.st_size, status.st_mtime_ns])
+
+
+def _remove_others(path: Path, kept: set[Path]) -> None:
+    if path in kept and path.is_file():
+        return
+    if not path.is_dir():
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.unlink()
+        return
+    for child in list(path.iterdir()):
+        _remove_others(child, kept)
+    # An empty folder could pass for a split or a class.
+    if not any(path.iterdir()):
+        path.rmdir()

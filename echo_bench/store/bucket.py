@@ -1,0 +1,181 @@
+"""Paths in gs:// and s3:// buckets. Nothing is cached, since other workers write there too."""
+
+import errno
+import importlib
+import io
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any
+
+from echo_bench.errors import InputError
+from echo_bench.store.client import Client, Entry
+
+# The name of each scheme's module in this package, which is also the name of its extra.
+_SERVICES = {"gs": "gcs", "s3": "s3"}
+_BUCKET_NAME = re.compile(r"[A-Za-z0-9][\w.-]+[A-Za-z0-9]", re.ASCII)
+_READ_AHEAD = 4 << 20
+
+_clients: dict[tuple[str, str], Client] = {}
+_connecting = threading.Lock()
+
+
+@dataclass(frozen=True, order=True)
+class BucketPath:
+    """The part of `pathlib.Path` that has a meaning in a bucket.
+
+    The first use of a bucket raises InputError if it is out of reach. Later failures are OSError.
+    """
+
+    scheme: str
+    bucket: str
+    key: str = ""
+
+    @classmethod
+    def parse(cls, url: str) -> "BucketPath":
+        """It makes no request."""
+        scheme, _, rest = url.partition("://")
+        bucket, _, key = rest.partition("/")
+        if scheme.lower() not in _SERVICES:
+            raise InputError(
+                f"Cannot use {url}: the scheme {scheme}:// is unknown. "
+                "Give a local path, gs://BUCKET/PATH or s3://BUCKET/PATH."
+            )
+        if not _BUCKET_NAME.fullmatch(bucket):
+            raise InputError(
+                f"Cannot use {url}: {bucket!r} is not the name of a bucket. "
+                f"Write {scheme}://BUCKET/PATH."
+            )
+        if ".." in key.split("/"):
+            raise InputError(f"Cannot use {url}: a bucket has no '..'. Write the path in full.")
+        return cls(scheme.lower(), bucket) / key
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.bucket}/{self.key}".removesuffix("/")
+
+    def __truediv__(self, name: str) -> "BucketPath":
+        parts = [part for part in f"{self.key}/{name}".split("/") if part not in ("", ".")]
+        return BucketPath(self.scheme, self.bucket, "/".join(parts))
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2] or self.bucket
+
+    @property
+    def parent(self) -> "BucketPath":
+        return BucketPath(self.scheme, self.bucket, self.key.rpartition("/")[0])
+
+    @property
+    def prefix(self) -> str:
+        """What the keys of all files below this path start with."""
+        return f"{self.key}/" if self.key else ""
+
+    @property
+    def client(self) -> Client:
+        with _connecting:
+            if (self.scheme, self.bucket) not in _clients:
+                _clients[self.scheme, self.bucket] = _connect(self)
+            return _clients[self.scheme, self.bucket]
+
+    def entry(self) -> Entry | None:
+        """The file at this path, if there is one."""
+        with suppress(FileNotFoundError):
+            return self.client.stat(self.key) if self.key else None
+        return None
+
+    def entries(self) -> Iterator[Entry]:
+        """The files at any depth below this path, with the markers that stand for folders."""
+        return self.client.list(self.prefix)
+
+    def children(self, limit: int | None = None) -> Iterator[tuple["BucketPath", bool]]:
+        """What is in this folder, each with whether it is a folder."""
+        for entry in self.client.list(self.prefix, deep=False, limit=limit):
+            if (child := self / entry.key.removeprefix(self.prefix)) != self:
+                yield child, entry.key.endswith("/")
+
+    def is_file(self) -> bool:
+        return self.entry() is not None
+
+    def is_dir(self) -> bool:
+        return any(self.client.list(self.prefix, limit=1)) or not self.key
+
+    def exists(self) -> bool:
+        return self.is_file() or self.is_dir()
+
+    def read_bytes(self) -> bytes:
+        return self.client.read(self.key)
+
+    def read_text(self, encoding: str = "utf-8") -> str:
+        return self.read_bytes().decode(encoding)
+
+    def open(self, mode: str) -> IO[bytes]:
+        """A file that can seek. If the object is replaced meanwhile, reading fails."""
+        if mode != "rb":
+            raise ValueError(f"A bucket's file opens as 'rb', not {mode!r}. Use `files.writing`.")
+        return io.BufferedReader(_Reader(self.client, self.client.stat(self.key)), _READ_AHEAD)
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, client: Client, entry: Entry) -> None:
+        self._client, self._entry, self._position = client, entry, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._entry.size)[whence]
+        if position < 0:  # zipfile tells a file that is too short by this.
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        content = self._take(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
+
+    def readall(self) -> bytes:
+        return self._take(self._entry.size)
+
+    def _take(self, count: int) -> bytes:
+        start, stop = self._position, min(self._position + count, self._entry.size)
+        content = self._client.read_part(self._entry, start, stop) if start < stop else b""
+        self._position += len(content)
+        return content
+
+
+def _connect(path: BucketPath) -> Client:
+    service = _SERVICES[path.scheme]
+    try:
+        module = importlib.import_module(f"{__package__}.{service}")
+    except ImportError as error:
+        raise InputError(
+            f"Cannot use {path}: {error.name} is not installed. "
+            f"Run: pip install 'echo-bench[{service}]'"
+        ) from error
+    client: Client | None = None
+    try:
+        client = module.connect(path.bucket)
+        assert client is not None
+        # Access may be granted to one prefix only, so the bucket as a whole is not asked about.
+        client.check(path.prefix)
+    except FileNotFoundError as error:
+        raise InputError(
+            f"Cannot use {path}: there is no bucket called {path.bucket!r}. "
+            "Check the name, or create the bucket."
+        ) from error
+    except PermissionError as error:
+        if client and not client.has_credentials:
+            cause = "no credentials were found, and the bucket is not public."
+        else:
+            cause = f"{error.strerror}. The credentials must be valid and allow listing it."
+        raise InputError(f"Cannot use {path}: {cause} {module.SIGN_IN}") from error
+    except OSError as error:
+        raise InputError(f"Cannot reach {path}: {error.strerror}. {module.REACH}") from error
+    return client
