@@ -76,7 +76,7 @@ class Bucket:
         else:
             self._client.blob(key).delete()
 
-    def keys(self):
+    def names(self):
         if self.scheme == "s3":
             listing = self._client.list_objects_v2(Bucket=self.name)
             return sorted(found["Key"] for found in listing.get("Contents", ()))

@@ -1,6 +1,5 @@
 """Writes a study's report into its folder."""
 
-from pathlib import Path
 from typing import Any
 
 from echo_bench.report import figures
@@ -11,7 +10,7 @@ from echo_bench.store.folder import Folder
 from echo_bench.store.tables import write_tables
 
 
-def write_report(folder: Folder, results: Results, summary: dict[str, Any]) -> list[Path]:
+def write_report(folder: Folder, results: Results, summary: dict[str, Any]) -> list[files.Location]:
     """Writes the tables, the summary and the figures, and returns the figures' paths."""
     write_tables(folder, results.study, results.stored)
     files.write_json(folder.report_path / "summary.json", summary)

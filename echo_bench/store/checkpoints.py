@@ -1,8 +1,9 @@
 """Checkpoints of running cohorts, and the kept weights of winners.
 
-A checkpoint is one zip file, so that it appears whole or not at all on any store, and has checksums.
+A checkpoint is one zip file: it appears whole or not at all on any store, and has checksums.
 """
 
+import errno
 import json
 import shutil
 import tempfile
@@ -45,7 +46,7 @@ class Checkpoint:
 class Checkpoints:
     """The checkpoints and weights in one search's folder. `damaged` is told of broken files."""
 
-    def __init__(self, path: Path, damaged: Callable[[str], object]) -> None:
+    def __init__(self, path: files.Location, damaged: Callable[[str], object]) -> None:
         self._path = path
         self._damaged = damaged
 
@@ -70,7 +71,7 @@ class Checkpoints:
                 archive.write(path, name)
 
     def read(self, name: str, restore: Callable[[Path], T]) -> tuple[Checkpoint, T] | None:
-        """A checkpoint as it is now, with what `restore` makes of its arrays; None if it is lost."""
+        """A checkpoint as it is now, and what `restore` makes of its arrays; None if lost."""
         with tempfile.TemporaryDirectory() as folder, self._guard(name):
             with self._open(name) as archive:
                 archive.extractall(folder)
@@ -100,15 +101,24 @@ class Checkpoints:
 
     @contextmanager
     def _open(self, name: str) -> Iterator[zipfile.ZipFile]:
-        with (self._path / name).open("rb") as file, zipfile.ZipFile(file) as archive:
-            yield archive
+        try:
+            with (self._path / name).open("rb") as file, zipfile.ZipFile(file) as archive:
+                yield archive
+        except zipfile.BadZipFile as error:
+            # zipfile also says this when it could not read, and a sound file must not be removed.
+            cause = error.__context__
+            if isinstance(cause, OSError) and cause.errno != errno.EINVAL:
+                raise cause from None
+            raise
 
     @contextmanager
     def _guard(self, name: str) -> Iterator[None]:
         try:
             yield
-        except FileNotFoundError:
-            pass
+        except OSError as error:
+            # Another worker with the same trials has removed or replaced it.
+            if error.errno not in (errno.ENOENT, errno.ESTALE):
+                raise
         except _DAMAGE:
             self._damaged(str(self._path / name))
             files.remove(self._path / name)

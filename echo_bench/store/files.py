@@ -81,9 +81,7 @@ def names_in(folder: Location) -> list[str]:
 
 def read_json(paths: Sequence[Location]) -> list[Any]:
     """Each file's document, or None where the file is missing or cut off."""
-    if paths and isinstance(paths[0], BucketPath):
-        return in_parallel(_read_json, paths)
-    return [_read_json(path) for path in paths]
+    return for_each(_read_json, paths)
 
 
 def remove(path: Location) -> None:
@@ -95,6 +93,13 @@ def remove(path: Location) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def for_each(function: Callable[[Location], R], paths: Sequence[Location]) -> list[R]:
+    """`map` over the paths of one store. Threads hide a bucket's latency, and only slow a disk."""
+    if paths and isinstance(paths[0], BucketPath):
+        return in_parallel(function, paths)
+    return [function(path) for path in paths]
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -4,13 +4,13 @@ import dataclasses
 import hashlib
 import json
 import logging
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from echo_bench.errors import InputError
 from echo_bench.store import files
 from echo_bench.store.checkpoints import Checkpoints
+from echo_bench.store.files import Location
 from echo_bench.store.records import STATUSES, Cell, Point, Shift, Study, Trial
 
 FORMAT_VERSION = 1
@@ -23,12 +23,12 @@ Trials = dict[int, Trial]
 class Folder:
     """Reads and writes one study. `damaged` collects the trials' files that could not be read."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Location) -> None:
         self.path = files.as_path(path)
         self.damaged: set[str] = set()
 
     @property
-    def report_path(self) -> Path:
+    def report_path(self) -> Location:
         return self.path / "report"
 
     def find_study(self) -> Study | None:
@@ -95,20 +95,18 @@ class Folder:
     def read_trials(self, cell: Cell, search: int, known: Collection[int] = ()) -> Trials:
         """A search's trials beyond `known`. A damaged file counts as missing, so it runs again."""
         skipped = set(map(_trial_name, known))
-        paths = _json_files(self._search_path(cell, search), "trial-")
+        paths = _trial_files(self._search_path(cell, search))
         paths = [path for path in paths if path.name not in skipped]
-        trials = {}
-        for path, stored in zip(paths, files.read_json(paths), strict=True):
-            if trial := _as_trial(stored):
-                trials[trial.trial] = trial
-            else:
-                self.damaged.add(str(path))
-        return trials
+        return self._take_trials(paths, iter(files.read_json(paths)))
 
     def read_all(self, study: Study) -> dict[str, list[Trials]]:
         """The trials of every search, by the name of the cell."""
         searches = range(study.searches)
-        return {cell.name: [self.read_trials(cell, k) for k in searches] for cell in study.cells}
+        folders = [self._search_path(cell, k) for cell in study.cells for k in searches]
+        listings = files.for_each(_trial_files, folders)
+        documents = iter(files.read_json([path for paths in listings for path in paths]))
+        found = (self._take_trials(paths, documents) for paths in listings)
+        return {cell.name: [next(found) for _ in searches] for cell in study.cells}
 
     def write_trial(self, cell: Cell, trial: Trial) -> None:
         """A failure never replaces the result of another worker that ran the same trial."""
@@ -130,12 +128,18 @@ class Folder:
             (source.path / "environments", self.path / "environments"),
             *folders,
         ]:
-            present = set(files.names_in(target))
-            for path in _json_files(origin):
-                if path.name not in present:
-                    files.write_bytes(target / path.name, path.read_bytes())
+            _copy_missing(origin, target)
 
-    def _search_path(self, cell: Cell, search: int) -> Path:
+    def _take_trials(self, paths: list[Location], documents: Iterator[Any]) -> Trials:
+        trials = {}
+        for path in paths:
+            if trial := _as_trial(next(documents)):
+                trials[trial.trial] = trial
+            else:
+                self.damaged.add(str(path))
+        return trials
+
+    def _search_path(self, cell: Cell, search: int) -> Location:
         return self.path / "cells" / cell.name / f"search-{search:02d}"
 
 
@@ -143,9 +147,19 @@ def _trial_name(index: int) -> str:
     return f"trial-{index:03d}.json"
 
 
-def _json_files(folder: Path, prefix: str = "") -> list[Path]:
+def _json_files(folder: Location, prefix: str = "") -> list[Location]:
     names = [name for name in files.names_in(folder) if not name.startswith(".")]
     return [folder / name for name in names if name.startswith(prefix) and name.endswith(".json")]
+
+
+def _trial_files(folder: Location) -> list[Location]:
+    return _json_files(folder, "trial-")
+
+
+def _copy_missing(origin: Location, target: Location) -> None:
+    present = set(files.names_in(target))
+    missing = [path for path in _json_files(origin) if path.name not in present]
+    files.in_parallel(lambda x: files.write_bytes(target / x.name, x.read_bytes()), missing)
 
 
 def _as_trial(stored: Any) -> Trial | None:

@@ -54,7 +54,7 @@ def test_what_is_written_is_there_under_its_exact_name(bucket):
     assert not path.exists()
     files.write_bytes(path, b"old")
     files.write_json(path, [1], indent=None)
-    assert (bucket.keys(), bucket.get(name)) == ([name], b"[1]\n")
+    assert (bucket.names(), bucket.get(name)) == ([name], b"[1]\n")
     assert (path.is_file(), path.is_dir(), path.read_text()) == (True, False, "[1]\n")
     assert (path.parent.is_file(), path.parent.is_dir()) == (False, True)
     assert files.names_in(path.parent) == [path.name]
@@ -99,7 +99,7 @@ def test_an_interrupted_write_keeps_the_old_file(bucket):
     bucket.put("a", b"old")
     with pytest.raises(KeyboardInterrupt):
         interrupted()
-    assert (bucket.keys(), bucket.get("a")) == (["a"], b"old")
+    assert (bucket.names(), bucket.get("a")) == (["a"], b"old")
 
 
 @slow
@@ -137,7 +137,7 @@ def test_removing_takes_one_file_or_folder_and_may_be_repeated(bucket):
         bucket.put(key, b"1")
     for name in ("a", "b", "a", "b"):
         files.remove(files.as_path(bucket.url) / name)
-    assert bucket.keys() == ["ab", "b.json"]
+    assert bucket.names() == ["ab", "b.json"]
 
 
 @slow
