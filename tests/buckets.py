@@ -157,11 +157,15 @@ def _gcs_server():
     from gcp_storage_emulator.storage import Storage
 
     class Handler(RequestHandler):
-        """Adds ifGenerationMatch, which the emulator ignores, as Google documents it."""
+        """Adds what the emulator ignores: ifGenerationMatch, and a range counted from the end."""
 
         def do_GET(self):
-            url = urlsplit(self.path)
-            self._conditionally(super().do_GET, lambda: unquote(url.path.partition("/o/")[2]))
+            name = unquote(urlsplit(self.path).path.partition("/o/")[2])
+            last = self.headers.get("Range", "").partition("bytes=-")[2]
+            if last and (found := self._objects().get(name)):
+                start = max(int(found["size"]) - int(last), 0)
+                self.headers.replace_header("Range", f"bytes={start}-")
+            self._conditionally(super().do_GET, lambda: name)
 
         def do_POST(self):
             def name():
@@ -173,12 +177,13 @@ def _gcs_server():
             self._conditionally(super().do_POST, name)
 
         def _conditionally(self, handle, name):
-            url = urlsplit(self.path)
-            if wanted := parse_qs(url.query).get("ifGenerationMatch"):
-                objects = self.storage.objects.get(url.path.split("/b/")[1].split("/")[0], {})
-                if objects.get(name(), {}).get("generation", "0") != wanted[0]:
-                    return self.send_error(412)
+            wanted = parse_qs(urlsplit(self.path).query).get("ifGenerationMatch")
+            if wanted and self._objects().get(name(), {}).get("generation", "0") != wanted[0]:
+                return self.send_error(412)
             return handle()
+
+        def _objects(self):
+            return self.storage.objects.get(self.path.split("/b/")[1].split("/")[0], {})
 
     class Server(server.HTTPServer):
         request_queue_size = 256

@@ -2,13 +2,14 @@
 
 from pathlib import Path, PurePosixPath
 
-from echo_bench.data.coco_json import read_coco
+from echo_bench.data.coco_layout import find_annotations
 from echo_bench.data.idx import is_idx, is_idx_name
 from echo_bench.data.labelled import composed
 from echo_bench.data.mirror import copy_of, files_below, mirror
 from echo_bench.data.tfds_bucket import fetch_prepared, prepared_in_bucket
 from echo_bench.errors import InputError
 from echo_bench.store.bucket import BucketPath
+from echo_bench.store.client import Entry
 from echo_bench.store.files import is_url
 
 
@@ -21,45 +22,49 @@ def local_data(path: str) -> str:
     if not is_url(path):
         return path
     place = BucketPath.parse(path)
-    if entry := place.entry():
-        if entry.size or not place.is_dir():
-            copy = mirror(place, [entry])
-            _fetch_companions(place, copy)
-            return str(copy)
-    elif not place.is_dir():
-        raise InputError(f"There is no file or folder at {place}. Check the path.")
+    entry = place.entry()
+    if entry and (entry.size or not place.is_dir()):
+        return str(_fetch_file(place, entry))
     if prepared := prepared_in_bucket(place):
         if len(prepared) > 1 or fetch_prepared(prepared[0]).in_place:
             return str(place)
         return str(copy_of(prepared[0]))
     if not (entries := files_below(place)):
-        raise InputError(f"{place} holds no files. Check the path.")
-    return str(mirror(place, entries))
+        raise InputError(f"There is no file or folder at {place}. Check the path.")
+    copy = mirror(place, entries)
+    if any(map(_is_json, copy.iterdir())):
+        _fetch_named_images(copy, place)
+    return str(copy)
 
 
-def _fetch_companions(file: BucketPath, copy: Path) -> None:
-    """Some formats are named by one of their files."""
+def _fetch_file(file: BucketPath, entry: Entry) -> Path:
+    """The file, and where it stands for a set of files, the others."""
+    copy = mirror(file, [entry])
     if is_idx(copy):
         for other, is_folder in file.parent.children():
-            if not is_folder and is_idx_name(other.name) and (entry := other.entry()):
-                mirror(other, [entry])
-    elif names := _image_names(copy):
-        # Where the reader looks for them. What is not named stays in the bucket.
-        for folder in (file.parent, file.parent.parent):
-            entries = files_below(folder)
-            images = {entry for entry in entries if _base_name(entry.key) in names}
-            if images:
-                mirror(folder, entries, images.__contains__)
-                return
+            if not is_folder and is_idx_name(other.name) and (found := other.entry()):
+                mirror(other, [found])
+    elif _is_json(copy):
+        _fetch_named_images(copy, file.parent)
+    return copy
 
 
-def _image_names(copy: Path) -> set[str]:
-    if copy.suffix.lower() != ".json":
-        return set()
+def _fetch_named_images(annotations: Path, home: BucketPath) -> None:
+    """COCO's images are below the folder of their annotations, `home`, or below the one above."""
     try:
-        return {_base_name(entry.file_name) for entry in read_coco(copy).entries}
+        files, _ = find_annotations(annotations)
     except InputError:  # It is for another reader, or the COCO reader will say what is wrong.
-        return set()
+        return
+    names = {_base_name(entry.file_name) for file in files.values() for entry in file.entries}
+    for folder in (home, home.parent):
+        entries = files_below(folder)
+        if images := {entry for entry in entries if _base_name(entry.key) in names}:
+            mirror(folder, entries, images.__contains__)
+            return
+
+
+def _is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
 
 
 def _base_name(name: str) -> str:

@@ -200,7 +200,8 @@ def _open(folder: Location) -> Dataset:
     present = {entry.name for entry in local.iterdir()} | set(fetched.in_place if fetched else ())
     if missing := [file.name for file in files if file.name not in present]:
         raise _damaged(folder, f"{missing[0]} is missing")
-    _allow_open_files(len(files))
+    # In place, each shard has its own client, with several connections.
+    _allow_open_files(len(files) * (4 if fetched and fetched.in_place else 1))
     sizes = sorted(
         (name, list(s.shard_lengths), int(s.num_bytes)) for name, s in info.splits.items()
     )

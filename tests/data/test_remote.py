@@ -1,5 +1,7 @@
 import dataclasses
+import shutil
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +39,9 @@ READERS = {
     "idx": images,
     "idx/train-images-idx3-ubyte": images,
     "tfds/pets": images,
-    "coco": boxes,
+    "coco/annotations": boxes,
     "coco/annotations/instances_train.json": boxes,
+    "coco": boxes,
     "flat/boxes.json": boxes,
     "tfds/coco": boxes,
     "text": texts.load,
@@ -89,9 +92,10 @@ def cached(pattern):
 
 def test_every_format_has_the_fingerprint_of_its_local_copy(bucket, local):
     url = bucket.upload(local, "my data")
-    remote = {name: identity(name, f"{url}/{name}") for name in READERS}
-    assert remote == {name: identity(name, local / name) for name in READERS}
-    assert not cached("unnamed.png")
+    for name in READERS:
+        assert identity(name, f"{url}/{name}") == identity(name, local / name), name
+        assert not cached("unnamed.png")
+        shutil.rmtree(cache_folder() / "buckets")
 
 
 @on_gcs
@@ -101,6 +105,17 @@ def test_large_tfds_data_is_read_in_place_from_gcs(bucket, local, monkeypatch):
     for name in ("tfds/pets", "tfds/coco", "tfds/prose/1.0.0"):
         assert identity(name, f"{url}/{name}") == identity(name, local / name)
     assert not cached("*.array_record*")
+
+
+@on_gcs
+def test_in_place_threads_read_the_right_records_of_a_long_shard(bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("ECHO_BENCH_COPY_GB", "0")
+    noise = np.random.default_rng(0).integers(0, 256, (24, 200, 200, 3), np.uint8)
+    rows = [{"image": encode(pixels), "label": 0} for pixels in noise]
+    folder = build_tfds(tmp_path, "pets", PETS, {"train": rows}, shards=1)
+    records = open_dataset(bucket.upload(folder, "pets")).splits["train"]
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(lambda i: records[i] == rows[i], reversed(range(24))))
 
 
 @on_gcs
