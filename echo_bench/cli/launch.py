@@ -18,7 +18,15 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Run a sweep on Slurm or on TPU pods.", no_args_is_help=True)
 
-_NOT_FOR_WORKERS = ("context", "shard", "distributed", "dry_run", "step_seconds", "as_json")
+_NOT_FOR_WORKERS = (
+    "context",
+    "shard",
+    "distributed",
+    "dry_run",
+    "step_time",
+    "accelerators",
+    "as_json",
+)
 _SETTINGS = ("arms", "trials", "searches", "space", "data", "seed")
 
 

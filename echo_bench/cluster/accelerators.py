@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from echo_bench.cluster.job import Job
 from echo_bench.errors import InputError
+from echo_bench.tuning.cells import Hardware
 
 # Each generation's runtime, and how many of the number in a type's name make one JAX device.
 _GENERATIONS = {
@@ -37,12 +37,7 @@ class Accelerator:
         runtime, cores = _GENERATIONS[match[1]]
         return cls(name, runtime, max(int(match[2]) // cores, 1))
 
-    def check_fits(self, job: Job) -> None:
-        config = job.request.config
-        sizes = config["grid"].get("batch_size", [config["batch_size"]])
-        for size in sizes:
-            if size % self.devices:
-                raise InputError(
-                    f"batch_size {size} does not divide among the {self.devices} devices of a "
-                    f"{self.name}. Use a multiple of {self.devices}, or a smaller slice."
-                )
+    @property
+    def hardware(self) -> Hardware:
+        """Hosts divide the devices evenly, so their number adds no limit."""
+        return Hardware(self.devices, 1, "tpu")

@@ -28,15 +28,19 @@ def pack(job: Job, include: Sequence[str] = (), packages: Sequence[str] = ()) ->
     """
     sources = Sources()
 
-    def sent(value: object) -> object:
-        if not isinstance(value, str) or not is_file(path := os.path.expanduser(value)):  # noqa: PTH111
+    def sent(value: str) -> str:
+        if not is_file(path := os.path.expanduser(value)):  # noqa: PTH111
             return value
         sources.add(Path(path).resolve())
         return f"./{os.path.relpath(Path(path).resolve())}"
 
     shipped = job.study in catalog.WORKLOADS.entries() | catalog.STUDIES.entries()
-    study = job.study if shipped else str(sent(job.study))
-    changes = {key: sent(x) if _may_be_path(key, x) else x for key, x in job.changes.items()}
+    study = job.study if shipped else sent(job.study)
+    changes = dict(job.changes)
+    for key, value in job.changes.items():
+        if _may_be_path(key, value):
+            listed = key.startswith("grid.")
+            changes[key] = ",".join(map(sent, value.split(","))) if listed else sent(value)
     for entry in include:
         for path in _files_in(entry):
             sources.add(path)

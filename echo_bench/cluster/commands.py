@@ -11,7 +11,7 @@ from echo_bench.errors import InputError
 
 _REMEDIES = {
     "gcloud": "Install the Google Cloud CLI",
-    "sky": "Install it with `uv tool install 'skypilot[gcp]'`",
+    "sky": "Install it with `uv tool install --with pip 'skypilot[gcp]'`",
 }
 _STANDARD_ERROR = 2
 

@@ -11,6 +11,7 @@ from echo_bench.cluster.job import Job
 from echo_bench.cluster.launch import Worker
 from echo_bench.errors import InputError
 from echo_bench.store.files import is_url
+from echo_bench.tuning.cells import Hardware
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,9 @@ class ExistingPods(InZone):
 
     def unstarted(self) -> list[Worker]:
         return [Worker(index, pod, "IDLE") for index, pod in enumerate(self.pods)]
+
+    def hardware(self) -> Hardware:
+        return Hardware(1, 1, "tpu")
 
     def files(self, job: Job) -> dict[str, str | bytes]:
         for pod in self.pods:

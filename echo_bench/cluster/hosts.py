@@ -102,16 +102,5 @@ def check_zone(zone: str) -> None:
         raise InputError(f"--zone {zone} is not a zone. Write one such as us-east5-b.")
 
 
-def check_reachable(job: Job) -> None:
-    """Refuses inputs that a new pod, with its empty disks, would not find."""
-    inputs = {"--data": job.request.config["data"], "--from": job.options.get("--from")}
-    for flag, path in inputs.items():
-        if path and not files.is_url(path):
-            raise InputError(
-                f"{flag} {path} is not in a bucket, so a new pod cannot read it. "
-                "Copy it there with `gcloud storage rsync --recursive`, and give its gs:// path."
-            )
-
-
 def last_line(log: str) -> str:
     return log.strip().rpartition("\n")[2]

@@ -3,16 +3,19 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from echo_bench import catalog
 from echo_bench.errors import InputError
 from echo_bench.store import files
 from echo_bench.store.folder import Folder
-from echo_bench.tuning import revision
+from echo_bench.store.records import Cell
+from echo_bench.tuning import revision, values
+from echo_bench.tuning.cells import Hardware, expand
 from echo_bench.tuning.config import Request, resolve
 
 _FLAGS = ("arms", "trials", "searches", "space", "data", "seed")
@@ -73,19 +76,32 @@ def make_job(
     return Job(study, located(out), changes, options, request, str(Path.cwd()))
 
 
-def check_stored(job: Job) -> None:
-    """Refuses a job that its folders would refuse."""
-    request, folder = job.request, Folder(job.out)
-    data = request.config["data"]
+def check_settings(job: Job, hardware: Hardware) -> None:
+    """Refuses what the sweep would refuse in a new folder. It reads no data and no bucket."""
+    expand(job.request.workload, job.request.config, hardware)
+    if (hours := job.options.get("--max-hours")) is not None:
+        values.positive("--max-hours", hours)
+
+
+def check_stored(job: Job, hardware: Hardware) -> None:
+    """Refuses data that is missing, and a job that the study in its folder would refuse."""
+    request, data = job.request, job.request.config["data"]
+    # Only a bucket can be checked: a cluster's nodes may have disks that this machine lacks.
     if data and files.is_url(data) and not files.as_path(data).exists():
         raise InputError(f"--data {data} does not exist. Check the path.")
     if earlier := job.options.get("--from"):
         Folder(earlier).read_study()
-    folder.check_unused()
-    if folder.has_study():
-        stored = folder.read_study()
+    if stored := Folder(job.out).find_study():
         revision.check_same_workload(request.name, stored, job.out)
-        revision.extended(request.config, stored, job.out)
+        config = revision.extended(request.config, stored, job.out)
+        config["shards"] = config["shards"] or stored.config["shards"]
+        source = {"workload": catalog.source_fingerprint(request.path)}
+        known = {cell.name: cell.fingerprints for cell in stored.cells}
+        cells = [
+            Cell(name, arm, settings, known.get(name, stored.cells[0].fingerprints) | source)
+            for name, arm, settings in expand(request.workload, config, hardware)
+        ]
+        revision.merged(replace(stored, config=config, cells=cells), stored, job.out)
 
 
 def located(folder: str) -> str:

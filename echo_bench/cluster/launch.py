@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from echo_bench.cluster.commands import Command
 from echo_bench.cluster.job import Job
+from echo_bench.tuning.cells import Hardware
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,15 @@ class Launch(ABC):
         return [Worker(i, f"{self.name}-{i}", "NONE") for i in range(self.workers)]
 
     @abstractmethod
+    def hardware(self) -> Hardware:
+        """What one worker has, as far as that is known here."""
+
+    @abstractmethod
     def files(self, job: Job) -> dict[str, str | bytes]:
         """The files that `start` needs, by name. Refuses a job that cannot run here."""
 
-    def check(self) -> None:  # noqa: B027
-        """Asks the engine about whatever else would fail only once it is paid for."""
+    def check(self, job: Job) -> None:  # noqa: B027
+        """Looks for what else would fail only after the wait and the cost. A dry run skips it."""
 
     @abstractmethod
     def describe(self, workers: Sequence[Worker]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from echo_bench.cluster.commands import Command, CommandError
 from echo_bench.cluster.existing import ExistingPods
-from echo_bench.cluster.job import Job, check_stored, located
+from echo_bench.cluster.job import Job, check_settings, check_stored, located
 from echo_bench.cluster.launch import Launch, Worker
 from echo_bench.cluster.queued import QueuedPods
 from echo_bench.cluster.sky import Sky
@@ -46,20 +46,21 @@ class Plan:
 
 def first_plan(launch: Launch, job: Job) -> Plan:
     """The plan when no worker has been started. Making it contacts nothing."""
+    check_settings(job, launch.hardware())
     workers = launch.unstarted()
     return Plan(launch, launch.files(job), workers, launch.start(workers))
 
 
 def plan(launch: Launch, job: Job) -> Plan:
     """The plan that starts those workers that are neither alive nor done."""
-    needed = launch.files(job)
-    check_stored(job)
+    needed = first_plan(launch, job).files
+    check_stored(job, launch.hardware())
     leftovers = _leftovers(launch)
     workers = [worker for worker in launch.status() if not worker.alive and not worker.done]
     if not workers:
         return Plan(launch, needed, [], [])
     commands = [command for command in launch.start(workers) if command not in leftovers]
-    launch.check()
+    launch.check(job)
     return Plan(launch, needed, workers, [*leftovers, *commands])
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 from echo_bench.cluster.accelerators import Accelerator
 from echo_bench.cluster.commands import Command, CommandError
-from echo_bench.cluster.hosts import InZone, check_reachable, last_line
+from echo_bench.cluster.hosts import InZone, last_line
+from echo_bench.cluster.inputs import check_data_given, check_reachable
 from echo_bench.cluster.job import Job
 from echo_bench.cluster.launch import Worker
 from echo_bench.errors import InputError
+from echo_bench.tuning.cells import Hardware
 
 _LABEL = "echo-bench"
 # These never recover, and hold quota until they are deleted.
@@ -36,8 +38,10 @@ class QueuedPods(InZone):
     check_account: bool
     create_flags: list[str]
 
+    def hardware(self) -> Hardware:
+        return Accelerator.parse(self.accelerator).hardware
+
     def files(self, job: Job) -> dict[str, str | bytes]:
-        Accelerator.parse(self.accelerator).check_fits(job)
         check_reachable(job)
         for option in self.create_flags:
             if not option.startswith("--") or option.partition("=")[0] in _OURS:
@@ -47,10 +51,13 @@ class QueuedPods(InZone):
                 )
         return super().files(job)
 
-    def check(self) -> None:
+    def check(self, job: Job) -> None:
+        check_data_given(job)
+        if self.check_account:
+            self._check_account()
+
+    def _check_account(self) -> None:
         """A pod that may not delete itself would be billed until somebody notices."""
-        if not self.check_account:
-            return
         account = self.service_account
         if not account:
             number = self._project("describe")["projectNumber"]

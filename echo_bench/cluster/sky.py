@@ -10,9 +10,11 @@ import yaml
 
 from echo_bench.cluster.accelerators import Accelerator
 from echo_bench.cluster.commands import Command, CommandError
-from echo_bench.cluster.hosts import HOST_SCRIPT, OnHosts, check_reachable, check_zone
+from echo_bench.cluster.hosts import HOST_SCRIPT, OnHosts, check_zone
+from echo_bench.cluster.inputs import check_data_given, check_reachable
 from echo_bench.cluster.job import Job
 from echo_bench.cluster.launch import Worker
+from echo_bench.tuning.cells import Hardware
 
 _RUN_ME_AGAIN = 75
 # When one host is preempted first, the others fail as they would on a fault of the workload's.
@@ -33,8 +35,10 @@ class Sky(OnHosts):
     spot: bool
     zone: str | None
 
+    def hardware(self) -> Hardware:
+        return Accelerator.parse(self.accelerator).hardware
+
     def files(self, job: Job) -> dict[str, str | bytes]:
-        Accelerator.parse(self.accelerator).check_fits(job)
         check_reachable(job)
         if self.zone:
             check_zone(self.zone)
@@ -44,6 +48,9 @@ class Sky(OnHosts):
             )
             for each in self.unstarted()
         }
+
+    def check(self, job: Job) -> None:
+        check_data_given(job)
 
     def describe(self, workers: Sequence[Worker]) -> str:
         kind = f"{'spot' if self.spot else 'on-demand'} {Accelerator.parse(self.accelerator).name}"

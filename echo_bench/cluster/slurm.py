@@ -12,6 +12,7 @@ from echo_bench.cluster.job import Job
 from echo_bench.cluster.launch import Launch, Worker
 from echo_bench.errors import InputError
 from echo_bench.store.files import is_url
+from echo_bench.tuning.cells import Hardware
 
 # A worker gets this long to checkpoint before its time limit. Slurm may signal a minute early.
 _WARNING_SECONDS = 180
@@ -34,6 +35,10 @@ class Slurm(Launch):
     nodes: int
     sbatch: list[str]
 
+    def hardware(self) -> Hardware:
+        asked = re.findall(r"--gpus-per-node=(?:\S+:)?([1-9]\d*)", " ".join(self.sbatch))
+        return Hardware(self.nodes * int(asked[-1] if asked else 1), self.nodes, "gpu")
+
     def files(self, job: Job) -> dict[str, str | bytes]:
         if "\\" in self.log_folder:
             raise InputError(
@@ -41,12 +46,12 @@ class Slurm(Launch):
             )
         for option in self.sbatch:
             _check_option(option)
-        sweep = [sys.executable, "-u", "-m", "echo_bench", *job.arguments()]
+        sweep = [sys.executable, "-P", "-m", "echo_bench", *job.arguments()]
         sweep += ["--distributed"] if self.nodes > 1 else []
         text = script("slurm.sh", folder=job.folder, workers=str(self.workers), sweep=sweep)
         return {"job.sbatch": text}
 
-    def check(self) -> None:
+    def check(self, job: Job) -> None:
         Path(self.log_folder).mkdir(parents=True, exist_ok=True)
 
     def describe(self, workers: Sequence[Worker]) -> str:

@@ -31,7 +31,7 @@ install() {
 }
 
 sweep() {
-  cd "$work/bundle/$folder" && exec "$work/venv/bin/python" -u -m echo_bench "${arguments[@]}"
+  cd "$work/bundle/$folder" && exec "$work/venv/bin/python" -P -m echo_bench "${arguments[@]}"
 }
 
 # gcloud repeats a command whose connection breaks. The lock and the marker make that harmless.

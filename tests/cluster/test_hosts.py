@@ -1,0 +1,161 @@
+"""The host's script, with stand-ins for gcloud, uv and the sweep."""
+
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from echo_bench.cluster import commands
+from echo_bench.cluster.bundle import pack
+from echo_bench.cluster.existing import ExistingPods
+from echo_bench.cluster.job import make_job
+from echo_bench.cluster.queued import QueuedPods
+from tests.cluster.helping import HOSTILE, own_workload, program, until, words
+
+OUT = f"gs://bucket/{HOSTILE}"
+PLACE = {
+    "out": OUT,
+    "name": "echo-a",
+    "tag": "t",
+    "workers": 2,
+    "project": "p",
+    "zone": "us-east5-b",
+}
+NEW = QueuedPods(
+    **PLACE,
+    accelerator="v6e-8",
+    runtime=None,
+    spot=True,
+    service_account=None,
+    check_account=True,
+    create_flags=[],
+)
+EXISTING = ExistingPods(**PLACE, pods=["a", "b"], internal_ip=False)
+WAITING = "trap 'echo saved; exit 75' TERM; touch ~/waiting; while :; do sleep 0.05; done"
+
+
+@pytest.fixture
+def host(make_host):
+    return make_host()
+
+
+def boot(host, launch, body):
+    """Starts worker 1 of a launch, whose sweep is `body`."""
+    workload = own_workload(Path.cwd() / HOSTILE / "my $(touch pwned).py")
+    job = pack(make_job(str(workload), OUT, {"data": f"gs://bucket/{HOSTILE}"}, {}))
+    made = launch.files(job)
+    folder = host.home / "bucket" / HOSTILE / "launch"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "bundle-t.tar.gz").write_bytes(made["bundle-t.tar.gz"])
+    if body:
+        host.fake_sweep(body)
+    host.boot(made["worker-1.sh"])
+    return made["worker-1.sh"]
+
+
+def calls(host):
+    path = host.home / "gcloud.calls"
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def uploaded_log(host):
+    return max((host.home / "bucket").rglob("*.log")).read_text()
+
+
+def test_hostile_names_reach_the_sweep_as_text(host):
+    boot(host, NEW, 'test -f "$5"')
+    until(host.is_idle)
+    assert words(host.home / "arguments") == [
+        *("-P", "-m", "echo_bench", "sweep", f"./{HOSTILE}/my $(touch pwned).py"),
+        *("--out", OUT, "--data", OUT, "--distributed", "--shard", "1/2"),
+    ]
+    assert "Ended with exit code 0." in uploaded_log(host)
+
+
+@pytest.mark.parametrize("code", [0, 1, 2, 137])
+def test_a_new_pod_deletes_itself_however_the_sweep_ends(host, code):
+    boot(host, NEW, f"exit {code}")
+    until(host.is_idle)
+    assert calls(host) == [
+        "compute tpus queued-resources delete echo-a-1 --force --project=p --zone=us-east5-b "
+        "--quiet --async"
+    ]
+    assert f"Ended with exit code {code}." in uploaded_log(host)
+
+
+def test_a_new_pod_deletes_itself_when_installation_fails(host):
+    program(host.bin, "uv", "echo no such package; exit 9")
+    boot(host, NEW, None)
+    until(host.is_idle)
+    assert len(calls(host)) == 1
+    assert "no such package" in uploaded_log(host)
+    assert "Starting the sweep" not in uploaded_log(host)
+
+
+def test_a_pod_that_cannot_delete_itself_says_so_last(host):
+    (host.home / "refusing").touch()
+    boot(host, NEW, "exit 0")
+    until(host.is_idle)
+    assert len(calls(host)) > 1
+    assert "still billed" in uploaded_log(host).splitlines()[-1]
+
+
+def test_an_existing_pod_is_never_deleted(host):
+    boot(host, EXISTING, "exit 1")
+    until(host.is_idle)
+    assert host.runs == 1
+    assert not calls(host)
+
+
+def test_a_repeated_start_runs_one_sweep_during_it_and_after(host):
+    script = boot(host, EXISTING, "until [[ -e ~/go ]]; do sleep 0.05; done")
+    host.boot(script)
+    (host.home / "go").touch()
+    until(host.is_idle)
+    host.boot(script)
+    until(host.is_idle)
+    assert host.runs == 1
+
+
+def test_a_sweep_that_asks_to_run_again_does(host):
+    boot(host, NEW, "(($(wc -l <~/runs) == 3)) || exit 75")
+    until(host.is_idle)
+    assert (host.runs, len(calls(host))) == (3, 1)
+
+
+def test_a_host_that_shuts_down_keeps_its_pod_and_resumes_on_boot(host):
+    script = boot(host, NEW, f"[[ -e ~/waiting ]] && exit; {WAITING}")
+    until((host.home / "waiting").exists)
+    host.kill(signal.SIGTERM)
+    until(host.is_idle)
+    assert "saved" in uploaded_log(host)
+    assert not calls(host)
+    host.boot(script)
+    until(host.is_idle)
+    assert (host.runs, len(calls(host))) == (2, 1)
+
+
+def test_stop_leaves_another_study_running(host):
+    boot(host, EXISTING, WAITING)
+    until((host.home / "waiting").exists)
+    assert host.shell(host.work / "running.sh", "stop", "echo-b-1") == 0
+    assert not host.is_idle()
+    assert host.shell(host.work / "running.sh", "stop", "echo-a-1") == 0
+    assert host.is_idle()
+    assert uploaded_log(host).endswith("Stopped.\n")
+
+
+@pytest.mark.parametrize("text", [HOSTILE, "", "line\nbreak", "back\\slash", "~", "*", "a=b", "!!"])
+def test_a_scripts_variables_hold_any_text(text):
+    header = commands.script("slurm.sh", one=text, many=[text, text]).partition("\n\n# One")[0]
+    shown = subprocess.check_output(["bash", "-c", header + '\nprintf "%s\\0" "$one" "${many[@]}"'])
+    assert shown.decode().split("\0")[:-1] == [text] * 3
+
+
+@pytest.mark.cluster
+def test_the_scripts_pass_shellcheck(tools, host):
+    slurm = commands.script("slurm.sh", folder="/", workers="2", sweep=["echo-bench"])
+    for script in (boot(host, NEW, "exit 0"), slurm):
+        # Single quotes around a dollar sign are the point.
+        subprocess.run(["shellcheck", "--exclude=SC2016", "-"], input=script, text=True, check=True)

@@ -1,0 +1,170 @@
+"""The command line, as far as it goes without a cluster."""
+
+import re
+import shlex
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from tests.cluster.helping import PLACE, own_workload
+from tests.running import run
+
+NEW = ("tpu", *PLACE, "--accelerator", "v6e-16")
+EXISTING = ("tpu", *PLACE, "--existing", "a,b")
+SKY = ("sky", "--accelerator", "v5e-16")
+FORMS = [("slurm",), NEW, EXISTING, SKY]
+
+
+@pytest.fixture(autouse=True)
+def _no_programs(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+
+
+def dry_run(form, *more, study="digits"):
+    return run("launch", *form, study, "--out", "gs://bucket/a", *more, "--dry-run")
+
+
+def flags(*command):
+    return set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", run(*command, "--help").stdout, re.MULTILINE))
+
+
+@pytest.mark.parametrize("form", ["slurm", "tpu", "sky"])
+def test_every_option_of_sweep_is_offered_but_those_that_a_launch_sets(form):
+    assert flags("sweep") - flags("launch", form) <= {
+        *("--shard", "--distributed", "--json", "--step-time", "--accelerators")
+    }
+    assert {"--out", "--grid", "--from", "--max-hours"} <= flags("launch", form)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_dry_run_shows_the_sweep_and_needs_no_program_or_bucket(form):
+    options = ["--arms", "none,batch:4", "--trials", "7", "--data", "gs://bucket/d"]
+    options += ["--set", "budget=1e4", "--grid", "batch_size=32,64"]
+    options += ["--from", "gs://bucket/old", "--max-hours", "2.5"]
+    done = dry_run(form, *options, "--no-prune")
+    assert done.code == 0, done.stderr
+    sent = shlex.split(re.search(r"^(?:sweep|arguments)=\((.*)\)$", done.stdout, re.MULTILINE)[1])
+    pairs = set(pairwise(sent))
+    assert pairs >= {*zip(options[::2], options[1::2], strict=True), ("--set", "prune=False")}
+    assert not list(Path.cwd().iterdir())
+
+
+def test_a_dry_run_says_what_it_would_create():
+    done = dry_run(NEW, "--spot", "--workers", 3)
+    assert done.stderr.count("one spot v6e-16") == 3
+    assert done.stdout.count("\ngcloud compute tpus queued-resources create") == 3
+    assert "--shard 2/3" in done.stdout
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("study", "options", "message"),
+    [
+        ("digit", [], "Did you mean 'digits'"),
+        ("digits", ["--arms", "btach:2"], "btach"),
+        ("digits", ["--set", "budgt=1"], "Did you mean 'budget'"),
+        ("digits", ["--space", "none.json"], "none.json"),
+        ("digits", ["--set", "budget=10"], "less than one batch"),
+        ("digits", ["--space", '{"lerning_rate": [1]}'], "Did you mean 'learning_rate'"),
+        ("digits", ["--max-hours", "-1"], "--max-hours"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_any_program_is_sought(form, study, options, message):
+    done = run("launch", *form, study, "--out", "gs://bucket/a", *options)
+    assert (done.code, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("form", "options", "message"),
+    [
+        (NEW, ["--out", "runs/a"], "Give gs://BUCKET/FOLDER"),
+        (SKY, ["--out", "s3://bucket/a"], "Give gs://BUCKET/FOLDER"),
+        (EXISTING, ["--out", "gs://bucket/a[1]"], "'['"),
+        (NEW, ["--data", "/data"], "--data /data is not in a bucket"),
+        (SKY, ["--from", "runs/old"], "--from runs/old is not in a bucket"),
+        (EXISTING, ["--data", "data"], "absolute path"),
+        (NEW, ["--accelerator", "tpu7x-8"], "such as v6e-16"),
+        (NEW, ["--accelerator", "v4-256"], "128 devices"),
+        (SKY, ["--grid", "batch_size=64,24"], "batch_size 24"),
+        (NEW, ["--zone", "us-east5"], "not a zone"),
+        (NEW, ["--project", "My Project"], "not a project's ID"),
+        (NEW, ["--existing", "a"], "either"),
+        (("tpu", *PLACE), [], "either"),
+        (EXISTING, ["--spot"], "describe new pods"),
+        (EXISTING, ["--existing", "a,a"], "given twice"),
+        (EXISTING, ["--existing", "$(reboot)"], "not a pod's name"),
+        (NEW, ["--create-flag=--labels=a=b"], "--labels"),
+        (NEW, ["--include", "nothing"], "--include nothing"),
+        (NEW, ["--with", "two words"], "not a requirement"),
+        (("slurm",), ["--nodes", "2", "--gpus", "a100:3"], "6 devices"),
+        (("slurm",), ["--workers", "0"], "--workers"),
+        (("slurm",), ["--time", "soon"], "not a time limit"),
+        (("slurm",), ["--time", "3:00"], "at least 10 minutes"),
+        (("slurm",), ["--time", "0:09:59"], "at least 10 minutes"),
+        (("slurm",), ["--sbatch=--array=0-9"], "Use --workers"),
+        (("slurm",), ["--sbatch", "account"], "long option"),
+        (("slurm",), ["--out", "back\\slash"], "backslash"),
+    ],
+)
+def test_what_a_cluster_would_fail_on_is_refused(form, options, message):
+    done = dry_run(form, *options)
+    assert (done.code, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_a_default_that_names_a_file_of_this_machine_is_refused_for_new_pods():
+    table, own = Path("table.txt").resolve(), own_workload(Path("w.py"))
+    table.touch()
+    own.write_text(own.read_text().replace("int = 128", f"int = 128, table: str = '{table}'"))
+    assert f"--set table={table}" in dry_run(NEW, study=own).stderr
+    assert (
+        "Your files to send: table.txt" in dry_run(NEW, "--set", f"table={table}", study=own).stderr
+    )
+
+
+@pytest.mark.parametrize("time", ["10", "10:00", "3:00:00", "1-0", "0-1:05", "0", "UNLIMITED"])
+def test_each_form_of_time_limit_reaches_sbatch(time):
+    assert f"--time={time} " in dry_run(["slurm"], "--time", time).stdout
+
+
+def test_a_missing_program_is_named_and_nothing_is_written():
+    done = run("launch", "slurm", "digits", "--out", "a")
+    assert (done.code, "login node" in done.stderr) == (2, True)
+    assert not Path("a").exists()
+
+
+@pytest.mark.slow
+def test_a_launch_that_the_stored_study_would_refuse_is_refused():
+    workload = own_workload(Path("w.py"))
+    once = ("--out", "a", "--arms", "none", "--trials", 1, "--searches", 1, "--set", "budget=640")
+    assert run("sweep", workload, *once).code == 0
+    assert "not on the PATH" in run("launch", "slurm", workload, *once, "--trials", 2).stderr
+    assert "its seed is 0, not 1" in run("launch", "slurm", workload, *once, "--seed", 1).stderr
+    own_workload(workload, "SIZE = 2")
+    assert "source code has changed" in run("launch", "slurm", workload, *once).stderr
+
+
+@pytest.mark.parametrize("command", ["status", "logs", "cancel"])
+def test_a_folder_without_a_launch_or_with_a_cut_off_record_is_explained(command):
+    assert "Nothing was launched into a" in run("launch", command, "a").stderr
+    Path("a/launch").mkdir(parents=True)
+    Path("a/launch/launch.json").write_text('{"kind": "slurm", "ou')
+    done = run("launch", command, "a")
+    assert (done.code, "is damaged" in done.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_launching_starts_no_device():
+    code = f"""
+from jax._src import xla_bridge
+from echo_bench.cli.app import main
+try:
+    main({["launch", *NEW, str(own_workload(Path("w.py"))), "--out", "gs://bucket/a", "--dry-run"]})
+except SystemExit as stop:
+    assert not stop.code and not xla_bridge.backends_are_initialized()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
