@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from echo_bench.data.decode import open_image
-from echo_bench.data.labelled import split_called, stamp_files
+from echo_bench.data.labelled import split_called
 from echo_bench.data.objects import Annotated, Objects
 from echo_bench.data.tfds import Dataset, Records
 from echo_bench.errors import InputError
@@ -42,8 +42,7 @@ class RecordScenes:
         return open_image(record["image"], name, at_least), objects
 
     def stamp(self) -> str:
-        statuses = ((str(file), file.stat()) for file in self.records.files)
-        return stamp_files((name, status.length, status.mtime) for name, status in statuses)
+        return self.records.stamp()
 
 
 def read_tfds_objects(dataset: Dataset) -> Annotated:

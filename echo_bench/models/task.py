@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from echo_bench.errors import InputError
 from echo_bench.models.pure import Hparams
@@ -57,18 +56,49 @@ class Task:
 def cross_entropy(logits: jax.Array, labels: jax.Array, smoothing: Any = 0.0) -> jax.Array:
     """Cross entropy in float32 against labels with a share `smoothing` spread over all classes."""
     logits = logits.astype(jnp.float32)
-    exact = optax.softmax_cross_entropy_with_integer_labels(logits, labels.astype(jnp.int32))
-    uniform = jax.nn.logsumexp(logits, axis=-1) - logits.mean(axis=-1)
-    return (1 - smoothing) * exact + smoothing * uniform
+    # A mask fuses with the sum; an index would cost a gather, and a scatter in the gradient.
+    right = labels[..., None] == jnp.arange(logits.shape[-1])
+    targets = (1 - smoothing) * right + smoothing / logits.shape[-1]
+    return jax.nn.logsumexp(logits, axis=-1) - jnp.sum(targets * logits, axis=-1)
+
+
+def _labels(logits: jax.Array, batch: DeviceBatch) -> jax.Array:
+    if "label" not in batch:
+        raise InputError(f"examples have {list(batch)} but no 'label'. Rename it, or give a `task`.")
+    labels = batch["label"]
+    if jnp.ndim(logits) != 2 or labels.size != len(logits):
+        raise InputError(
+            f"the model gives logits of shape {jnp.shape(logits)} for labels of shape "
+            f"{labels.shape}. Give one row of logits and one class index for each example."
+        )
+    return labels.reshape(-1)
+
+
+def _classification_loss(logits: jax.Array, batch: DeviceBatch, hparams: Hparams) -> jax.Array:
+    return cross_entropy(logits, _labels(logits, batch), hparams["label_smoothing"])
+
+
+def _classification_rows(logits: jax.Array, batch: DeviceBatch) -> dict[str, jax.Array]:
+    labels = _labels(logits, batch)
+    known = (labels >= 0) & (labels < logits.shape[-1]) & (labels % 1 == 0)
+    return {
+        "accuracy": logits.argmax(axis=-1) == labels,
+        "cross_entropy": jnp.where(known, cross_entropy(logits, labels), -1),
+    }
+
+
+def _classification_metrics(rows: Mapping[str, np.ndarray], data: Any) -> dict[str, float]:
+    if (rows["cross_entropy"] == -1).any():
+        raise InputError(
+            "a label is not among the model's outputs. Number the classes from 0, and give the "
+            "model an output for each."
+        )
+    return weighted_means(rows, data)
 
 
 CLASSIFICATION = Task(
-    loss=lambda logits, batch, hparams: cross_entropy(
-        logits, batch["label"], hparams["label_smoothing"]
-    ),
-    measure=lambda logits, batch: {
-        "accuracy": logits.argmax(axis=-1) == batch["label"],
-        "cross_entropy": cross_entropy(logits, batch["label"]),
-    },
+    _classification_loss,
+    _classification_rows,
+    _classification_metrics,
     hparams={"label_smoothing": 0.0},
 )

@@ -4,6 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -58,9 +59,13 @@ class Course:
         start, size = time.perf_counter(), self.pipeline.batch_size // hosts.count()
         batch = {name: x.repeat(size, axis=0) for name, x in self.train.sample.items()}
         stack = to_stack([Echoed(batch, np.zeros((size, 2), np.uint32), 0)], self.steps_per_call)
-        batches = self.augmented(stack)
-        (state,) = program.start(0, self.steps, [hparams])
-        state, _ = jax.block_until_ready(program.advance(batches, _count(1), state))
+        # A compilation mostly uses one core, so those that involve no other host go beside.
+        with ThreadPoolExecutor(1) as beside:
+            batches = beside.submit(self.augmented, stack)
+            (state,) = program.start(0, self.steps, [hparams])
+            for batch in self.evaluator.first_batch():
+                beside.submit(program.measure.lower(batch, state).compile)
+            state, _ = jax.block_until_ready(program.advance(batches.result(), _count(1), state))
         (metrics,) = self.evaluator([(program.measure, state)], batches=1)
         program.compile_seconds = time.perf_counter() - start
         return state, metrics
@@ -124,7 +129,7 @@ class Cohort:
         """Steps up to `stop` or a pause, waits for the devices, and returns this host's reads."""
         pending: list[tuple[Member, jax.Array, int]] = []
         in_flight: deque[jax.Array] = deque()
-        most, calls = devices.most_in_flight(), 0
+        most, calls = devices.most_in_flight() * len(self.members), 0
         between_votes = _CALLS_BETWEEN_VOTES if hosts.count() > 1 else 1
         with self.clock.running():
             while self.step < stop:

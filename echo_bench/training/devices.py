@@ -38,8 +38,8 @@ def memory() -> int:
 
 
 def most_in_flight() -> int:
-    """How many calls may be queued. With any, several CPU devices deadlock in an all-reduce."""
-    return 0 if platform() == "cpu" and count() > 1 else 4
+    """How many of a trial's calls may queue. With any, CPU devices deadlock in an all-reduce."""
+    return 0 if platform() == "cpu" and count() > 1 else 2
 
 
 def idle_accelerator(root: Path = Path("/")) -> str | None:
@@ -77,22 +77,30 @@ def collect(values: jax.Array) -> np.ndarray:
 
 def map_init(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compiles a function whose results every device holds."""
-    return jax.jit(function, out_shardings=_sharding())
+    # It runs once a trial, so optimising it would cost more than it saves.
+    quickly = {"xla_backend_optimization_level": 0} if platform() == "cpu" else {}
+    return jax.jit(function, out_shardings=_sharding(), compiler_options=quickly)
 
 
-def map_augment(function: Callable[..., Any]) -> Callable[..., Any]:
+def map_augment(function: Callable[..., Any]) -> Any:
     """Maps `(batches, keys) -> batches`."""
-    return jax.pmap(function, DEVICE_AXIS, devices=jax.local_devices())
+    return _pmap(function, devices=jax.local_devices())
 
 
-def map_step(function: Callable[..., Any]) -> Callable[..., Any]:
+def map_step(function: Callable[..., Any]) -> Any:
     """Maps `(batches, count, state) -> (state, losses)`, reusing the state's memory."""
-    return jax.pmap(function, DEVICE_AXIS, in_axes=(0, None, None), out_axes=None, donate_argnums=2)
+    return _pmap(function, donated=(2,), in_axes=(0, None, None), out_axes=None)
 
 
-def map_measure(function: Callable[..., Any]) -> Callable[..., Any]:
+def map_measure(function: Callable[..., Any]) -> Any:
     """Maps `(batch, state) -> rows`, on this host alone, so that hosts' shares may be uneven."""
-    return jax.pmap(function, DEVICE_AXIS, in_axes=(0, None), devices=jax.local_devices())
+    return _pmap(function, in_axes=(0, None), devices=jax.local_devices())
+
+
+def _pmap(function: Callable[..., Any], donated: tuple[int, ...] = (), **options: Any) -> Any:
+    mapped = jax.pmap(function, DEVICE_AXIS, donate_argnums=donated, **options)
+    # pmap walks its arguments in Python on every call, which only several hosts have need of.
+    return jax.jit(mapped, donate_argnums=donated) if jax.process_count() == 1 else mapped
 
 
 @cache

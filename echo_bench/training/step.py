@@ -116,14 +116,18 @@ class Learner:
         key = jax.random.fold_in(jax.random.key(seed), step)
         key = jax.random.fold_in(key, jax.lax.axis_index(DEVICE_AXIS))
         sums, model = self._accumulate(state, batch, key)
-        gradients, loss, weight = jax.lax.psum(sums, DEVICE_AXIS)
+        # XLA keeps an all-reduce among one CPU device, which a small step can feel.
+        if jax.lax.axis_size(DEVICE_AXIS) > 1:
+            sums = jax.lax.psum(sums, DEVICE_AXIS)
+            model = _average(model, lambda x: jax.lax.pmean(x, DEVICE_AXIS), lambda x: x)
+        gradients, loss, weight = sums
         weight = jnp.where(weight > 0, weight, 1)
         gradients = jax.tree.map(lambda x: (x / weight).astype(x.dtype), gradients)
         transformation = self._transformation(state.values)
         updates, optimizer = transformation.update(gradients, state.optimizer, state.params)
         state = state._replace(
             params=optax.apply_updates(state.params, updates),
-            model=_average(model, lambda x: jax.lax.pmean(x, DEVICE_AXIS), lambda x: x),
+            model=model,
             optimizer=optimizer,
             counters=state.counters.at[0].add(1),
         )
