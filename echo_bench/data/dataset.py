@@ -21,7 +21,8 @@ class Data:
     - a dict or pair of arrays that hold all examples along their first axis;
     - an indexable source: `len(source)` and `source[i]`, which reads and decodes one example and
       is called from several threads;
-    - a restartable iterable of batches, or a function that returns an iterator of batches.
+    - a restartable iterable of batches, or a function that returns an iterator of batches. If
+      that function has a parameter `seed`, it is given one to shuffle each epoch by.
 
     Attributes:
         train: The examples to train on.

@@ -1,6 +1,7 @@
 """Reads the three kinds of split, as an endless shuffled stream or as one pass in order."""
 
 import hashlib
+import inspect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -187,15 +188,16 @@ class Indexable(Split):
 class Batches(Split):
     """An iterable of batches that starts again for each epoch. The order is its own."""
 
-    def __init__(self, restart: Callable[[], Iterable[Any]]) -> None:
+    def __init__(self, restart: Callable[..., Iterable[Any]]) -> None:
         self._restart = restart
+        self._seeded = "seed" in inspect.signature(restart).parameters
 
     def stream(self, reading: Reading) -> Chunks:
         seen = 0
-        while True:
-            before = seen
+        for epoch in itertools.count():
+            before, seed = seen, np.random.default_rng([reading.seed, epoch]).integers(2**31)
             reading.before_read()
-            for chunk in self.one_pass(reading.chunk_size):
+            for chunk in self._epoch(int(seed)):
                 first = (reading.shard - seen) % reading.shards
                 seen += _length(chunk)
                 yield _pick(chunk, slice(first, None, reading.shards))
@@ -207,7 +209,10 @@ class Batches(Split):
                 )
 
     def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
-        for batch in self._restart():
+        return self._epoch(0)
+
+    def _epoch(self, seed: int) -> Iterator[Batch]:
+        for batch in self._restart(seed=seed) if self._seeded else self._restart():
             chunk = as_batch(batch)
             if _length(chunk):
                 yield chunk

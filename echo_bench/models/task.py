@@ -64,7 +64,9 @@ def cross_entropy(logits: jax.Array, labels: jax.Array, smoothing: Any = 0.0) ->
 
 def _labels(logits: jax.Array, batch: DeviceBatch) -> jax.Array:
     if "label" not in batch:
-        raise InputError(f"examples have {list(batch)} but no 'label'. Rename it, or give a `task`.")
+        raise InputError(
+            f"examples have {list(batch)} but no 'label'. Rename it, or give a `task`."
+        )
     labels = batch["label"]
     if jnp.ndim(logits) != 2 or labels.size != len(logits):
         raise InputError(

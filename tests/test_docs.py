@@ -1,0 +1,91 @@
+"""Runs the examples in the manual."""
+
+import io
+import re
+import shlex
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from echo_bench.tuning.config import CELL, EXECUTION
+from echo_bench.tuning.space import load_space
+from tests.running import run
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "results").rglob("*.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_guides_workload_runs_under_every_command(tmp_path, monkeypatch):
+    source = blocks("docs/own-workload.md", "python")[0]
+    assert len(source.splitlines()) <= 40
+    monkeypatch.chdir(tmp_path)
+    Path("spirals.py").write_text(source)
+    commands = blocks("docs/own-workload.md", "sh")[0].splitlines()
+    for command in ["echo-bench prepare spirals.py", *commands]:
+        result = run(*shlex.split(command)[1:])
+        assert result.code == 0, result.stderr
+    assert run("report", "runs/spirals", "--json").json["cells"][0]["reached"] == 2
+
+
+def test_the_guides_linen_model_learns_from_tar_shards(tmp_path):
+    source = blocks("docs/own-workload.md", "python")[1]
+    assert len(source.splitlines()) <= 40
+    (tmp_path / "shards.py").write_text(source)
+    random = np.random.default_rng(0)
+    for name in ("train/a", "train/b", "validation/a"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        with tarfile.open(tmp_path / f"{name}.tar", "w") as tar:
+            for index, x in enumerate(random.normal(size=(50, 2))):
+                np.save(content := io.BytesIO(), np.float32([*x, x[0] - 2 * x[1]]))
+                member = tarfile.TarInfo(f"{index}.npy")
+                member.size = content.tell()
+                tar.addfile(member, io.BytesIO(content.getvalue()))
+    arguments = [tmp_path / "shards.py", "--data", tmp_path, "--arm", "example:2", "--json"]
+    assert run("train", *arguments, "--out", tmp_path / "out").json["trial"]["status"] == "reached"
+
+
+def test_the_echo_example_holds():
+    exec(blocks("docs/api.md", "python")[0])
+
+
+def test_the_study_file_and_the_cost_example_plan(tmp_path):
+    (tmp_path / "study.py").write_text(blocks("docs/studies.md", "python")[0])
+    plan = run(
+        "sweep", tmp_path / "study.py", "--dry-run", "--out", tmp_path / "out", "--json"
+    ).json
+    assert [cell["most_steps"] // 80 for cell in plan["cells"]] == [
+        1000,
+        2000,
+        2000,
+        500,
+        1000,
+        1000,
+    ]
+    command = shlex.split(blocks("docs/studies.md", "sh")[0])[1:]
+    assert run(*command, "--json").json["most_steps"] == 250 * 110_000 * 7
+
+
+def test_the_spaces_load():
+    spaces = [load_space(text) for text in blocks("docs/search-spaces.md", "json")]
+    assert [len(space) for space in spaces] == [5, 2]
+
+
+def test_every_setting_is_described():
+    page = (ROOT / "docs/studies.md").read_text()
+    assert [key for key in (*CELL, *EXECUTION) if f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]

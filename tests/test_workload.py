@@ -1,0 +1,84 @@
+import jax
+import numpy as np
+import pytest
+from flax import linen, nnx
+
+from echo_bench import catalog
+from echo_bench.data.shift import shift
+from echo_bench.models.pure import from_linen, from_nnx
+from tests.running import BLOBS, run
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("workload = Workload", "work = Workload", "defines no workload"),
+        ("    target=0.88,\n", "", "'target'"),
+        ("target=0.88", "target='high'", "target is 'high'"),
+        ("batch_size=16", "batchsize=16", "'batchsize'"),
+        ("budget=960", "budget=-1", "budget is -1"),
+        ("data=data", "data=3", "`data` must be a function"),
+        ("def augment(key, example)", "def augment(example)", "`augment` must be a function"),
+        ("return Data(", "return (", "`data` must return"),
+        ("labels[:400]", "labels[:300]", "`train` split"),
+        ("(points[:400], labels[:400])", "iter([])", "read only once"),
+        ("random.randint(3,", "random.radnint(3,", "line 11: `data` raised AttributeError"),
+        ("(12, 3), minval", "(11, 3), minval", "`model` raised TypeError"),
+        ("(12, 3), minval", "(12, 2), minval", "not among the model's outputs"),
+        ("return Model(", "return dict(", "`model` returned a dict"),
+        ('example["input"] +', 'example["image"] +', "`augment` raised KeyError"),
+        ("scale=1.0", "scale=1.0, budget=3", "option 'budget'"),
+        ("budget=960", "budget=960, hparams={'learning_rat': 1}", "`hparams` has 'learning_rat'"),
+        ("import jax", "import jax as", "SyntaxError"),
+    ],
+)
+def test_a_mistake_names_its_field_before_anything_is_stored(tmp_path, old, new, message):
+    (tmp_path / "mine.py").write_text(BLOBS.read_text().replace(old, new, 1))
+    result = run("sweep", tmp_path / "mine.py", "--out", tmp_path / "out")
+    assert (result.code, len(result.stderr.splitlines())) == (2, 1)
+    assert message in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_file_saved_on_windows_loads_and_its_neighbours_are_fingerprinted(tmp_path):
+    path, neighbour = tmp_path / "mine.py", tmp_path / "my_neighbour.py"
+    path.write_bytes("from my_neighbour import x\r\ny = x\r\n".encode("utf-8-sig"))
+    neighbour.write_text("x = 1")
+    before = catalog.source_fingerprint(path)
+    assert catalog.load_module(path).y == 1
+    neighbour.write_text("x = 2")
+    assert catalog.source_fingerprint(path) != before
+
+
+class Noisy(linen.Module):
+    @linen.compact
+    def __call__(self, x, train):
+        x = linen.BatchNorm(use_running_average=not train)(x)
+        return linen.Dropout(0.5, deterministic=not train)(x)
+
+
+def noisy(rngs):
+    return nnx.Sequential(nnx.BatchNorm(4, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
+
+
+@pytest.mark.parametrize("adapt", [lambda: from_nnx(noisy), lambda: from_linen(Noisy())])
+def test_dropout_and_running_statistics_act_only_in_training(adapt):
+    model, x = adapt(), np.arange(32, dtype=np.float32).reshape(8, 4)
+    params, state = model.init(jax.random.key(0), x)
+    apply = jax.jit(model.apply, static_argnames="train")
+    (first, moved), (second, _), (plain, kept) = (
+        apply(params, state, x, train=train, key=jax.random.key(seed), hparams={})
+        for train, seed in [(True, 1), (True, 2), (False, 1)]
+    )
+    assert ((first == 0) != (second == 0)).any()
+    np.testing.assert_allclose(plain, x, rtol=1e-4)
+    assert jax.tree.all(jax.tree.map(np.array_equal, kept, state))
+    assert not jax.tree.all(jax.tree.map(np.array_equal, moved, state))
+
+
+def test_a_shift_reaches_every_neighbouring_place_and_no_other():
+    image = np.zeros((5, 5))
+    image[2, 2] = 1
+    moved = jax.vmap(lambda key: shift(key, image, 1))(jax.random.split(jax.random.key(0), 200))
+    assert np.array_equal(moved.sum(axis=0) > 10, np.pad(np.ones((3, 3), bool), 1))
+    assert moved[:, 1:4, 1:4].sum() == 200
