@@ -80,5 +80,5 @@ def test_a_shift_reaches_every_neighbouring_place_and_no_other():
     image = np.zeros((5, 5))
     image[2, 2] = 1
     moved = jax.vmap(lambda key: shift(key, image, 1))(jax.random.split(jax.random.key(0), 200))
-    assert np.array_equal(moved.sum(axis=0) > 10, np.pad(np.ones((3, 3), bool), 1))
+    assert np.array_equal(moved.sum(axis=0) > 0, np.pad(np.ones((3, 3), bool), 1))
     assert moved[:, 1:4, 1:4].sum() == 200

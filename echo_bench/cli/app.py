@@ -3,6 +3,7 @@
 Commands import the library inside their bodies, so that `--help` answers at once.
 """
 
+import copy
 import logging
 import os
 import sys
@@ -39,7 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # XLA's C++ logs are noise beside the line that names the devices.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     library = logging.getLogger("echo_bench")
-    library.handlers, library.propagate = [logging.StreamHandler()], False
+    # Python's handler of last resort follows `sys.stderr`, which a progress bar replaces.
+    handler = copy.copy(logging.lastResort or logging.StreamHandler())
+    handler.setLevel(logging.INFO)
+    library.handlers, library.propagate = [handler], False
     library.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="echo-bench", obj=arguments)

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from typing import Any
 
 from rich import box
@@ -21,6 +21,12 @@ def console(*, stderr: bool = False) -> Console:
 
 def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def spinner(text: str) -> AbstractContextManager[object]:
+    """Shows on a terminal that something slow is under way."""
+    errors = console(stderr=True)
+    return errors.status(text) if errors.is_terminal else nullcontext()
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from echo_bench.cli.display import Display
-from echo_bench.cli.printing import note, plural, stdout_reserved
+from echo_bench.cli.printing import note, plural, spinner, stdout_reserved
 from echo_bench.store.folder import Folder
 from echo_bench.training import devices, hosts
 from echo_bench.tuning import values
@@ -45,8 +45,16 @@ def run_study(
     hours = None if max_hours is None else values.positive("--max-hours", max_hours)
     if distributed:
         hosts.connect()
+    if extra := devices.idle_accelerator():
+        note(
+            "Warning: this machine has an accelerator, but JAX fell back to the CPU. "
+            f"Install echo-bench with the [{extra}] extra."
+        )
     # This comes after `connect`, in which JAX takes SIGTERM for itself.
-    with _handling(signal.SIGTERM, lambda: sys.exit(RUN_AGAIN)):
+    with (
+        _handling(signal.SIGTERM, lambda: sys.exit(RUN_AGAIN)),
+        spinner("Loading the data and compiling"),
+    ):
         sweep = Sweep(
             resolve(name, changes),
             Folder(out),
@@ -67,11 +75,6 @@ def run_study(
 
 def _introduce(sweep: Sweep) -> None:
     note(f"Devices: {devices.describe()}")
-    if extra := devices.idle_accelerator():
-        note(
-            "Warning: this machine has an accelerator, but JAX fell back to the CPU. "
-            f"Install echo-bench with the [{extra}] extra."
-        )
     for sentence in sweep.rig.notes:
         note(sentence)
     if damaged := len(sweep.folder.damaged):

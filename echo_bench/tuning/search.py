@@ -46,7 +46,7 @@ class Rule:
     def values(self, trial: Trial) -> list[float]:
         """The metric at each evaluation before the one that found the trial diverged."""
         values = trial.curve.get(metric_column(self.metric), [])
-        return values[:-1] if trial.status == "diverged" else values
+        return values[:-1] if trial.status == "diverged" or values[-1:] == [None] else values
 
     def first_hit(self, trial: Trial) -> int | None:
         """The first evaluation that met the target."""

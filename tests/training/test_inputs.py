@@ -2,6 +2,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from echo_bench.data.splits import as_split
 from echo_bench.echoing.arm import Arm
 from echo_bench.training import hosts
 from echo_bench.training.inputs import Pipeline
+from echo_bench.training.program import augment_stack
 
 PLACES = ["batch", "after_augment", "before_augment"]
 MANY = as_split({"id": np.arange(100_000)})
@@ -41,10 +43,15 @@ def test_factor_one_gives_the_baselines_batches_and_keys(place):
 
 @pytest.mark.parametrize(("place", "keys"), list(zip(PLACES, [1, 1, 3], strict=True)))
 def test_copies_are_augmented_anew_only_before_augment(place, keys):
+    batches = take(f"{place}:3", 100)
+    augmented = augment_stack(
+        lambda key, example: {"noise": jax.random.bits(key)},
+        {"id": np.stack([each.batch["id"] for each in batches])},
+        np.stack([each.keys for each in batches]),
+    )
     seen = defaultdict(list)
-    for each in take(f"{place}:3", 100):
-        for example, key in zip(each.batch["id"], each.keys, strict=True):
-            seen[example].append(tuple(key))
+    for example, noise in zip(ids(batches), augmented["noise"].ravel().tolist(), strict=True):
+        seen[example].append(noise)
     assert {len(set(found)) for found in seen.values() if len(found) == 3} == {keys}
     assert len({found[0] for found in seen.values()}) == len(seen)
 

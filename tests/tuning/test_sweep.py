@@ -68,7 +68,7 @@ def test_only_a_cut_off_trial_runs_again(reference, copy):
 
 
 def test_all_arms_trials_and_seeds_share_one_compilation(tmp_path, caplog):
-    with jax.log_compiles(), caplog.at_level(logging.WARNING, "jax"):
+    with caplog.at_level(logging.DEBUG, "jax"):
         assert run(*STUDY, *sets(schedule="linear"), "--out", tmp_path).code == 0
     compiled = [text for text in caplog.messages if text.startswith("Finished XLA compilation")]
     # The model's and the optimizer's initialisation, augmentation, the step and evaluation.
