@@ -13,12 +13,12 @@ from pathlib import Path
 from echo_bench import catalog
 from echo_bench.cluster.job import Job
 from echo_bench.cluster.sources import Sources, is_file
-from echo_bench.cluster.wheel import build_wheel, pins
+from echo_bench.cluster.wheel import build_wheel, requirements
 from echo_bench.errors import InputError, format_bytes
 from echo_bench.tuning.config import resolve
 
 MAX_BYTES = 500_000_000
-_EXTRAS = ("gcs", "tpu")
+EXTRAS = ("gcs", "tpu")
 
 
 def pack(job: Job, include: Sequence[str] = (), packages: Sequence[str] = ()) -> Job:
@@ -56,12 +56,10 @@ def pack(job: Job, include: Sequence[str] = (), packages: Sequence[str] = ()) ->
     _rehearse(own, folder, study, changes)
 
     wheel_name, wheel = build_wheel()
-    extras = [*_EXTRAS, *(["s3"] if str(changes.get("data")).startswith("s3://") else [])]
-    lines = [f"./{wheel_name}[{','.join(extras)}]", *pins(extras), *sources.requirements(packages)]
-    requirements = "".join(f"{line}\n" for line in dict.fromkeys(lines)).encode()
-    bundle = _archive(
-        {Path(wheel_name): wheel, Path("requirements.txt"): requirements} | own, folder
-    )
+    extras = [*EXTRAS, *(["s3"] if str(job.request.config["data"]).startswith("s3://") else [])]
+    lines = [f"./{wheel_name}", *requirements(extras), *sources.requirements(packages)]
+    listing = "".join(f"{line}\n" for line in dict.fromkeys(lines)).encode()
+    bundle = _archive({Path(wheel_name): wheel, Path("requirements.txt"): listing} | own, folder)
     names = sorted(os.path.relpath(path) for path in sources.files)
     return replace(
         job, study=study, changes=changes, folder=folder.as_posix(), bundle=bundle, packed=names

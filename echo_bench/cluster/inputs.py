@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from unittest import mock
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from echo_bench import catalog
 from echo_bench.cluster.job import Job
@@ -33,8 +34,20 @@ def check_data_given(job: Job) -> None:
     request = job.request
     if request.config["data"] or request.path not in catalog.WORKLOADS.entries().values():
         return
-    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, TFDS_DATA_DIR=empty):
+    with _nothing_prepared():
         try:
             request.workload.load_data(None, request.config)
         except InputError as error:
             raise InputError(f"{request.name} needs --data on a new pod. {_COPY}") from error
+
+
+@contextmanager
+def _nothing_prepared() -> Iterator[None]:
+    before = os.environ.get("TFDS_DATA_DIR")
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["TFDS_DATA_DIR"] = empty
+        try:
+            yield
+        finally:
+            del os.environ["TFDS_DATA_DIR"]
+            os.environ.update({} if before is None else {"TFDS_DATA_DIR": before})

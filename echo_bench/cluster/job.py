@@ -86,7 +86,6 @@ def check_settings(job: Job, hardware: Hardware) -> None:
 def check_stored(job: Job, hardware: Hardware) -> None:
     """Refuses data that is missing, and a job that the study in its folder would refuse."""
     request, data = job.request, job.request.config["data"]
-    # Only a bucket can be checked: a cluster's nodes may have disks that this machine lacks.
     if data and files.is_url(data) and not files.as_path(data).exists():
         raise InputError(f"--data {data} does not exist. Check the path.")
     if earlier := job.options.get("--from"):

@@ -1,6 +1,7 @@
 """A sweep as a Slurm job array, on a cluster whose nodes share this machine's files."""
 
 import getpass
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -52,6 +53,12 @@ class Slurm(Launch):
         return {"job.sbatch": text}
 
     def check(self, job: Job) -> None:
+        data = job.request.config["data"] or ""
+        if data.startswith(("/", "~", ".")) and not os.path.lexists(Path(data).expanduser()):
+            raise InputError(
+                f"--data {data} does not exist. Check the path. For a disk that only the nodes "
+                "have, give a symbolic link to it."
+            )
         Path(self.log_folder).mkdir(parents=True, exist_ok=True)
 
     def describe(self, workers: Sequence[Worker]) -> str:

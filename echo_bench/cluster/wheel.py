@@ -4,8 +4,9 @@ import base64
 import csv
 import hashlib
 import io
+import tomllib
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -25,8 +26,8 @@ def build_wheel() -> tuple[str, bytes]:
     An installed package has no sources to build from and an index may hold another version, so the
     files are zipped as they are. Equal files give equal bytes.
     """
-    distribution = metadata.distribution(_NAME)
-    stem = f"echo_bench-{distribution.version}"
+    version = metadata.version(_NAME)
+    stem = f"echo_bench-{version}"
     files = {
         f"echo_bench/{path.relative_to(_PACKAGE).as_posix()}": path.read_bytes()
         for path in _PACKAGE.rglob("*")
@@ -35,8 +36,8 @@ def build_wheel() -> tuple[str, bytes]:
     for shelf in (catalog.WORKLOADS, catalog.SPACES, catalog.STUDIES):
         for path in shelf.entries().values():
             files[f"echo_bench/_shipped/{shelf.folder}/{path.name}"] = path.read_bytes()
-    for name in ("METADATA", "entry_points.txt"):
-        files[f"{stem}.dist-info/{name}"] = (distribution.read_text(name) or "").encode()
+    description = f"Metadata-Version: 2.1\nName: {_NAME}\nVersion: {version}\n"
+    files[f"{stem}.dist-info/METADATA"] = description.encode()
     files[f"{stem}.dist-info/WHEEL"] = _WHEEL
     record = f"{stem}.dist-info/RECORD"
     files[record] = _record(files, record)
@@ -47,14 +48,10 @@ def build_wheel() -> tuple[str, bytes]:
     return f"{stem}-py3-none-any.whl", content.getvalue()
 
 
-def pins(extras: Collection[str]) -> list[str]:
-    """Each of echo-bench's requirements at the version that is installed here."""
-    names = {
-        requirement.name
-        for requirement in map(Requirement, metadata.requires(_NAME) or ())
-        if not requirement.marker or any(requirement.marker.evaluate({"extra": x}) for x in extras)
-    }
-    return sorted(filter(None, map(pin, names - {_NAME})))
+def requirements(extras: Collection[str]) -> list[str]:
+    """What echo-bench needs, and the installed version of each. The wheel itself names none."""
+    needed = [each for each in _declared(extras) if each.name != _NAME]
+    return [*map(str, needed), *filter(None, (pin(each.name) for each in needed))]
 
 
 def pin(name: str) -> str | None:
@@ -63,6 +60,19 @@ def pin(name: str) -> str | None:
         return f"{name}=={Version(metadata.version(name)).public}"
     except metadata.PackageNotFoundError:
         return None
+
+
+def _declared(extras: Collection[str]) -> Iterator[Requirement]:
+    # A checkout's installed metadata is as old as its installation.
+    if not (_PACKAGE / "_shipped").is_dir():
+        project = tomllib.loads((_PACKAGE.parent / "pyproject.toml").read_text())["project"]
+        optional = (text for extra in extras for text in project["optional-dependencies"][extra])
+        yield from map(Requirement, (*project["dependencies"], *optional))
+        return
+    for requirement in map(Requirement, metadata.requires(_NAME) or ()):
+        marker, requirement.marker = requirement.marker, None
+        if not marker or any(marker.evaluate({"extra": extra}) for extra in extras):
+            yield requirement
 
 
 def _record(files: dict[str, bytes], own_name: str) -> bytes:

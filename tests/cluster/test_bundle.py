@@ -11,6 +11,7 @@ import pytest
 
 import echo_bench
 from echo_bench.cluster import bundle
+from echo_bench.cluster import wheel as wheels
 from echo_bench.cluster.job import make_job
 from echo_bench.errors import InputError
 from tests.cluster.helping import own_workload
@@ -103,8 +104,9 @@ def test_too_many_bytes_are_refused_before_they_are_read():
 def test_hosts_get_this_machines_versions_of_our_packages_and_the_workloads(tmp_path):
     job = pack(own_workload(Path("w.py"), "import hypothesis"), packages=["einops>=0.8"])
     lines = (unpack(job, tmp_path / "host") / "requirements.txt").read_text().splitlines()
-    assert lines[0] == f"./echo_bench-{metadata.version('echo-bench')}-py3-none-any.whl[gcs,tpu]"
-    for name in ("jax", "flax", "optax", "scipy", "hypothesis"):
+    assert lines[0] == f"./echo_bench-{metadata.version('echo-bench')}-py3-none-any.whl"
+    assert "jax[tpu]" in lines
+    for name in ("jax", "flax", "optax", "scipy", "pillow", "hypothesis"):
         assert f"{name}=={metadata.version(name)}" in lines
     assert "einops>=0.8" in lines
 
@@ -127,9 +129,19 @@ def test_the_wheel_is_the_running_code_with_its_workloads(tmp_path):
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     ours = Path(echo_bench.__file__).with_name("workload.py")
     assert (tmp_path / "site/echo_bench/workload.py").read_bytes() == ours.read_bytes()
+    assert next(metadata.distributions(path=[str(tmp_path / "site")])).name == "echo-bench"
     finding = "from echo_bench.catalog import *; print(find('digits', WORKLOADS))"
     found = subprocess.check_output([sys.executable, "-S", "-c", finding], cwd=tmp_path / "site")
     assert Path(found.decode().strip()).is_relative_to(tmp_path / "site")
+
+
+def test_an_installed_package_takes_its_requirements_from_its_metadata(tmp_path, monkeypatch):
+    (tmp_path / "_shipped").mkdir()
+    monkeypatch.setattr(wheels, "_PACKAGE", tmp_path)
+    declared = ["numpy>=2", "jax[tpu]; extra == 'tpu'", "ruff; extra == 'dev'"]
+    monkeypatch.setattr(metadata, "requires", lambda name: declared)
+    pinned = [f"{name}=={metadata.version(name)}" for name in ("numpy", "jax")]
+    assert wheels.requirements(["tpu"]) == ["numpy>=2", "jax[tpu]", *pinned]
 
 
 def test_a_launchs_tag_follows_the_content_of_its_files_and_not_their_times():

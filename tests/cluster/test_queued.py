@@ -1,5 +1,6 @@
 """New pods: the real gcloud, against a server that plays the states."""
 
+import io
 import socket
 import sys
 from pathlib import Path
@@ -12,6 +13,11 @@ from tests.running import run
 pytestmark = pytest.mark.cluster
 
 OUT = f"gs://bucket/{HOSTILE}"
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
 
 
 def launch(*more, study="digits"):
@@ -98,8 +104,11 @@ def test_a_smaller_launch_waits_for_the_earlier_one_and_clears_its_remains(cloud
     assert cloud.changes[2:] == [("delete", first), ("delete", second), ("create", first)]
 
 
-def test_nothing_is_created_without_consent_data_or_the_right_to_release(cloud):
+def test_nothing_is_created_without_consent_data_or_the_right_to_release(cloud, monkeypatch):
     assert "Add --yes" in launch().stderr
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdin", Terminal("n\n"))
+        assert "Aborted" in launch("--no-account-check").stderr
     assert "does not exist" in launch("--yes", "--data", "gs://bucket/none").stderr
     assert "cifar10 needs --data" in launch("--yes", study="cifar10").stderr
     cloud.roles = {"roles/tpu.viewer": cloud.roles["roles/tpu.admin"]}

@@ -125,6 +125,14 @@ def test_slurms_refusal_is_passed_on(slurm):
     assert (done.code, "invalid partition" in done.stderr.lower()) == (1, True)
 
 
+@pytest.mark.cluster
+def test_missing_data_is_refused_unless_it_is_a_link_to_the_nodes_disks(slurm):
+    arguments = ("cifar10", "--out", "a", "--partition", "closed", "--data", "./images")
+    assert "./images does not exist" in run("launch", "slurm", *arguments).stderr
+    Path("images").symlink_to("on-the-nodes")
+    launch(*arguments)
+
+
 def test_each_process_is_shown_all_of_its_nodes_gpus(tmp_path):
     program(tmp_path / "bin", "srun", 'echo "$JAX_LOCAL_DEVICE_IDS ${*: -1}"')
     text = script("slurm.sh", folder=".", workers="5", sweep=["sweep"])

@@ -49,11 +49,11 @@ supervise() {
   trap 'stopped=yes' TERM
   say "Installing."
   upload_log
-  watched install
+  watched timeout --foreground 1h bash "$0" install
   code=$?
   while ((code == 0)) && [[ ! $stopped ]]; do
     say "Starting the sweep."
-    watched sweep
+    watched bash "$0" sweep
     code=$?
     ((code == 75)) || break
     code=0
@@ -69,8 +69,9 @@ supervise() {
   [[ $stopped ]] || release
 }
 
+# Saves the log every minute while a command runs.
 watched() {
-  bash "$0" "$1" &
+  "$@" &
   local job=$!
   until timeout 60 tail --pid="$job" -s 0.2 -f /dev/null; do upload_log; done
   wait "$job"
