@@ -6,6 +6,7 @@ reaches the target or its loss is not finite.
 """
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,7 +38,7 @@ def search(model: Model, data: Data, settings: dict[str, Any], trials: int, seed
     """The winner's fresh examples."""
     train, validation = data.train.arrays, jax.device_put(data.validation.arrays)
     size, space = settings["batch_size"], settings["space"]
-    initial, _ = model.init(jax.random.key(seed), train["image"][:1])
+    initial, _ = jax.jit(model.init)(jax.random.key(seed), train["image"][:1])
 
     def logits(params: Any, images: Any) -> jax.Array:
         return model.apply(params, {}, images, train=False, key=None, hparams={})[0]
@@ -74,6 +75,7 @@ def search(model: Model, data: Data, settings: dict[str, Any], trials: int, seed
         return math.inf
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
+    warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
     study = optuna.create_study(sampler=optuna.samplers.QMCSampler(scramble=True, seed=seed))
     study.optimize(objective, n_trials=trials)
     return study.best_value

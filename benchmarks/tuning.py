@@ -3,51 +3,61 @@
 python -m benchmarks.tuning digits
 python -m benchmarks.tuning fashion_mnist --data PATH    (both need the `benchmarks` extra)
 
-Imports are left out. Loading the data, compiling and, for ours, the store are counted.
+Imports are left out. Compiling counts for both, and loading the data and the store for ours. Ours
+is short, so it runs again from cleared caches between the hand-made searches, in case the machine's
+speed drifts.
 """
 
 import argparse
+import statistics
 import tempfile
 import time
 
 import jax
 
 from benchmarks.hand_made_search import search
-from echo_bench.report.results import Results
+from echo_bench.report.results import CellResult, Results
 from echo_bench.store.folder import Folder
-from echo_bench.tuning.config import resolve
+from echo_bench.tuning.config import Request, resolve
 from echo_bench.tuning.sweep import Sweep
 
 TRIALS = 16
+SEARCHES = 5
+
+
+def ours(request: Request) -> tuple[float, CellResult]:
+    jax.clear_caches()
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        sweep = Sweep(request, Folder(folder))
+        sweep.prepare()
+        sweep.run(bool, bool)
+        return time.perf_counter() - start, Results.read(Folder(folder)).cells[0]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload")
     parser.add_argument("--data")
-    parser.add_argument("--searches", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=SEARCHES, help="runs of ours")
     arguments = parser.parse_args()
-    changes = {"arms": "none", "trials": TRIALS, "searches": arguments.searches}
-    request = resolve(arguments.workload, changes | {"data": arguments.data})
-
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        sweep = Sweep(request, Folder(folder))
-        sweep.prepare()
-        compiled = time.perf_counter() - start
-        sweep.run(bool, bool)
-        ours = time.perf_counter() - start
-        (result,) = Results.read(Folder(folder)).cells
-    print(f"echo-bench: {ours:.1f} s, {compiled:.1f} s of them to load and compile")
-    print(f"  winners: {result.column('fresh_examples')}")
-
-    jax.clear_caches()
-    start, settings = time.perf_counter(), result.cell.settings
+    changes = {"arms": "none", "trials": TRIALS, "searches": SEARCHES, "data": arguments.data}
+    request = resolve(arguments.workload, changes)
+    runs, winners, theirs = [ours(request)], [], 0.0
+    result = runs[0][1]
+    settings = result.cell.settings
     data = request.workload.load_data(arguments.data, settings)
     model = request.workload.build_model(data, settings, "float32")
-    winners = [search(model, data, settings, TRIALS, seed) for seed in range(arguments.searches)]
-    theirs = time.perf_counter() - start
-    print(f"hand-made: {theirs:.1f} s\n  winners: {winners}\nratio: {theirs / ours:.1f}")
+    for seed in range(SEARCHES):
+        start = time.perf_counter()
+        winners.append(search(model, data, settings, TRIALS, seed))
+        theirs += time.perf_counter() - start
+        if len(runs) < arguments.repeats:
+            runs.append(ours(request))
+    times = [round(seconds, 1) for seconds, _ in runs]
+    print(f"echo-bench: {times} s; winners {result.column('fresh_examples')}")
+    print(f"hand-made: {theirs:.1f} s; winners {winners}")
+    print(f"ratio to our median: {theirs / statistics.median(s for s, _ in runs):.1f}")
 
 
 if __name__ == "__main__":
