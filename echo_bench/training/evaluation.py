@@ -47,9 +47,8 @@ class Evaluator:
         by_trial = zip(*hosts.gather(parts), strict=True)
         return [self._metrics([part for host in shares for part in host]) for shares in by_trial]
 
-    def first_batch(self) -> list[Any]:
-        """A list of one batch, or of none if this host has no share of the split."""
-        return [batch for batch, _ in itertools.islice(self._kept or self._read(), 1)]
+    def first_batch(self) -> Any:
+        return next(iter(self._kept or self._read()))[0]
 
     def _metrics(self, parts: list[dict[str, np.ndarray]]) -> Metrics:
         rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
