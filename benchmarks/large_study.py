@@ -11,6 +11,7 @@ from benchmarks.demo import seconds
 from echo_bench.echoing.arm import Arm
 from echo_bench.store.folder import Folder
 from echo_bench.store.records import Trial
+from echo_bench.tuning.cells import Hardware
 from echo_bench.tuning.config import resolve
 from echo_bench.tuning.sweep import draft
 
@@ -20,7 +21,9 @@ EVALUATIONS = 25
 
 def make_up(folder: Folder, searches: int) -> int:
     """Stores a finished study whose trials have as many evaluations as the demo's."""
-    study = draft(resolve("demo", {"trials": TRIALS, "searches": searches}), folder, None)
+    study = draft(
+        resolve("demo", {"trials": TRIALS, "searches": searches}), None, "", Hardware.present()
+    )
     folder.write_study(study)
     random = np.random.default_rng(0)
     steps = list(range(10, 10 * EVALUATIONS + 1, 10))

@@ -6,6 +6,7 @@ import hashlib
 import sys
 import traceback
 import types
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ _PACKAGE = Path(__file__).parent
 # The wheel carries the three folders inside the package; a checkout has them beside it.
 _ROOT = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
 MAX_FILE_BYTES = 16_000_000
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 @dataclass(frozen=True)
@@ -94,34 +96,34 @@ def blame(error: Exception, path: Path, action: str) -> InputError:
 
 
 def source_fingerprint(path: Path) -> str:
-    """A hash of a file's code and of the files beside it that it imports.
+    """A hash of a file's code and of the files beside it that it imports, however indirectly.
 
     Comments, docstrings and layout are left out, so tidying a workload keeps its studies open.
     """
-    digest = hashlib.sha256()
-    files = [path]
+    digest, files = hashlib.sha256(), [path]
     for file in files:
         tree = ast.parse(read_text(file))
         for node in ast.walk(tree):
-            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-                node.value = ast.Constant("")
-            if not _is_shipped(path):
-                files += [found for found in _imported(node, path.parent) if found not in files]
+            if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
+                del node.body[0]
+            for _, found in [] if _is_shipped(path) else imports(node, file, path.parent):
+                files += [each for each in found if each not in files]
         digest.update(ast.unparse(tree).encode())
     return digest.hexdigest()[:16]
 
 
-def _imported(node: ast.AST, folder: Path) -> list[Path]:
-    if isinstance(node, ast.Import):
-        modules = [alias.name for alias in node.names]
-    elif isinstance(node, ast.ImportFrom) and node.module:
-        modules = [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-    else:
-        return []
-    stems = [folder.joinpath(*name.split(".")) for name in modules]
-    stems = [stem for stem in stems if not stem.is_relative_to(_PACKAGE)]
-    files = [file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py")]
-    return [file for file in files if file.is_file()]
+def imports(node: ast.AST, file: Path, root: Path) -> Iterator[tuple[str, list[Path]]]:
+    """For each name that `node` imports: its package ("" if relative), and the user's files."""
+    if not isinstance(node, ast.Import | ast.ImportFrom):
+        return
+    level, prefix = (node.level, node.module or "") if isinstance(node, ast.ImportFrom) else (0, "")
+    folder = file.parents[level - 1] if level else root
+    for alias in node.names:
+        parts = [part for part in f"{prefix}.{alias.name}".split(".") if part]
+        if parts[0] != "echo_bench":
+            stems = [folder.joinpath(*parts[: n + 1]) for n in range(len(parts))]
+            files = [x for stem in stems for x in (stem.with_suffix(".py"), stem / "__init__.py")]
+            yield "" if level else parts[0], [each for each in files if each.is_file()]
 
 
 def _is_shipped(path: Path) -> bool:

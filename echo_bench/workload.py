@@ -83,13 +83,18 @@ class Workload:
 
     def options(self, *fields: str) -> dict[str, Any]:
         """The options of the named functions (by default all three), with their defaults."""
-        found = {}
+        found: dict[str, Any] = {}
         for name in fields or _ARGUMENTS:
             if function := getattr(self, name):
                 parameters = list(inspect.signature(function).parameters.values())
                 for parameter in parameters[len(_ARGUMENTS[name]) :]:
                     if _is_plain(parameter.default) and parameter.name not in _SUPPLIED:
-                        found[parameter.name] = parameter.default
+                        first = found.setdefault(parameter.name, parameter.default)
+                        if first != parameter.default:
+                            raise InputError(
+                                f"The option {parameter.name!r} has the defaults {first!r} and, in "
+                                f"`{name}`, {parameter.default!r}. Give it one, or rename one."
+                            )
         return found
 
     def bind(self, name: str, settings: Mapping[str, Any]) -> Callable[..., Any]:
@@ -117,7 +122,15 @@ class Workload:
             raise InputError(
                 "`data` gives no `validation`, and none can be held out of this `train`. Give one."
             )
-        classes = tuple(data.classes) or _count_classes(train, validation)
+        given = map(str, range(data.classes)) if isinstance(data.classes, int) else data.classes
+        classes = tuple(given)
+        if labels := _label_range(train, validation):
+            classes = classes or tuple(map(str, range(labels[1] + 1)))
+            if self.task is CLASSIFICATION and not 0 <= labels[0] <= labels[1] < len(classes):
+                raise InputError(
+                    f"`data` has labels from {labels[0]} to {labels[1]} for {len(classes)} "
+                    "`classes`. Number the classes from 0."
+                )
         return dataclasses.replace(
             data, train=train, validation=validation, classes=classes, notes=notes
         )
@@ -185,9 +198,10 @@ def _split(name: str, source: Any) -> Split:
     return split
 
 
-def _count_classes(*splits: Split) -> tuple[str, ...]:
+def _label_range(*splits: Split) -> tuple[int, int] | None:
+    """The least and the greatest label, where all are whole numbers in memory."""
     labels = [split.arrays.get("label") for split in splits if isinstance(split, Arrays)]
     whole = [x for x in labels if x is not None and np.issubdtype(x.dtype, np.integer)]
     if len(whole) < len(splits):
-        return ()
-    return tuple(str(label) for label in range(max(int(x.max()) for x in whole) + 1))
+        return None
+    return min(int(x.min()) for x in whole), max(int(x.max()) for x in whole)

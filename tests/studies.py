@@ -30,10 +30,15 @@ def store_study(path, outcomes, workload="toy"):
             if outcome is None:
                 continue
             status = {"miss": "exhausted", "diverge": "diverged"}.get(outcome, "reached")
-            steps = [1, outcome if status == "reached" else 500]
+            steps = [1, 2, outcome if status == "reached" else 500]
             fresh = [Arm.parse(cell.arm).fresh_examples(step, 10) for step in steps]
-            curve = {"step": steps, "fresh_examples": fresh, "reads": fresh, "seconds": [0.1, 0.2]}
+            curve = {
+                "step": steps,
+                "fresh_examples": fresh,
+                "reads": fresh,
+                "seconds": [0.1, 0.2, 0.3],
+            }
             last = {"reached": 0.95, "exhausted": 0.7, "diverged": None}[status]
-            curve["validation/accuracy"] = [0.2, last]
+            curve["validation/accuracy"] = [0.2, 0.3, last]
             folder.write_trial(cell, Trial(search, 0, status, {"learning_rate": 0.5}, curve))
     return folder

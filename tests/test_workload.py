@@ -5,6 +5,7 @@ from flax import linen, nnx
 
 from echo_bench import catalog
 from echo_bench.data.shift import shift
+from echo_bench.data.splits import as_split
 from echo_bench.models.pure import from_linen, from_nnx
 from tests.running import BLOBS, run
 
@@ -29,6 +30,9 @@ from tests.running import BLOBS, run
         ('example["input"] +', 'example["image"] +', "`augment` raised KeyError"),
         ("scale=1.0", "scale=1.0, budget=3", "option 'budget'"),
         ("budget=960", "budget=960, hparams={'learning_rat': 1}", "`hparams` has 'learning_rat'"),
+        ("scale=1.0", "scale=1.0, validation_size=3", "defaults 200 and, in `model`, 3"),
+        ("labels[400:]))", "labels[400:]), classes=2)", "labels from 0 to 2 for 2 `classes`"),
+        ("x @ params", "(x if x.sum() else -x) @ params", "do not branch"),
         ("import jax", "import jax as", "SyntaxError"),
     ],
 )
@@ -40,14 +44,34 @@ def test_a_mistake_names_its_field_before_anything_is_stored(tmp_path, old, new,
     assert not (tmp_path / "out").exists()
 
 
-def test_a_file_saved_on_windows_loads_and_its_neighbours_are_fingerprinted(tmp_path):
-    path, neighbour = tmp_path / "mine.py", tmp_path / "my_neighbour.py"
-    path.write_bytes("from my_neighbour import x\r\ny = x\r\n".encode("utf-8-sig"))
-    neighbour.write_text("x = 1")
+def test_a_file_saved_on_windows_loads_and_what_it_imports_is_fingerprinted(tmp_path):
+    path, package = tmp_path / "mine.py", tmp_path / "my_package"
+    path.write_bytes("from my_package import x\r\ny = x\r\n".encode("utf-8-sig"))
+    package.mkdir()
+    (package / "__init__.py").write_text("from .layers import x")
+    (package / "layers.py").write_text("x = 1")
     before = catalog.source_fingerprint(path)
     assert catalog.load_module(path).y == 1
-    neighbour.write_text("x = 2")
+    (package / "layers.py").write_text('"""Tidier."""\nx = (1)  # one')
+    assert catalog.source_fingerprint(path) == before
+    (package / "layers.py").write_text("x = 2")
     assert catalog.source_fingerprint(path) != before
+
+
+class Jittered:
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, index):
+        return np.random.default_rng().random(2), index
+
+
+def test_a_fingerprint_covers_a_sources_values_unless_they_are_random():
+    ones, zeros = (as_split(lambda x=x: [(np.full((2, 2), x), np.arange(2))]) for x in (1, 0))
+    assert ones.repeatable
+    assert ones.fingerprint() != zeros.fingerprint()
+    assert not as_split(Jittered()).repeatable
+    assert as_split(Jittered()).fingerprint() == as_split(Jittered()).fingerprint()
 
 
 class Noisy(linen.Module):

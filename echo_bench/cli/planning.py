@@ -5,6 +5,7 @@ from typing import Any
 from echo_bench.cli.printing import plural, print_json, print_table, print_warnings, stdout_reserved
 from echo_bench.errors import format_bytes
 from echo_bench.store.folder import Folder
+from echo_bench.training import devices
 from echo_bench.tuning import values
 from echo_bench.tuning.cells import Hardware
 from echo_bench.tuning.config import resolve
@@ -24,7 +25,8 @@ def print_estimate(
     seconds = None if step_time is None else values.positive("--step-time", step_time)
     with stdout_reserved():
         request = resolve(name, changes)
-        study = draft(request, Folder(out), Hardware(accelerators, 1, "cpu"))
+        hardware = Hardware(accelerators, 1, devices.platform())
+        study = draft(request, Folder(out).find_study(), out, hardware)
         document = estimate(study, Rig(request), seconds, accelerators)
     if as_json:
         print_json(document)

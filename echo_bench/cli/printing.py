@@ -79,13 +79,14 @@ def print_summary(summary: dict[str, Any]) -> None:
         ]
     else:
         targets = " or ".join(dict.fromkeys(f"{cell['target']:g}" for cell in cells))
-        print(f"{summary['workload']} to {metric} {targets}, {size}\n")
-        header = ["arm", "reached", "fresh examples (range)", "steps (range)", "gain (95%)"]
+        print(f"{summary['workload']} to {metric} {targets}, {size}: means and ranges\n")
+        header = ["arm", "reached", "fresh examples", "reads", "steps", "gain (95%)"]
         rows = [
             [
                 cell["label"],
                 f"{cell['reached']}/{cell['searches']}",
                 _spread(cell["fresh_examples"]),
+                "-" if cell["reads"]["mean"] is None else f"{cell['reads']['mean']:,.0f}",
                 _spread(cell["steps"]),
                 _gain(cell),
             ]

@@ -1,5 +1,7 @@
 """`echo-bench report`"""
 
+import errno
+
 from echo_bench.cli.options import Json, StudyFolder
 
 
@@ -22,9 +24,14 @@ def show_results(folder: str, as_json: bool, write_unfinished: bool = True) -> N
     if results.finished or write_unfinished:
         from echo_bench.report.writing import write_report
 
-        figures = write_report(stored, results, summary)
-        what = "Figures and summary are" if figures else "The summary is"
-        where = f"{what} in {stored.report_path}"
+        try:
+            figures = write_report(stored, results, summary)
+            what = "Figures and summary are" if figures else "The summary is"
+            where = f"{what} in {stored.report_path}"
+        except OSError as error:
+            if error.errno != errno.EROFS and not isinstance(error, PermissionError):
+                raise
+            where = f"No figures were written, as {stored.path} is read-only. Copy it to get them."
     if as_json:
         print_json(summary)
         note(where)

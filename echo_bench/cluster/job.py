@@ -13,10 +13,10 @@ from echo_bench import catalog
 from echo_bench.errors import InputError
 from echo_bench.store import files
 from echo_bench.store.folder import Folder
-from echo_bench.store.records import Cell
 from echo_bench.tuning import revision, values
 from echo_bench.tuning.cells import Hardware, expand
 from echo_bench.tuning.config import Request, resolve
+from echo_bench.tuning.sweep import draft
 
 _FLAGS = ("arms", "trials", "searches", "space", "data", "seed")
 
@@ -91,16 +91,10 @@ def check_stored(job: Job, hardware: Hardware) -> None:
     if earlier := job.options.get("--from"):
         Folder(earlier).read_study()
     if stored := Folder(job.out).find_study():
-        revision.check_same_workload(request.name, stored, job.out)
-        config = revision.extended(request.config, stored, job.out)
-        config["shards"] = config["shards"] or stored.config["shards"]
+        study = draft(request, stored, job.out, hardware)
         source = {"workload": catalog.source_fingerprint(request.path)}
-        known = {cell.name: cell.fingerprints for cell in stored.cells}
-        cells = [
-            Cell(name, arm, settings, known.get(name, stored.cells[0].fingerprints) | source)
-            for name, arm, settings in expand(request.workload, config, hardware)
-        ]
-        revision.merged(replace(stored, config=config, cells=cells), stored, job.out)
+        cells = [replace(cell, fingerprints=source) for cell in study.cells]
+        revision.merged(replace(study, cells=cells), stored, job.out)
 
 
 def located(folder: str) -> str:

@@ -4,7 +4,7 @@ import ast
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -40,12 +40,11 @@ class Sources:
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 self._add_named(node.value, path)
-            for level, module in _imports(node):
-                found = list(_module_files(path.parents[level - 1] if level else root, module))
+            for package, found in catalog.imports(node, path, root):
                 for file in found:
                     self.add(file, root)
-                if not level and not found:
-                    self.imports.add(module.partition(".")[0])
+                if package and not found:
+                    self.imports.add(package)
 
     def requirements(self, given: Sequence[str]) -> list[str]:
         """`given`, and the installed version of each other package that the files import."""
@@ -77,22 +76,6 @@ class Sources:
 def is_file(path: str | Path) -> bool:
     """False also for text that cannot be a path, such as a docstring."""
     return os.path.isfile(path)  # noqa: PTH113
-
-
-def _imports(node: ast.AST) -> list[tuple[int, str]]:
-    if isinstance(node, ast.Import):
-        return [(0, alias.name) for alias in node.names]
-    if isinstance(node, ast.ImportFrom):
-        return [(node.level, f"{node.module or ''}.{alias.name}") for alias in node.names]
-    return []
-
-
-def _module_files(folder: Path, module: str) -> Iterator[Path]:
-    if module.partition(".")[0] == "echo_bench":
-        return
-    for part in filter(None, module.split(".")):
-        yield from filter(is_file, (folder / f"{part}.py", folder / part / "__init__.py"))
-        folder /= part
 
 
 def _package_name(requirement: str) -> str:

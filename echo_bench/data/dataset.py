@@ -29,7 +29,7 @@ class Data:
         validation: The examples that decide the target. Without it, a fixed tenth of `train`
             (at most 10,000 examples) is held out.
         test: Never read by tuning.
-        classes: The name of each label.
+        classes: The name of each label, or their number. The model is given names.
         info: Anything else that the model or the task needs, such as a vocabulary's size.
         notes: Sentences to show the user when a run starts.
         fingerprint: Text that changes when the data does. It is added to what is hashed from the

@@ -37,6 +37,8 @@ class Split(ABC):
     """Examples with one layout."""
 
     size: int | None = None
+    # Whether reading runs a user's code, which may be random.
+    _foreign = False
 
     @abstractmethod
     def stream(self, reading: Reading) -> Chunks:
@@ -72,10 +74,23 @@ class Split(ABC):
             return {name: values[:1].copy() for name, values in chunk.items()}
         raise InputError("it holds no examples.")
 
+    @cached_property
+    def repeatable(self) -> bool:
+        """Whether reading again gives the same examples."""
+        return not self._foreign or self._digest == self._hash(self._identity())
+
     def fingerprint(self) -> str:
+        """A hash of the layout, and of the values unless they change from read to read."""
+        return self._digest if self.repeatable else self._hash(())
+
+    @cached_property
+    def _digest(self) -> str:
+        return self._hash(self._identity())
+
+    def _hash(self, arrays: Iterable[np.ndarray]) -> str:
         layout = sorted((name, x.shape, x.dtype.name) for name, x in self.sample.items())
         digest = hashlib.sha256(repr((self.size, layout)).encode())
-        for values in self._identity():
+        for values in arrays:
             digest.update(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()[:16]
 
@@ -135,6 +150,7 @@ class Indexable(Split):
     """A source that reads and decodes one example a call. Grain's threads call it in parallel."""
 
     size: int
+    _foreign = True
 
     def __init__(self, source: Any, indices: np.ndarray | None = None) -> None:
         self._source = source
@@ -188,6 +204,8 @@ class Indexable(Split):
 class Batches(Split):
     """An iterable of batches that starts again for each epoch. The order is its own."""
 
+    _foreign = True
+
     def __init__(self, restart: Callable[..., Iterable[Any]]) -> None:
         self._restart = restart
         self._seeded = "seed" in inspect.signature(restart).parameters
@@ -218,8 +236,8 @@ class Batches(Split):
                 yield chunk
 
     def _identity(self) -> Iterable[np.ndarray]:
-        # A loader may shuffle differently on each start, so only its layout is stable.
-        return ()
+        first = next(self.one_pass(1))
+        return [first[name] for name in sorted(first)]
 
 
 def as_split(source: Any) -> Split:

@@ -15,6 +15,8 @@ from echo_bench.echoing.arm import Arm, reads_for
 # A copy is one integer: its row in the high bits, and which use of the read it is in these.
 USE_BITS = 20
 _USE_MASK = (1 << USE_BITS) - 1
+# The examples that are planned at once. A small model steps faster than one batch is planned.
+_LEAST_PLANNED = 512
 _MOST_PLANNED = 1 << 15
 _NO_ROWS = np.empty(0, np.int64)
 
@@ -59,13 +61,15 @@ class ShufflePlan:
         seed: int | list[int],
         pinned: Callable[[], Iterable[np.ndarray]] = tuple,
         most_pinned: int = 0,
+        least_planned: int = 0,
     ) -> None:
         self._factor = factor
         self._batch_size = batch_size
         self._held = held(buffer_size)
         self._pinned = pinned
         # Planning many batches at once is faster, and costs an eighth more rows.
-        self._block = batch_size * max(1, min(self._held // 8, _MOST_PLANNED) // batch_size)
+        planned = max(min(self._held // 8, _MOST_PLANNED), least_planned)
+        self._block = batch_size * max(1, planned // batch_size)
         self.capacity = self._held + max(self._block, self._held // 8) + most_pinned + 1
         self._bits = np.random.PCG64(seed)
         self._slots = _NO_ROWS
@@ -179,6 +183,7 @@ class BatchPlan:
             seed,
             pinned=lambda: [move.rows for move in kept.values()],
             most_pinned=self._batches.capacity * batch_size,
+            least_planned=_LEAST_PLANNED,
         )
         self.capacity = self._examples.capacity
 
@@ -201,7 +206,7 @@ def plan_for(
     """The plan of one data shard under `arm`."""
     if arm.place == "batch":
         return BatchPlan(arm.factor, buffer_size, batch_size, batch_buffer_size, seed)
-    return ShufflePlan(arm.factor, buffer_size, batch_size, seed)
+    return ShufflePlan(arm.factor, buffer_size, batch_size, seed, least_planned=_LEAST_PLANNED)
 
 
 def replay(plan: Plan, moves: int) -> tuple[np.ndarray, np.ndarray, int]:

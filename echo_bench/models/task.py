@@ -71,7 +71,8 @@ def _labels(logits: jax.Array, batch: DeviceBatch) -> jax.Array:
     if jnp.ndim(logits) != 2 or labels.size != len(logits):
         raise InputError(
             f"the model gives logits of shape {jnp.shape(logits)} for labels of shape "
-            f"{labels.shape}. Give one row of logits and one class index for each example."
+            f"{labels.shape}. Give one row of logits and one class index for each example. "
+            "If a split is a list of batches, pass `lambda: batches`."
         )
     return labels.reshape(-1)
 

@@ -37,7 +37,6 @@ def plot_arms(ax: Axes, cells: Sequence[CellResult]) -> None:
             )
     _name_arms(ax, cells)
     ax.margins(y=0.18)
-    ax.set_ylim(bottom=0)
     ax.set_ylabel(_AXIS_LABELS["fresh_examples"])
     ax.yaxis.set_major_formatter(style.counts())
 
@@ -84,7 +83,8 @@ def plot_factors(ax: Axes, cells: Sequence[CellResult], column: str = "fresh_exa
         ax.yaxis.set_major_locator(LogLocator(subs=marks))
         ax.yaxis.set_minor_formatter(NullFormatter())
     else:
-        ax.set_ylim(0, ax.get_ylim()[1] * 1.05)
+        ax.update_datalim([(1, 0)])
+        ax.autoscale_view()
     ax.yaxis.set_major_formatter(style.counts())
     ax.set(xlabel="Echo factor", ylabel=_AXIS_LABELS[column])
     ax.grid(axis="y")
@@ -112,8 +112,8 @@ def plot_curves(ax: Axes, cells: Sequence[CellResult]) -> None:
         # The first evaluations are far off, and would flatten the part that matters.
         sign = rule.merit(1)
         merits = np.concatenate(drawn) * sign
-        far = min(np.quantile(merits, 0.08), *(sign * mean[-1] for mean in drawn))
-        near = max(merits.max(), -np.inf if rule.target is None else sign * rule.target)
+        shown = [sign * x for x in (*(mean[-1] for mean in drawn), rule.target) if x is not None]
+        far, near = min(np.quantile(merits, 0.08), *shown), max(merits.max(), *shown)
         if near > far:
             margin = (near - far) * 0.12
             ax.set_ylim(*sorted((sign * (far - margin), sign * (near + margin))))

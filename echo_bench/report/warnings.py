@@ -4,6 +4,10 @@ from collections.abc import Iterator
 
 from echo_bench.report.results import CellResult, Results
 
+# With fewer evaluations before a win, the interval between them sets a cell's figure.
+_LEAST_EVALUATIONS = 3
+_MOST_READS_PER_FRESH = 1.5
+
 
 def warnings(results: Results) -> list[str]:
     """One sentence for each problem, naming the cells that have it."""
@@ -30,7 +34,7 @@ def _problems(results: Results, result: CellResult) -> Iterator[str]:
         cause = error.strip().rpartition("\n")[2]
         yield f"trials failed ({cause}). Mend the cause and run the same command again."
     if result.finished < searches:
-        yield "some searches are unfinished. Run the same command again to finish them."
+        yield "some searches are unfinished. `echo-bench status` shows what is left to run."
     if statuses and set(statuses) == {"diverged"}:
         yield "every trial diverged. Lower the learning rate, or its range in the search space."
         return
@@ -54,5 +58,20 @@ def _problems(results: Results, result: CellResult) -> Iterator[str]:
             f"so many trials diverged that a search has fewer than {rule.trials} sound ones. "
             "Lower the top of the learning rate's range."
         )
+    if results.has_target:
+        yield from _too_coarse(result)
     if results.has_target and results.baseline(result) is None and rule.trials > 1:
         yield "there is no baseline, so no gain. Add the arm none."
+
+
+def _too_coarse(result: CellResult) -> Iterator[str]:
+    if any(winner.row + 1 < _LEAST_EVALUATIONS for winner in result.winners):
+        yield (
+            "a winner met the target within its first two evaluations, so the figures tell more "
+            "about eval_every than about echoing. Lower eval_every, or choose a harder target."
+        )
+    if sum(result.column("reads")) > _MOST_READS_PER_FRESH * sum(result.column("fresh_examples")):
+        yield (
+            "filling the buffer took over half as many reads again as the fresh examples count, so "
+            "the gain overstates what is saved. Lower buffer_size, or choose a harder target."
+        )

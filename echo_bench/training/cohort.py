@@ -59,17 +59,13 @@ class Course:
         start, size = time.perf_counter(), self.pipeline.batch_size // hosts.count()
         batch = {name: x.repeat(size, axis=0) for name, x in self.train.sample.items()}
         stack = to_stack([Echoed(batch, np.zeros((size, 2), np.uint32), 0)], self.steps_per_call)
-        # A compilation mostly uses one core, so on one host they run beside each other.
-        with ThreadPoolExecutor(3) as beside:
+        # A compilation mostly uses one core, so those that involve no other host go beside.
+        with ThreadPoolExecutor(1) as beside:
             batches = beside.submit(self.augmented, stack)
-            if hosts.count() == 1:
-                shapes = devices.placed(jax.eval_shape(lambda: self.augmented(stack)), sharded=True)
-                blank = program.blank_state()
-                step = program.advance.lower(shapes, _count(1), blank)
-                beside.submit(step.compile)
-                beside.submit(program.measure.lower(self.evaluator.first_batch(), blank).compile)
             (state,) = program.start(0, self.steps, [hparams])
-        state, _ = jax.block_until_ready(program.advance(batches.result(), _count(1), state))
+            for batch in self.evaluator.first_batch():
+                beside.submit(program.measure.lower(batch, state).compile)
+            state, _ = jax.block_until_ready(program.advance(batches.result(), _count(1), state))
         (metrics,) = self.evaluator([(program.measure, state)], batches=1)
         program.compile_seconds = time.perf_counter() - start
         return state, metrics

@@ -65,12 +65,6 @@ def shard(tree: Any) -> Any:
     return jax.device_put(tree, _sharding(DEVICE_AXIS))
 
 
-def placed(shapes: Any, *, sharded: bool) -> Any:
-    """What `shard` or `replicate` would give for arrays of these shapes."""
-    place = _sharding(DEVICE_AXIS) if sharded else _sharding()
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), shapes)
-
-
 def by_device(batch: np.ndarray) -> np.ndarray:
     """Adds a first axis of devices, each with a contiguous slice of the batch."""
     return batch.reshape(jax.local_device_count(), -1, *batch.shape[1:])
@@ -109,7 +103,7 @@ def _pmap(function: Callable[..., Any], donated: tuple[int, ...] = (), **options
     if jax.process_count() > 1:
         return mapped
     results = _sharding() if options.get("out_axes", 0) is None else _sharding(DEVICE_AXIS)
-    
+
     # `jit(mapped)` would take over pmap's own `lower`, whose result a call cannot reuse.
     def call(*arguments: Any) -> Any:
         return mapped(*arguments)

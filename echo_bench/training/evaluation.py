@@ -1,19 +1,23 @@
 """Exact evaluation: every validation example counts once, and padding never does."""
 
 import itertools
+import logging
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from echo_bench.data.splits import Split
+from echo_bench.data.splits import Batch, Split
 from echo_bench.echoing.buffer import rebatch, row_bytes
 from echo_bench.training import devices, hosts
 from echo_bench.training.step import State, in_field
 
 # A validation set up to this size is read once, and stays on the devices.
 _MOST_KEPT_BYTES = 256_000_000
+_LONG_PASS_SECONDS = 300
+_log = logging.getLogger(__name__)
 
 Measured = tuple[Callable[..., Any], State]
 Metrics = dict[str, float]
@@ -47,17 +51,28 @@ class Evaluator:
         by_trial = zip(*hosts.gather(parts), strict=True)
         return [self._metrics([part for host in shares for part in host]) for shares in by_trial]
 
-    def first_batch(self) -> Any:
-        return next(iter(self._kept or self._read()))[0]
+    def first_batch(self) -> list[Any]:
+        """A list of one batch, or of none if this host has no share of the split."""
+        return [batch for batch, _ in itertools.islice(self._kept or self._read(), 1)]
 
     def _metrics(self, parts: list[dict[str, np.ndarray]]) -> Metrics:
         rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         with in_field("task.summarize"), np.errstate(all="ignore"):
             return {name: float(value) for name, value in self._summarize(rows).items()}
 
+    def _chunks(self) -> Iterator[Batch]:
+        start, warned = time.monotonic(), self._split.size is not None
+        with in_field("data"):
+            share = hosts.index(), hosts.count()
+            for chunk in self._split.one_part(*share, self._batch_size, self._workers):
+                yield chunk
+                if not warned and time.monotonic() - start > _LONG_PASS_SECONDS:
+                    warned = True
+                    _log.info("Still evaluating. A validation iterable must end: do not repeat it.")
+
     def _read(self) -> Iterator[tuple[Any, int]]:
         names, size = list(self._split.sample), self._batch_size
-        chunks = self._split.one_part(hosts.index(), hosts.count(), size, self._workers)
+        chunks = self._chunks()
         room = _MOST_KEPT_BYTES // (size * row_bytes(self._split.sample.values()))
         kept = []
         for columns in rebatch(([chunk[name] for name in names] for chunk in chunks), size, names):

@@ -34,13 +34,6 @@ class Program:
 
         self._init_model = devices.map_init(init_model)
 
-    def blank_state(self) -> State:
-        """The shapes and places of a trial's arrays, to compile for."""
-        seed, values = np.uint32(0), np.zeros(len(self.learner.names) + 1, np.float32)
-        params, model = jax.eval_shape(self._init_model, seed, self._sample)
-        shapes = jax.eval_shape(self._init_trial, params, model, values, seed)
-        return devices.placed(shapes, sharded=False)
-
     def start(self, seed: int, steps: int, hparams: list[Mapping[str, float]]) -> list[State]:
         """New trials, all with the same initial weights."""
         params, model = self._init_model(np.uint32(derive(seed, "init")), self._sample)

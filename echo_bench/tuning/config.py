@@ -16,7 +16,7 @@ from echo_bench.training.optimizers import OPTIMIZERS
 from echo_bench.training.schedules import SCHEDULES
 from echo_bench.tuning import hparams, values
 from echo_bench.tuning.search import OBJECTIVES
-from echo_bench.tuning.space import load_space
+from echo_bench.tuning.space import load_space, without
 from echo_bench.tuning.values import Kind, choice, optional, whole
 from echo_bench.workload import Workload, workload_of
 
@@ -68,11 +68,12 @@ _SAME_IN_ALL_CELLS = ("objective", "metric", "goal")
 
 @dataclass(frozen=True)
 class Request:
-    """A workload, with the checked config of the study that was asked for."""
+    """A workload and a study's checked config. `given` are the keys that are no mere defaults."""
 
     workload: Workload
     path: Path
     config: dict[str, Any]
+    given: frozenset[str]
 
     @property
     def name(self) -> str:
@@ -95,7 +96,7 @@ def resolve(name: str, *changes: Mapping[str, Any]) -> Request:
     editor.apply_file(study, study_path)
     for change in changes:
         editor.apply(change)
-    return Request(workload, path, editor.finish())
+    return Request(workload, path, editor.finish(), frozenset(study).union(*changes))
 
 
 def _read_study(module: Any, path: Path) -> dict[str, Any]:
@@ -129,22 +130,22 @@ class _Editor:
         self._config = ConfigDict(defaults, type_safe=False, convert_dict=False).lock()
         self._folder: Path | None = None
         own = [field.name for field in dataclasses.fields(workload) if field.name in CELL]
-        self.apply_file({key: getattr(workload, key) for key in own}, path)
+        self.apply_file({key: getattr(workload, key) for key in own}, path, pin=False)
         try:
             for key, value in workload.hparams.items():
                 hparams.check(key, value)
         except InputError as error:
             raise InputError(f"{path}: in `hparams`, {error}") from error
 
-    def apply_file(self, changes: Mapping[str, Any], path: Path) -> None:
+    def apply_file(self, changes: Mapping[str, Any], path: Path, *, pin: bool = True) -> None:
         self._folder = path.parent
         try:
-            self.apply(changes)
+            self.apply(changes, pin=pin)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         self._folder = None
 
-    def apply(self, changes: Mapping[str, Any]) -> None:
+    def apply(self, changes: Mapping[str, Any], *, pin: bool = True) -> None:
         grid = dict(self._config.grid)
         for key, value in changes.items():
             if key.startswith("grid."):
@@ -158,6 +159,14 @@ class _Editor:
                 if key in grid and f"grid.{key}" not in changes and "grid" not in changes:
                     grid[key] = [self._config[key]]
         self._config.grid = grid
+        # A value goes before what an earlier source said in an override, and before the space.
+        if "overrides" not in changes:
+            self._config.overrides = [
+                each | {"set": {key: x for key, x in each["set"].items() if key not in changes}}
+                for each in self._config.overrides
+            ]
+        if pin:
+            self._config.space = without(self._config.space, set(changes))
 
     def finish(self) -> dict[str, Any]:
         config = {key: self._config[key] for key in self._kinds}

@@ -12,6 +12,7 @@ from echo_bench.training import checkpoint, hosts
 from echo_bench.training.cohort import Cohort, Member
 from echo_bench.training.program import Program
 from echo_bench.training.seeds import derive
+from echo_bench.training.step import FieldError
 from echo_bench.tuning.rig import Rig
 from echo_bench.tuning.search import Outcome, Rule, hit_steps, settle, stop_value
 from echo_bench.tuning.sobol import sample
@@ -85,10 +86,8 @@ class Race:
             self._run_cohort(due, environment, watch)
             hosts.on_first(self._checkpoints.remove_covered, self._done())
             self._refresh()
-        outcome = self.outcome()
-        if not outcome.due and venue.study.config["keep_weights"]:
-            winner = outcome.winner and outcome.winner.trial.trial
-            hosts.on_first(self._checkpoints.remove_weights, winner)
+        if venue.study.config["keep_weights"] and not self.outcome().due:
+            hosts.on_first(self._checkpoints.remove_weights, self._keeper())
 
     def _run_cohort(
         self, due: list[int], environment: str, watch: Callable[[Progress], object]
@@ -125,8 +124,9 @@ class Race:
                 raise
             for index in sorted(left):
                 finish(index, "failed", "".join(traceback.format_exception(error)))
-            if isinstance(error, InputError | OSError):
-                raise
+            cause = error.__cause__ if isinstance(error, FieldError) else error
+            if isinstance(cause, InputError | OSError):
+                raise cause from None
 
     def _train(
         self,
@@ -180,12 +180,19 @@ class Race:
         if trial.status == "failed":
             self.failures.append(trial)
         elif member and self._venue.study.config["keep_weights"]:
-            leader = self.outcome().leader
             # A replacement may yet come to count, so its weights stay until the search is over.
-            later = trial.trial >= self._rule.trials and trial.status in ("reached", "exhausted")
-            if later or (leader and leader.trial is trial):
+            later = trial.trial >= self._rule.trials and trial.status != "diverged"
+            if later or self._keeper() == trial.trial:
                 checkpoint.save_weights(self._checkpoints, trial.trial, member)
         hosts.on_first(self._venue.folder.write_trial, self.cell, trial)
+
+    def _keeper(self) -> int | None:
+        """The trial whose weights to keep: the report's winner so far, or else the best trial."""
+        for target in (self.cell.settings["target"], None):
+            rule = Rule.of(self._venue.study, self.cell, target)
+            if leader := settle(self._trials, rule).leader:
+                return leader.trial.trial
+        return None
 
     def _refresh(self) -> None:
         """Learns of the trials that other workers have finished."""

@@ -7,13 +7,23 @@ from typing import Any
 
 from echo_bench.errors import InputError
 from echo_bench.store.records import Cell, Study
-from echo_bench.tuning.config import distinct
+from echo_bench.tuning.config import Request, distinct
 from echo_bench.tuning.search import stop_value
 
 _FINGERPRINTED = {"workload": "the workload's source code", "data": "the data"}
 
 
-def extended(config: Mapping[str, Any], stored: Study, where: str) -> dict[str, Any]:
+def continued(request: Request, stored: Study, where: str) -> dict[str, Any]:
+    """The config of a request that continues a study. Only what it asks for grows the study."""
+    _check_same_workload(request.name, stored, where)
+    unasked = [key for key in ("arms", "trials", "searches") if key not in request.given]
+    config = request.config | {key: stored.config[key] for key in unasked}
+    return _extended(
+        config | {"shards": config["shards"] or stored.config["shards"]}, stored, where
+    )
+
+
+def _extended(config: Mapping[str, Any], stored: Study, where: str) -> dict[str, Any]:
     """`config`, grown to cover all that the stored study does."""
     old = stored.config
     if set(config["grid"]) != set(old["grid"]):
@@ -30,15 +40,15 @@ def extended(config: Mapping[str, Any], stored: Study, where: str) -> dict[str, 
     }
 
 
-def check_same_workload(name: str, stored: Study, where: str) -> None:
+def _check_same_workload(name: str, stored: Study, where: str) -> None:
     if name != stored.workload:
         raise _refusal(where, f"its workload is {stored.workload}, not {name}")
 
 
 def merged(study: Study, stored: Study, where: str) -> Study:
     """Both studies as one. Refuses a change to anything that the stored trials depend on."""
-    check_same_workload(study.workload, stored, where)
-    config = extended(study.config, stored, where)
+    _check_same_workload(study.workload, stored, where)
+    config = _extended(study.config, stored, where)
     cells = {cell.name: cell for cell in study.cells}
     # Two sweeps that start at once may have no cell in common.
     pairs = [(old, cells[old.name]) for old in stored.cells if old.name in cells]
@@ -71,7 +81,7 @@ def _without_grid(old: Cell, new: Cell, studied: list[str]) -> tuple[Cell, Cell]
 
 
 def difference(old: Cell, new: Cell) -> str | None:
-    """The first reason why the trials of `old` are not trials of `new`."""
+    """The first reason why trials of `old` are not trials of `new`, which may lack fingerprints."""
     before, after = _deciding(old), _deciding(new)
     for key in {**after, **before}:
         if before.get(key) != after.get(key):
@@ -80,7 +90,7 @@ def difference(old: Cell, new: Cell) -> str | None:
             name = "target" if key == "stop_at" and old.settings[key] is new.settings[key] else key
             return f"its {name} is {json.dumps(before.get(key))}, not {json.dumps(after.get(key))}"
     for key, what in _FINGERPRINTED.items():
-        if old.fingerprints[key] != new.fingerprints[key]:
+        if old.fingerprints[key] != new.fingerprints.get(key, old.fingerprints[key]):
             return f"{what} has changed"
     return None
 

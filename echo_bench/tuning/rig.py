@@ -13,6 +13,7 @@ from echo_bench.echoing.arm import Arm
 from echo_bench.echoing.buffer import row_bytes
 from echo_bench.echoing.memory import check_buffer_fits
 from echo_bench.errors import InputError, unknown
+from echo_bench.models.task import CLASSIFICATION
 from echo_bench.store.records import Cell, Point
 from echo_bench.training import devices
 from echo_bench.training.cohort import Course
@@ -31,6 +32,11 @@ T = TypeVar("T")
 _COMPILED_IN = ("optimizer", "schedule", "precision", "batch_size", "microbatch_size")
 # The trials' states may take this share of a device; the rest is for the step and the batches.
 _COHORT_MEMORY_SHARE = 0.25
+_UNREPEATABLE = (
+    "Warning: the training data differs from one reading to the next, so searches are not paired, "
+    "and a change of data goes unnoticed. Shuffle by the `seed` that a split's function is given, "
+    "and move random transforms into `augment`, or before_augment repeats them as they are."
+)
 
 
 def pipeline_of(cell: Cell, workers: int = 0) -> Pipeline:
@@ -51,12 +57,8 @@ class Rig:
 
     def data(self, settings: Settings) -> Data:
         def load() -> Data:
-            try:
+            with self._reading():
                 data = self._workload.load_data(self._request.config["data"], settings)
-            except InputError:
-                raise
-            except Exception as error:
-                raise catalog.blame(error, self._request.path, "`data`") from error
             self.notes |= dict.fromkeys(data.notes)
             return data
 
@@ -65,7 +67,10 @@ class Rig:
     def fingerprints(self, settings: Settings) -> dict[str, str]:
         def compute() -> dict[str, str]:
             data = self.data(settings)
-            parts = (data.train.fingerprint(), data.validation.fingerprint(), data.fingerprint)
+            with self._reading():
+                parts = (data.train.fingerprint(), data.validation.fingerprint(), data.fingerprint)
+            if not data.train.repeatable:
+                self.notes[_UNREPEATABLE] = None
             source = catalog.source_fingerprint(self._request.path)
             return {"workload": source, "data": "-".join(filter(None, parts))}
 
@@ -123,7 +128,7 @@ class Rig:
 
     def _compile(self, settings: Settings, course: Course, values: Mapping[str, float]) -> Program:
         workload, data = self._workload, self.data(settings)
-        with self._blaming_fields():
+        with self._blaming_fields(data):
             with in_field("model"):
                 model = workload.build_model(data, settings, settings["precision"])
             learner = Learner(
@@ -159,7 +164,16 @@ class Rig:
         return self._made[key]
 
     @contextmanager
-    def _blaming_fields(self) -> Iterator[None]:
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            raise catalog.blame(error, self._request.path, "`data`") from error
+
+    @contextmanager
+    def _blaming_fields(self, data: Data) -> Iterator[None]:
         try:
             yield
         except FieldError as error:
@@ -167,4 +181,13 @@ class Rig:
             assert isinstance(cause, Exception)
             if isinstance(cause, InputError):
                 cause = InputError(f"in `{error}`: {cause}").with_traceback(cause.__traceback__)
-            raise catalog.blame(cause, self._request.path, f"`{error}`") from cause
+            blamed = catalog.blame(cause, self._request.path, f"`{error}`")
+            if isinstance(cause, jax.errors.ConcretizationTypeError):
+                blamed = InputError(
+                    f"{blamed} Inputs and `hparams` are traced: do not branch on them."
+                )
+            elif (
+                str(error) == "model" and not data.classes and self._workload.task is CLASSIFICATION
+            ):
+                blamed = InputError(f"{blamed} (`data.classes` is empty: give `classes` in Data.)")
+            raise blamed from cause

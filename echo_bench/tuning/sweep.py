@@ -1,6 +1,7 @@
 """Runs what a study still lacks."""
 
 import dataclasses
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -16,18 +17,20 @@ from echo_bench.tuning.rig import Rig
 from echo_bench.tuning.search import POINTS_PER_TRIAL
 from echo_bench.tuning.worker import Shard, Worker
 
+_log = logging.getLogger(__name__)
 
-def draft(request: Request, folder: Folder, hardware: Hardware | None) -> Study:
-    """The study that `request` asks for in `folder`, without fingerprints: no data is read."""
-    config, shards = request.config, hardware.hosts if hardware else 1
-    if stored := hosts.on_first(folder.find_study):
-        revision.check_same_workload(request.name, stored, str(folder.path))
-        config = revision.extended(config, stored, str(folder.path))
-        shards = stored.config["shards"]
-    config = config | {"shards": config["shards"] or shards}
+
+def draft(request: Request, stored: Study | None, where: str, hardware: Hardware) -> Study:
+    """The study that `request` makes of the stored one, without fingerprints: no data is read."""
+    config = revision.continued(request, stored, where) if stored else request.config
+    config = config | {"shards": config["shards"] or hardware.hosts}
     cells = [Cell(*parts, {}) for parts in expand(request.workload, config, hardware)]
-    most = POINTS_PER_TRIAL * config["trials"]
-    return Study(request.name, config, list(config["grid"]), cells, most)
+    study = Study(
+        request.name, config, list(config["grid"]), cells, POINTS_PER_TRIAL * config["trials"]
+    )
+    if stored:
+        revision.merged(study, stored, where)
+    return study
 
 
 class Sweep:
@@ -48,14 +51,15 @@ class Sweep:
         seconds = request.config["checkpoint_seconds"]
         self.worker = Worker(folder, shard or Shard(), seconds, max_hours)
         self._earlier = (earlier, hosts.on_first(earlier.read_study)) if earlier else None
-        study = draft(request, folder, Hardware.present())
+        stored = hosts.on_first(folder.find_study)
+        study = draft(request, stored, str(folder.path), Hardware.present())
         cells = [
             dataclasses.replace(cell, fingerprints=self.rig.fingerprints(cell.settings))
             for cell in study.cells
         ]
         self.study = dataclasses.replace(study, cells=cells, commands=[command] if command else [])
         revision.check_hosts_agree(hosts.gather(cells))
-        if stored := hosts.on_first(folder.find_study):
+        if stored:
             revision.merged(self.study, stored, str(folder.path))
         for cell in cells:
             self.rig.course(cell)
@@ -103,12 +107,22 @@ class Sweep:
     def _store(self) -> str:
         self._store_study()
         if self._earlier:
-            source, study = self._earlier
-            for new in self.study.cells:
-                for old in study.cells:
-                    if not revision.difference(old, new):
-                        self.folder.copy_cell(source, old, new, self.study.searches)
+            self._take_over(*self._earlier)
         return self.folder.write_environment(environment())
+
+    def _take_over(self, source: Folder, study: Study) -> None:
+        pairs = [
+            (old, new) for new in self.study.cells for old in study.cells if old.arm == new.arm
+        ]
+        changes = [revision.difference(*pair) for pair in pairs]
+        for (old, new), change in zip(pairs, changes, strict=True):
+            if not change:
+                self.folder.copy_cell(source, old, new, self.study.searches)
+        taken = changes.count(None)
+        why = f": {changes[0]}" if changes and not taken else ""
+        _log.info(
+            "Took over %d of %d cells from %s%s.", taken, len(self.study.cells), source.path, why
+        )
 
     def _store_study(self) -> None:
         if not self.folder.find_study():

@@ -104,3 +104,8 @@ def test_only_the_winners_weights_are_kept_and_they_give_its_value(tmp_path):
     points, labels = data(None).validation
     weights = ocp.PyTreeCheckpointer().restore(folder)["params"]["w"]
     assert ((points @ weights).argmax(axis=1) == labels).mean() == winner["value"]
+
+
+def test_the_best_trials_weights_are_kept_where_none_reaches_the_target(tmp_path):
+    assert run("train", BLOBS, *sets(target=2, keep_weights=1), "--out", tmp_path).code == 0
+    assert [path.name for path in tmp_path.glob("cells/*/*/weights-*")] == ["weights-000"]

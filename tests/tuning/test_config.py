@@ -83,3 +83,12 @@ def test_algoperfs_names_set_ours():
 @pytest.mark.parametrize("name", [*catalog.WORKLOADS.entries(), *catalog.STUDIES.entries()])
 def test_every_shipped_workload_and_study_makes_cells(name):
     assert len(cells({}, name)) >= 2
+
+
+def test_a_value_that_is_set_goes_before_the_space_and_earlier_overrides():
+    space = {"optimizer": ["nesterov"], "scale": [0.5], "learning_rate": [0.1]}
+    overrides = [{"when": {"seed": 1}, "set": {"budget": 4e3}}]
+    study = {"arms": "none", "space": space, "grid": {"seed": [1]}, "overrides": overrides}
+    request = resolve(str(BLOBS), study, {"optimizer": "heavy_ball", "scale": 2, "budget": 320})
+    ((_, _, settings),) = expand(request.workload, request.config)
+    assert (list(settings["space"]), settings["budget"]) == (["learning_rate"], 320)

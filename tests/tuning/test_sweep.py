@@ -63,7 +63,10 @@ def test_only_a_cut_off_trial_runs_again(reference, copy):
     victim.write_bytes(before[victim][:50])
     assert any("cannot be read" in text for text in run("report", copy, "--json").json["warnings"])
     summary = run(*STUDY, "--out", copy, "--json").json
-    assert (verdict(summary), summary["warnings"]) == (verdict(reference[1]), [])
+    assert (verdict(summary), summary["warnings"]) == (
+        verdict(reference[1]),
+        reference[1]["warnings"],
+    )
     assert [path for path, text in trial_files(copy).items() if text != before[path]] == [victim]
 
 
@@ -165,3 +168,22 @@ def test_a_failed_trial_exits_with_one_and_runs_again(reference, tmp_path, monke
         assert run(*STUDY, "--out", tmp_path).code == 1
     assert "out of memory" in run("report", tmp_path, "--json").json["warnings"][0]
     assert verdict(run(*STUDY, "--out", tmp_path, "--json").json) == verdict(reference[1])
+
+
+def test_adding_an_arm_leaves_the_trials_and_searches_as_they_are(copy):
+    summary = run("sweep", BLOBS, "--arms", "batch:3", "--out", copy, "--json").json
+    assert (summary["trials"], [cell["searches"] for cell in summary["cells"]]) == (5, [2] * 4)
+    assert len(run("sweep", BLOBS, "--out", copy, "--json").json["cells"]) == 4
+
+
+def test_a_dry_run_is_refused_where_the_run_would_be(copy):
+    assert run(*STUDY, *sets(budget=500), "--dry-run", "--out", copy).code == 2
+
+
+def test_gains_that_the_settings_inflate_get_a_warning(tmp_path):
+    options = ["--arms", "none,example:8", "--trials", 2, "--searches", 1, "--out", tmp_path]
+    summary = run("sweep", BLOBS, *options, *sets(target=0.1, buffer_size=999), "--json").json
+    assert summary["cells"][1]["gain"] == 8
+    interval, buffer = summary["warnings"]
+    assert "Lower eval_every" in interval
+    assert "Lower buffer_size" in buffer

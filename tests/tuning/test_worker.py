@@ -139,6 +139,8 @@ def test_a_dry_run_bounds_what_a_run_does_and_stores_nothing(tmp_path):
     assert contents(tmp_path) == {}
     assert "1,080" in run(*command, "--dry-run").stdout
     assert (plan["trials"], plan["most_steps"], plan["accelerator_hours"]) == (12, 1080, 1.2)
-    assert 16 * 56 < plan["cells"][0]["buffer_bytes_per_host"] < 32 * 112
+    large = run(*command, *sets(buffer_size=1e6), "--dry-run", "--json").json["cells"][0]
+    # Half a million examples of 56 bytes, and as much again for spare rows and the plan.
+    assert 28e6 < large["buffer_bytes_per_host"] < 60e6
     run(*command)
     assert sum(curve["reads"][-1] for curve in curves(tmp_path).values()) == plan["most_reads"]
