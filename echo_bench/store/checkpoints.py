@@ -117,7 +117,7 @@ class Checkpoints:
             yield
         except OSError as error:
             # Another worker with the same trials has removed or replaced it.
-            if error.errno not in (errno.ENOENT, errno.ESTALE):
+            if not isinstance(error, FileNotFoundError) and error.errno != errno.ESTALE:
                 raise
         except _DAMAGE:
             self._damaged(str(self._path / name))

@@ -84,9 +84,13 @@ class Race:
             points = self._points(due[-1] + 1)
             hosts.on_first(venue.folder.write_points, self.cell, self.search, points)
             self._run_cohort(due, environment, watch)
-            hosts.on_first(self._checkpoints.remove_covered, self._done())
             self._refresh()
-        if venue.study.config["keep_weights"] and not self.outcome().due:
+            self.tidy()
+
+    def tidy(self) -> None:
+        """Removes finished trials' checkpoints and, when the search is over, losers' weights."""
+        hosts.on_first(self._checkpoints.remove_covered, self._done())
+        if self._venue.study.config["keep_weights"] and not self.outcome().due:
             hosts.on_first(self._checkpoints.remove_weights, self._keeper())
 
     def _run_cohort(

@@ -84,6 +84,10 @@ class Sweep:
             watch(now)
 
         due = [race for race in self.races if race.due()]
+        # A worker may have died between a search's last trial and its tidying.
+        for race in self.races:
+            if race not in due:
+                race.tidy()
         if not due:
             return
         with self.worker.on_duty():

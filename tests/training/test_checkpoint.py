@@ -55,6 +55,15 @@ def test_a_cohort_goes_on_bit_for_bit_from_between_and_at_evaluations(
     assert not list(tmp_path.glob("cells/*/*/checkpoint-*"))
 
 
+def test_a_checkpoint_that_outlived_its_trials_is_removed(tmp_path):
+    (path,) = preempted(tmp_path, 7)
+    content = path.read_bytes()
+    run(*STUDY, "--out", tmp_path)
+    path.write_bytes(content)
+    assert run(*STUDY, "--out", tmp_path).code == 0
+    assert not path.exists()
+
+
 def test_a_cohort_goes_on_in_smaller_ones(tmp_path, undisturbed, starts):
     preempted(tmp_path, 30)
     assert len(preempted(tmp_path, 5, *sets(cohort_size=2))) == 2
