@@ -24,7 +24,7 @@ class Display:
         self._console = console(stderr=True)
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(bar_width=20),
+            progress.BarColumn(bar_width=10),
             progress.MofNCompleteColumn(),
             progress.TimeRemainingColumn(),
             progress.TextColumn("{task.fields[detail]}", markup=False),
@@ -53,7 +53,7 @@ class Display:
 
     def watch(self, now: Progress) -> None:
         name = self._name(now.cell, now.search)
-        detail = f"{now.running} running"
+        detail = f"{now.running} left"
         if now.best is not None:
             detail += f", {now.cell.settings['metric']} {now.best:.4g}"
         if name != self._shown or not now.step:

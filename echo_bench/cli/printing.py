@@ -54,10 +54,14 @@ def print_table(
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, name in enumerate(header):
         table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*row)
-    out = console()
+    out, rows = console(), list(rows)
     out.width = shutil.get_terminal_size().columns if out.is_terminal else 1000
+    narrow = (
+        sum(max(map(len, column)) + 2 for column in zip(header, *rows, strict=True)) > out.width
+    )
+    for row in rows:
+        # Ranges go below their means, before Rich would break a name or a number.
+        table.add_row(*(cell.replace(" (", "\n(") if narrow else cell for cell in row))
     out.print(table)
 
 

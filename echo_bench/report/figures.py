@@ -48,8 +48,8 @@ def _plots(results: Results) -> dict[str, tuple[Plot, Shows]]:
 
 def _figure(results: Results, name: str, plot: Plot, shows: Shows) -> Figure:
     groups = results.groups()
-    columns = min(len(groups), _COLUMNS)
-    rows = -(-len(groups) // columns)
+    rows = -(-len(groups) // _COLUMNS)
+    columns = -(-len(groups) // rows)
     bars = max(map(len, groups.values())) if name == "arms" else 0
     width = max(4.4 if columns == 1 else 3.4, 0.72 * bars + 0.7)
     height = 2.65 + 0.15 * (1 + len(results.study.studied))
