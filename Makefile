@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST_FLAGS ?= -m "not slow and not cluster"
+PYTEST_FLAGS ?= -m "not slow and not cluster and not peers"
 
 .PHONY: demo test lint install
 

@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from echo_bench.errors import InputError
     from echo_bench.models.pure import Model
     from echo_bench.models.task import Task
+    from echo_bench.report.frames import load
+    from echo_bench.running import sweep
     from echo_bench.workload import Workload
 
-__all__ = ["Data", "InputError", "Model", "Task", "Workload", "echo"]
+__all__ = ["Data", "InputError", "Model", "Task", "Workload", "echo", "load", "sweep"]
 
 # Names load on first use, so that `echo` never imports JAX and `--help` imports next to nothing.
 _MODULES = {
@@ -21,6 +23,8 @@ _MODULES = {
     "Task": "models.task",
     "Workload": "workload",
     "echo": "echoing.stream",
+    "load": "report.frames",
+    "sweep": "running",
 }
 
 

@@ -6,7 +6,8 @@ from rich import progress
 
 from echo_bench.cli.printing import console, note
 from echo_bench.store.records import Cell, metric_column
-from echo_bench.tuning.race import Progress, Race
+from echo_bench.tuning.heat import Progress
+from echo_bench.tuning.race import Race
 from echo_bench.tuning.sweep import Sweep
 
 # In a log file, a line this often shows that a long search is alive.
@@ -53,6 +54,7 @@ class Display:
 
     def watch(self, now: Progress) -> None:
         name = self._name(now.cell, now.search)
+        name += "" if now.rerun is None else f", rerun {now.rerun}"
         detail = f"{now.running} left"
         if now.best is not None:
             detail += f", {now.cell.settings['metric']} {now.best:.4g}"

@@ -12,6 +12,9 @@ WorkloadName = Annotated[
 StudyFolder = Annotated[str, typer.Argument(metavar="DIR", help="The folder of a study.")]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The folder that holds the study.")]
 DataPath = Annotated[str | None, typer.Option("--data", metavar="PATH", help="Where the data is.")]
+Cache = Annotated[
+    str | None, typer.Option(metavar="DIR", help="Let tuning read remote data once, into here.")
+]
 Seed = Annotated[str | None, typer.Option(metavar="N", help="The seed of all randomness.")]
 Sets = Annotated[
     list[str] | None,

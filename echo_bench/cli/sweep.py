@@ -4,7 +4,17 @@ from typing import Annotated
 
 import typer
 
-from echo_bench.cli.options import DataPath, Distributed, Json, MaxHours, Out, Seed, Sets, changes
+from echo_bench.cli.options import (
+    Cache,
+    DataPath,
+    Distributed,
+    Json,
+    MaxHours,
+    Out,
+    Seed,
+    Sets,
+    changes,
+)
 
 
 def sweep(
@@ -33,6 +43,14 @@ def sweep(
     no_prune: Annotated[
         bool, typer.Option("--no-prune", help="Let trials that cannot win run on.")
     ] = False,
+    confirm: Annotated[
+        str | None,
+        typer.Option(metavar="K", help="Rerun each winner K times, alone and timed, on new seeds."),
+    ] = None,
+    confirm_full: Annotated[
+        bool,
+        typer.Option("--confirm-full", help="Rerun to the whole budget, then test once."),
+    ] = False,
     earlier: Annotated[
         str | None,
         typer.Option("--from", metavar="DIR", help="Take over this study's unchanged cells."),
@@ -52,6 +70,7 @@ def sweep(
         int, typer.Option(metavar="N", min=1, help="For --dry-run: the accelerators of a trial.")
     ] = 1,
     data: DataPath = None,
+    cache: Cache = None,
     seed: Seed = None,
     sets: Sets = None,
     as_json: Json = False,
@@ -68,7 +87,10 @@ def sweep(
         searches=searches,
         space=space,
         prune=False if no_prune else None,
+        confirm=confirm,
+        confirm_full=confirm_full or None,
         data=data,
+        cache=cache,
         seed=seed,
     )
     if dry_run:

@@ -1,13 +1,15 @@
 """A stored study, with each search judged."""
 
+import math
+import statistics
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from echo_bench.echoing.arm import Arm
 from echo_bench.report.statistics import gain
-from echo_bench.store.folder import Folder, Trials
-from echo_bench.store.records import Cell, Study, Trial, metric_column
+from echo_bench.store.folder import Folder, Reruns, Trials
+from echo_bench.store.records import ECHO_SETTINGS, Cell, Study, Trial, metric_column
 from echo_bench.tuning.search import Outcome, Rule, Winner, settle
 
 
@@ -19,6 +21,7 @@ class CellResult:
     label: str
     rule: Rule
     searches: list[Trials]
+    stored_reruns: list[Reruns] = field(default_factory=list)
 
     @cached_property
     def arm(self) -> Arm:
@@ -31,6 +34,24 @@ class CellResult:
     @cached_property
     def winners(self) -> list[Winner]:
         return [outcome.winner for outcome in self.outcomes if outcome.winner]
+
+    @cached_property
+    def reruns(self) -> list[list[Trial]]:
+        """For each search, the finished runs of its winner's point on new seeds."""
+        found: list[list[Trial]] = [[] for _ in self.searches]
+        for runs, outcome, stored in zip(found, self.outcomes, self.stored_reruns, strict=False):
+            for (index, _), trial in sorted(stored.items()):
+                if outcome.winner and index == outcome.winner.trial.trial:
+                    runs += [trial] * (trial.status != "failed")
+        return found
+
+    def confirmed(self, column: str) -> list[list[float]]:
+        """A quantity where each rerun met the target, by search. A miss is infinite."""
+        rows = [[(trial, self.rule.first_hit(trial)) for trial in runs] for runs in self.reruns]
+        return [
+            [math.inf if row is None else trial.curve[column][row] for trial, row in runs]
+            for runs in rows
+        ]
 
     @property
     def trials(self) -> list[Trial]:
@@ -75,12 +96,14 @@ class Results:
     def read(cls, folder: Folder) -> "Results":
         study = folder.read_study()
         stored = folder.read_all(study)
+        searches = range(study.searches if study.config["confirm"] else 0)
         cells = [
             CellResult(
                 cell,
                 study.label(cell),
                 Rule.of(study, cell, cell.settings["target"]),
                 stored[cell.name],
+                [folder.read_reruns(cell, k) for k in searches],
             )
             for cell in study.cells
         ]
@@ -92,7 +115,17 @@ class Results:
 
     @property
     def finished(self) -> bool:
-        return all(result.finished == self.study.searches for result in self.cells)
+        return all(
+            result.finished == self.study.searches and not self.reruns_due(result)
+            for result in self.cells
+        )
+
+    def reruns_due(self, result: CellResult) -> int:
+        asked, pairs = (
+            self.study.config["confirm"],
+            zip(result.outcomes, result.reruns, strict=True),
+        )
+        return sum(max(asked - len(runs), 0) for outcome, runs in pairs if outcome.winner)
 
     @property
     def has_target(self) -> bool:
@@ -100,7 +133,7 @@ class Results:
 
     def group(self, result: CellResult) -> str:
         """The studied values that a cell shares with its baseline, as text."""
-        keys = [key for key in self.study.studied if key != "batch_buffer_size"]
+        keys = [key for key in self.study.studied if key not in ECHO_SETTINGS]
         return ", ".join(f"{key}={result.cell.settings[key]}" for key in keys)
 
     def groups(self) -> dict[str, list[CellResult]]:
@@ -119,6 +152,19 @@ class Results:
         if not (self.has_target and baseline and baseline.complete and result.complete):
             return None, None
         return gain(baseline.column("fresh_examples"), result.column("fresh_examples"))
+
+    def confirmed_gain(
+        self, result: CellResult, column: str = "fresh_examples"
+    ) -> tuple[float | None, list[float] | None]:
+        """The gain from each search's median rerun. It is unknown if one of those is a miss."""
+        baseline = self.baseline(result)
+        if not (self.has_target and baseline):
+            return None, None
+        medians = [
+            [statistics.median(runs or [math.inf]) for runs in each.confirmed(column)]
+            for each in (baseline, result)
+        ]
+        return (None, None) if math.inf in medians[0] + medians[1] else gain(*medians)
 
     @cached_property
     def _baselines(self) -> dict[str, CellResult]:

@@ -29,14 +29,16 @@ class Checkpoint:
     Attributes:
         step: The updates so far, which is also the input plan's position.
         trials: Each running trial's curve and recent losses, by its index as text.
+        clock: The clock's readings, by name.
+        pace: Under `auto`, the new reads of each step so far, for each data shard.
     """
 
     name: str
     step: int
-    seconds: float
-    input_wait_seconds: float
+    clock: dict[str, float]
     cohort_size: int
     trials: dict[str, dict[str, Any]]
+    pace: list[list[int]] | None = None
 
     @property
     def indices(self) -> set[int]:
@@ -84,6 +86,9 @@ class Checkpoints:
         for checkpoint in self.list():
             if checkpoint.indices <= indices and checkpoint.name != but:
                 files.remove(self._path / checkpoint.name)
+
+    def clear(self) -> None:
+        files.remove(self._path)
 
     def write_weights(self, trial: int, save: Callable[[Path], object]) -> None:
         folder = self._path / _weights_name(trial)

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -17,7 +18,13 @@ FORMAT_VERSION = 1
 _OUR_NAMES = ("cells", "report", "trials.csv", "curves.csv")
 _log = logging.getLogger(__name__)
 
+# What a stored study that lacks one of these settings ran with.
+_IMPLIED = {"variant": "base", "spaced": False, "max_factor": None}
+_IMPLIED_EXTENT = {"confirm": 0, "confirm_full": False}
+
 Trials = dict[int, Trial]
+# By the index of the trial that was rerun, then the number of the rerun.
+Reruns = dict[tuple[int, int], Trial]
 
 
 class Folder:
@@ -56,7 +63,7 @@ class Folder:
             stored = json.loads(path.read_bytes())
             version = stored.pop("format_version")
             if version <= FORMAT_VERSION:
-                return Study(**{**stored, "cells": [Cell(**cell) for cell in stored["cells"]]})
+                return _as_study(stored)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{path} is damaged, or is not echo-bench's ({error}). "
@@ -78,6 +85,11 @@ class Folder:
         name = hashlib.sha256(files.to_json(environment).encode()).hexdigest()[:12]
         files.write_json(self.path / "environments" / f"{name}.json", environment)
         return name
+
+    def read_environments(self) -> dict[str, dict[str, Any]]:
+        paths = _json_files(self.path / "environments")
+        named = zip(paths, files.read_json(paths), strict=True)
+        return {path.name.removesuffix(".json"): stored for path, stored in named if stored}
 
     def read_shifts(self) -> list[Shift]:
         paths = _json_files(self.path / "workers")
@@ -110,14 +122,30 @@ class Folder:
 
     def write_trial(self, cell: Cell, trial: Trial) -> None:
         """A failure never replaces the result of another worker that ran the same trial."""
-        path = self._search_path(cell, trial.search) / _trial_name(trial.trial)
-        stored = _as_trial(files.read_json([path])[0]) if trial.status == "failed" else None
-        if stored is None or stored.status == "failed":
-            files.write_json(path, vars(trial), indent=None)
+        _write_result(self._search_path(cell, trial.search) / _trial_name(trial.trial), trial)
 
-    def checkpoints(self, cell: Cell, search: int) -> Checkpoints:
-        message = "%s is damaged, so its trials start again."
-        return Checkpoints(self._search_path(cell, search), lambda at: _log.warning(message, at))
+    def read_reruns(self, cell: Cell, search: int) -> Reruns:
+        """The reruns of all trials that have led a search."""
+        paths, reruns = _json_files(self._search_path(cell, search), "rerun-"), {}
+        for path, stored in zip(paths, files.read_json(paths), strict=True):
+            match = re.fullmatch(r"rerun-(\d+)-(\d+)\.json", path.name)
+            if match and (trial := _as_trial(stored)):
+                reruns[int(match[1]), int(match[2])] = trial
+            else:
+                self.damaged.add(str(path))
+        return reruns
+
+    def write_rerun(self, cell: Cell, trial: Trial, number: int) -> None:
+        name = _rerun_name(trial.trial, number)
+        _write_result(self._search_path(cell, trial.search) / f"{name}.json", trial)
+
+    def checkpoints(
+        self, cell: Cell, search: int, rerun: tuple[int, int] | None = None
+    ) -> Checkpoints:
+        """Those of a search's trials, or of one of its reruns."""
+        path, message = self._search_path(cell, search), "%s is damaged, so its trials start again."
+        path = path / _rerun_name(*rerun) if rerun else path
+        return Checkpoints(path, lambda at: _log.warning(message, at))
 
     def copy_cell(self, source: "Folder", old: Cell, new: Cell, searches: int) -> None:
         """Takes over the points and trials of an equal cell from another study."""
@@ -145,6 +173,21 @@ class Folder:
 
 def _trial_name(index: int) -> str:
     return f"trial-{index:03d}.json"
+
+
+def _rerun_name(index: int, number: int) -> str:
+    return f"rerun-{index:03d}-{number:02d}"
+
+
+def _write_result(path: Location, trial: Trial) -> None:
+    stored = _as_trial(files.read_json([path])[0]) if trial.status == "failed" else None
+    if stored is None or stored.status == "failed":
+        files.write_json(path, vars(trial), indent=None)
+
+
+def _as_study(stored: dict[str, Any]) -> Study:
+    cells = [Cell(**cell | {"settings": _IMPLIED | cell["settings"]}) for cell in stored["cells"]]
+    return Study(**stored | {"config": _IMPLIED_EXTENT | stored["config"], "cells": cells})
 
 
 def _json_files(folder: Location, prefix: str = "") -> list[Location]:

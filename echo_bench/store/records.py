@@ -7,6 +7,10 @@ Status = Literal["reached", "exhausted", "pruned", "diverged", "failed"]
 STATUSES: tuple[Status, ...] = ("reached", "exhausted", "pruned", "diverged", "failed")
 Point = dict[str, Any]
 Curve = dict[str, list[Any]]
+# How far a trial has come: its fresh examples, then its steps.
+Position = tuple[float, float]
+# These say how an arm echoes, so cells that differ in them alone have the same baseline.
+ECHO_SETTINGS = ("batch_buffer_size", "spaced", "max_factor")
 
 
 def metric_column(metric: str) -> str:
@@ -68,6 +72,10 @@ class Trial:
         curve: One list for each recorded quantity, with an entry for each evaluation.
         cohort_size: How many trials shared its input stream and its clock.
         environment: The name of the record of the versions and hardware that it ran on.
+        elapsed_seconds: The wall time of compiling, then of its start to its last evaluation.
+        streamed: Whether its training data crossed the network at every read.
+        pace: Under `auto`, the new reads of each step, for each data shard.
+        test: The metrics on the test split, after a rerun that spent the whole budget.
     """
 
     search: int
@@ -79,10 +87,20 @@ class Trial:
     compile_seconds: float = 0.0
     environment: str = ""
     error: str | None = None
+    elapsed_seconds: float | None = None
+    streamed: bool = False
+    pace: list[list[int]] | None = None
+    test: dict[str, float | None] | None = None
 
     @property
     def steps(self) -> int:
         return self.curve["step"][-1] if self.curve.get("step") else 0
+
+    def position(self, row: int = -1) -> Position:
+        """Where the trial was at an evaluation."""
+        if not self.steps:
+            return 0, 0
+        return self.curve["fresh_examples"][row], self.curve["step"][row]
 
 
 @dataclass

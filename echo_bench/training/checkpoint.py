@@ -15,7 +15,7 @@ def save(store: Checkpoints, name: str, cohort: Cohort, cohort_size: int) -> Non
     members, clock = cohort.members, cohort.clock
     trials = {str(i): {key: getattr(each, key) for key in _SAVED} for i, each in members.items()}
     checkpoint = Checkpoint(
-        name, cohort.step, clock.seconds, clock.input_wait_seconds, cohort_size, trials
+        name, cohort.step, clock.readings(), cohort_size, trials, cohort.whole_pace()
     )
 
     def save_states(folder: Path) -> None:
@@ -44,7 +44,7 @@ def restore(store: Checkpoints, name: str, cohort: Cohort) -> Checkpoint | None:
         saved = checkpoint.trials[str(index)]
         cohort.members[index] = Member(member.program, devices.replicate(state), **saved)
     cohort.step = checkpoint.step
-    cohort.clock = Clock(checkpoint.seconds, checkpoint.input_wait_seconds)
+    cohort.clock = Clock(**checkpoint.clock)
     return checkpoint
 
 

@@ -42,6 +42,10 @@ class Course:
     eval_every: int
     steps_per_call: int
 
+    @property
+    def schedule_length(self) -> int:
+        return self.steps
+
     def next_evaluation(self, step: int) -> int:
         return min((step // self.eval_every + 1) * self.eval_every, self.steps)
 
@@ -103,6 +107,19 @@ class Cohort:
     members: dict[int, Member]
     step: int = 0
     clock: Clock = field(default_factory=Clock)
+    fresh_examples: int = 0
+
+    @property
+    def spent(self) -> bool:
+        """Whether the budget is used up."""
+        return self.step == self.course.steps
+
+    @property
+    def expected_steps(self) -> int:
+        return self.course.steps
+
+    def whole_pace(self) -> list[list[int]] | None:
+        return None
 
     def train(self, wants_pause: Callable[[], bool] = bool) -> Generator[bool, None, None]:
         """Trains while there are members. Yields True after each evaluation, False at a pause."""
@@ -114,12 +131,14 @@ class Cohort:
         batches = course.pipeline.batches(course.train, self.seed, self.step, before_read)
         calls = stacks(batches, course.calls(self.step), course.steps_per_call)
         source = Prefetch(calls, _PREFETCHED_CALLS)
+        clock.lap(counted=False)
         try:
             while self.members and self.step < course.steps:
                 stop = course.next_evaluation(self.step)
                 reads = self._advance(source, stop, wants_pause)
                 if self.step == stop:
                     self._evaluate(sum(hosts.gather(reads)))
+                clock.lap()
                 yield self.step == stop
         finally:
             clock.release()
@@ -133,7 +152,7 @@ class Cohort:
         between_votes = _CALLS_BETWEEN_VOTES if hosts.count() > 1 else 1
         with self.clock.running():
             while self.step < stop:
-                with self.clock.waiting_for_input():
+                with self.clock.counting("input_wait_seconds"):
                     stack = next(source)
                 batches, count = self.course.augmented(stack), _count(stack.steps)
                 for member in self.members.values():
@@ -154,15 +173,18 @@ class Cohort:
     def _evaluate(self, reads: int) -> None:
         course, members = self.course, self.members.values()
         batch_size = course.pipeline.batch_size
+        with self.clock.counting("evaluation_seconds"):
+            results = course.evaluator([(each.program.measure, each.state) for each in members])
+        self.fresh_examples = course.pipeline.arm.fresh_examples(self.step, batch_size)
         progress = {
             "step": self.step,
-            "fresh_examples": course.pipeline.arm.fresh_examples(self.step, batch_size),
+            "fresh_examples": self.fresh_examples,
             "reads": reads,
             "examples": self.step * batch_size,
             "seconds": round(self.clock.seconds, 6),
             "input_wait_seconds": round(self.clock.input_wait_seconds, 6),
+            "evaluation_seconds": round(self.clock.evaluation_seconds, 6),
         }
-        results = course.evaluator([(member.program.measure, member.state) for member in members])
         for member, metrics in zip(members, results, strict=True):
             member.record(progress, metrics, course.metric)
 

@@ -53,7 +53,7 @@ def expand(
         asked |= dict.fromkeys([*fixed, *extremes(settings["space"])])
         settings = _completed(workload, settings, config, hardware)
         for arm in map(Arm.parse, config["arms"]):
-            own = settings if arm.place == "batch" else {**settings, "batch_buffer_size": 1}
+            own = _for_arm(arm, settings)
             _check_sizes(arm, own, hardware)
             read |= _check_point_names(workload, arm, own, asked)
             name = _folder_name(arm, {key: own[key] for key in grid})
@@ -111,6 +111,17 @@ def _completed(
     pinned = {name for name in tuned if hparams.own_name(name, fixed) or name in config["grid"]}
     settings["space"] = without(settings["space"], pinned)
     return settings
+
+
+def _for_arm(arm: Arm, settings: Settings) -> Settings:
+    """Resets what the arm does not read, so that a grid over it makes no equal cells."""
+    batches = settings["batch_buffer_size"] if arm.place == "batch" else 1
+    shuffles_copies = batches > 1 or arm.place not in ("none", "batch")
+    return settings | {
+        "batch_buffer_size": batches,
+        "spaced": settings["spaced"] and shuffles_copies,
+        "max_factor": settings["max_factor"] if str(arm).endswith(":auto") else None,
+    }
 
 
 def _check_sizes(arm: Arm, settings: Settings, hardware: Hardware) -> None:

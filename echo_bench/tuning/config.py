@@ -31,10 +31,14 @@ EXTENT: dict[str, tuple[Kind, Any]] = {
     "searches": (whole(1, 1_000), 5),
     "grid": (values.structured, {}),
     "overrides": (values.structured, []),
+    "confirm": (whole(0, 1_000), 0),
+    "confirm_full": (values.flag, False),
 }
 # How a study is run. No winner depends on these.
 EXECUTION: dict[str, tuple[Kind, Any]] = {
     "data": (optional(values.text), None),
+    "cache": (optional(values.text), None),
+    "buffer_on_device": (values.flag, False),
     "prune": (values.flag, True),
     "cohort_size": (optional(whole(1)), None),
     "checkpoint_seconds": (whole(0), 600),
@@ -44,6 +48,7 @@ EXECUTION: dict[str, tuple[Kind, Any]] = {
 # What decides a trial, together with the workload's options and the fixed hyperparameters.
 CELL: dict[str, tuple[Kind, Any]] = {
     "seed": (whole(0), 0),
+    "variant": (values.text, "base"),
     "objective": (choice(OBJECTIVES), "fresh_examples"),
     "metric": (values.text, None),
     "goal": (choice(("max", "min")), None),
@@ -53,6 +58,8 @@ CELL: dict[str, tuple[Kind, Any]] = {
     "batch_size": (whole(1), None),
     "buffer_size": (whole(1), None),
     "batch_buffer_size": (whole(1), 1),
+    "spaced": (values.flag, False),
+    "max_factor": (whole(1, 1_000), 8),
     "shards": (optional(whole(1)), None),
     "eval_every": (optional(whole(1)), None),
     "eval_batch_size": (optional(whole(1)), None),

@@ -1,44 +1,15 @@
 """Runs one search: its due trials in cohorts, each stopped as soon as it cannot win."""
 
-import traceback
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
-
-from echo_bench.errors import InputError
-from echo_bench.store.folder import Folder, Trials
-from echo_bench.store.records import Cell, Point, Status, Study, Trial, metric_column
+from echo_bench.store.folder import Trials
+from echo_bench.store.records import Cell, Point, Position, Trial, metric_column
 from echo_bench.training import checkpoint, hosts
-from echo_bench.training.cohort import Cohort, Member
-from echo_bench.training.program import Program
+from echo_bench.training.cohort import Member
 from echo_bench.training.seeds import derive
-from echo_bench.training.step import FieldError
-from echo_bench.tuning.rig import Rig
-from echo_bench.tuning.search import Outcome, Rule, hit_steps, settle, stop_value
+from echo_bench.tuning.heat import Entrants, Heat, Venue, Watch
+from echo_bench.tuning.rerun import Rerun, seed_of
+from echo_bench.tuning.search import Outcome, Rule, first_hits, settle, stop_value
 from echo_bench.tuning.sobol import sample
-from echo_bench.tuning.worker import Stopped, Worker
-
-
-@dataclass(frozen=True)
-class Progress:
-    """A cohort's position. `best` is the best value of the metric at its latest evaluation."""
-
-    cell: Cell
-    search: int
-    step: int
-    steps: int
-    running: int
-    best: float | None
-
-
-@dataclass(frozen=True)
-class Venue:
-    """What all searches of a sweep share."""
-
-    study: Study
-    folder: Folder
-    rig: Rig
-    worker: Worker
+from echo_bench.tuning.worker import Stopped
 
 
 class Race:
@@ -54,8 +25,8 @@ class Race:
         self._rule = Rule.of(venue.study, cell, stop_value(cell))
         searches = len(venue.study.cells) * venue.study.searches
         self.own = venue.worker.shard.part(place, searches, self._rule.trials)
-        self._checkpoints = venue.folder.checkpoints(cell, search)
-        self._hits: dict[int, int] = {}
+        self.checkpoints = venue.folder.checkpoints(cell, search)
+        self._hits: dict[int, Position] = {}
 
     def outcome(self) -> Outcome:
         return settle(self._trials, self._rule, prune=self._prune)
@@ -69,117 +40,75 @@ class Race:
 
         return [i for i in self.outcome().due if self.own and (i in self.own or anyones(i))]
 
-    def entrants(self, indices: list[int]) -> dict[int, tuple[Program, Point]]:
+    def entrants(self, indices: list[int]) -> Entrants:
         """The compiled program and the hyperparameters of each of these trials."""
         points = self._points(max(indices) + 1)
         return {index: self._venue.rig.trial(self.cell, points[index]) for index in indices}
 
-    def run(self, environment: str, watch: Callable[[Progress], object]) -> None:
+    def run(self, environment: str, watch: Watch) -> None:
         """Runs cohorts until this worker has nothing left to do here, or a trial fails."""
         venue = self._venue
-        self._refresh()
+        self.refresh()
         while (due := self.due()) and not self.failures:
             if reason := venue.worker.orders().stop:
                 raise Stopped(reason)
             points = self._points(due[-1] + 1)
             hosts.on_first(venue.folder.write_points, self.cell, self.search, points)
             self._run_cohort(due, environment, watch)
-            self._refresh()
+            self.refresh()
             self.tidy()
 
     def tidy(self) -> None:
         """Removes finished trials' checkpoints and, when the search is over, losers' weights."""
-        hosts.on_first(self._checkpoints.remove_covered, self._done())
+        hosts.on_first(self.checkpoints.remove_covered, self.done())
         if self._venue.study.config["keep_weights"] and not self.outcome().due:
-            hosts.on_first(self._checkpoints.remove_weights, self._keeper())
+            hosts.on_first(self.checkpoints.remove_weights, self._keeper())
 
-    def _run_cohort(
-        self, due: list[int], environment: str, watch: Callable[[Progress], object]
-    ) -> None:
-        saved = [each for each in hosts.on_first(self._checkpoints.list) if each.indices & set(due)]
+    def reruns_due(self) -> list[Rerun]:
+        """What is missing to confirm the winner. Whoever finds the search finished runs it."""
+        venue, asked = self._venue, self._venue.study.config["confirm"]
+        if not asked:
+            return []
+        self.refresh()
+        rule = Rule.of(venue.study, self.cell, self.cell.settings["target"])
+        if self.outcome().due or not (winner := settle(self._trials, rule).winner):
+            return []
+        stored = hosts.on_first(venue.folder.read_reruns, self.cell, self.search)
+        reruns = [Rerun(venue, self.cell, winner.trial, number) for number in range(asked)]
+        return [x for x in reruns if not x.is_served_by(stored.get((winner.trial.trial, x.number)))]
+
+    def _run_cohort(self, due: list[int], environment: str, watch: Watch) -> None:
+        saved = [each for each in hosts.on_first(self.checkpoints.list) if each.indices & set(due)]
         latest = max(saved, key=lambda each: each.step, default=None)
         entrants = self.entrants([i for i in due if latest is None or i in latest.indices])
+        course = self._venue.rig.course(self.cell)
         size = min(self._venue.rig.cohort_size(program) for program, _ in entrants.values())
-        entrants = dict(list(entrants.items())[: min(hosts.gather(size))])
-        seed = derive(self.cell.settings["seed"], "search", self.search)
-        cohort = Cohort(self._venue.rig.course(self.cell), seed, {})
-        size, left = len(entrants), set(entrants)
-        self._hits = {i: x for i, x in hit_steps(self._trials, self._rule).items() if i not in left}
+        # An automatic factor follows the speed of the step, which a cohort would multiply.
+        size = 1 if course.pipeline.arm.auto else min(hosts.gather(size))
+        entrants = dict(list(entrants.items())[:size])
+        hits = first_hits(self._trials, self._rule)
+        self._hits = {index: at for index, at in hits.items() if index not in entrants}
+        heat = Heat(self, self._venue.worker, entrants, environment)
+        heat.run(course, seed_of(self.cell, self.search), latest, watch)
 
-        def finish(index: int, status: Status, error: str | None = None) -> None:
-            (program, point), member = entrants[index], cohort.members.pop(index, None)
-            curve, seconds = member.curve if member else {}, round(program.compile_seconds or 0, 3)
-            trial = Trial(
-                self.search, index, status, point, curve, size, seconds, environment, error
-            )
-            self._store(trial, member)
-            left.remove(index)
-
-        try:
-            cohort.members = _members(cohort, entrants)
-            if latest and (restored := checkpoint.restore(self._checkpoints, latest.name, cohort)):
-                size = restored.cohort_size
-            self._train(cohort, size, finish, watch)
-        except Stopped:
-            raise
-        except Exception as error:
-            # The other hosts are somewhere else in the program, so nothing can be agreed on.
-            if hosts.count() > 1:
-                raise
-            for index in sorted(left):
-                finish(index, "failed", "".join(traceback.format_exception(error)))
-            cause = error.__cause__ if isinstance(error, FieldError) else error
-            if isinstance(cause, InputError | OSError):
-                raise cause from None
-
-    def _train(
-        self,
-        cohort: Cohort,
-        size: int,
-        finish: Callable[[int, Status], None],
-        watch: Callable[[Progress], object],
-    ) -> None:
-        worker, members, best = self._venue.worker, cohort.members, None
-        name = f"checkpoint-{min(members):03d}-{max(members):03d}.zip"
-        worker.start_interval()
-        watch(
-            Progress(self.cell, self.search, cohort.step, cohort.course.steps, len(members), best)
-        )
-        with closing(cohort.train(worker.wants_pause)) as pauses:
-            for evaluated in pauses:
-                orders = worker.orders()
-                if orders.refresh:
-                    self._refresh()
-                if evaluated:
-                    best = self._judge(cohort, finish)
-                if orders.checkpoint and members:
-                    checkpoint.save(self._checkpoints, name, cohort, size)
-                    covered = self._done() | set(members)
-                    hosts.on_first(self._checkpoints.remove_covered, covered, name)
-                    worker.start_interval()
-                if orders.stop and members:
-                    raise Stopped(orders.stop)
-                steps = cohort.course.steps
-                watch(Progress(self.cell, self.search, cohort.step, steps, len(members), best))
-
-    def _judge(self, cohort: Cohort, finish: Callable[[int, Status], None]) -> float | None:
-        """Ends the trials that are over after an evaluation, and returns its best value."""
-        rule, members, column = self._rule, cohort.members, metric_column(self._rule.metric)
-        values = {i: each.curve[column][-1] for i, each in members.items() if not each.diverged}
+    def judge(self, heat: Heat) -> float | None:
+        rule, cohort, column = self._rule, heat.cohort, metric_column(self._rule.metric)
+        values = {i: x.curve[column][-1] for i, x in cohort.members.items() if not x.diverged}
+        position = cohort.fresh_examples, cohort.step
         # Winners are stored first, so no stored trial was pruned by a lost one.
         for index in [i for i, value in values.items() if rule.meets(value)]:
-            self._hits[index] = cohort.step
-            finish(index, "reached")
-        for index, member in list(members.items()):
+            self._hits[index] = position
+            heat.finish(index, "reached")
+        for index, member in list(cohort.members.items()):
             if member.diverged:
-                finish(index, "diverged")
-            elif cohort.step == cohort.course.steps:
-                finish(index, "exhausted")
-            elif self._prune and cohort.step >= rule.step_to_beat(index, self._hits):
-                finish(index, "pruned")
+                heat.finish(index, "diverged")
+            elif cohort.spent:
+                heat.finish(index, "exhausted")
+            elif self._prune and position >= rule.to_beat(index, self._hits):
+                heat.finish(index, "pruned")
         return max(values.values(), key=rule.merit, default=None)
 
-    def _store(self, trial: Trial, member: Member | None) -> None:
+    def store(self, trial: Trial, member: Member | None) -> None:
         self._trials[trial.trial] = trial
         if trial.status == "failed":
             self.failures.append(trial)
@@ -187,7 +116,7 @@ class Race:
             # A replacement may yet come to count, so its weights stay until the search is over.
             later = trial.trial >= self._rule.trials and trial.status != "diverged"
             if later or self._keeper() == trial.trial:
-                checkpoint.save_weights(self._checkpoints, trial.trial, member)
+                checkpoint.save_weights(self.checkpoints, trial.trial, member)
         hosts.on_first(self._venue.folder.write_trial, self.cell, trial)
 
     def _keeper(self) -> int | None:
@@ -198,13 +127,13 @@ class Race:
                 return leader.trial.trial
         return None
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         """Learns of the trials that other workers have finished."""
-        news = hosts.on_first(self._venue.folder.read_trials, self.cell, self.search, self._done())
+        news = hosts.on_first(self._venue.folder.read_trials, self.cell, self.search, self.done())
         self._trials.update(news)
-        self._hits.update(hit_steps(news, self._rule))
+        self._hits.update(first_hits(news, self._rule))
 
-    def _done(self) -> set[int]:
+    def done(self) -> set[int]:
         stored = {index for index, trial in self._trials.items() if trial.status != "failed"}
         return stored - set(self.outcome().due)
 
@@ -219,12 +148,3 @@ class Race:
         seed = derive(self.cell.settings["seed"], "points", self.search)
         wanted = max(count, self._rule.trials)
         return stored + sample(self.cell.settings["space"], wanted, seed)[len(stored) :]
-
-
-def _members(cohort: Cohort, entrants: dict[int, tuple[Program, Point]]) -> dict[int, Member]:
-    members: dict[int, Member] = {}
-    for program in dict.fromkeys(program for program, _ in entrants.values()):
-        points = {index: point for index, (own, point) in entrants.items() if own is program}
-        states = program.start(cohort.seed, cohort.course.steps, list(points.values()))
-        members |= {i: Member(program, state) for i, state in zip(points, states, strict=True)}
-    return dict(sorted(members.items()))

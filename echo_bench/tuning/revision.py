@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from echo_bench.errors import InputError
-from echo_bench.store.records import Cell, Study
+from echo_bench.store.records import ECHO_SETTINGS, Cell, Study
 from echo_bench.tuning.config import Request, distinct
 from echo_bench.tuning.search import stop_value
 
@@ -37,6 +37,8 @@ def _extended(config: Mapping[str, Any], stored: Study, where: str) -> dict[str,
         },
         "trials": max(old["trials"], config["trials"]),
         "searches": max(old["searches"], config["searches"]),
+        "confirm": max(old["confirm"], config["confirm"]),
+        "confirm_full": old["confirm_full"] or config["confirm_full"],
     }
 
 
@@ -76,7 +78,7 @@ def check_hosts_agree(cells: list[list[Cell]]) -> None:
 
 
 def _without_grid(old: Cell, new: Cell, studied: list[str]) -> tuple[Cell, Cell]:
-    own = {key: old.settings[key] for key in (*studied, "batch_buffer_size")}
+    own = {key: old.settings[key] for key in (*studied, *ECHO_SETTINGS)}
     return old, dataclasses.replace(new, arm=old.arm, settings=new.settings | own)
 
 

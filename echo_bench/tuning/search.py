@@ -1,7 +1,7 @@
 """What a search is: which trials belong to it, which may stop early, and which wins.
 
 A search is the shortest prefix of its points that holds N trials which had not diverged by that
-prefix's best step. A trial is pruned only by trials that are in every prefix that it is in. So
+prefix's best result. A trial is pruned only by trials that are in every prefix that it is in. So
 each prefix can be judged exactly from stored trials, whatever their order and whatever N was.
 """
 
@@ -9,12 +9,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from echo_bench.store.records import Cell, Curve, Study, Trial, metric_column
+from echo_bench.store.records import Cell, Curve, Position, Study, Trial, metric_column
 from echo_bench.tuning.space import point_count
 
 OBJECTIVES = ("fresh_examples", "best_metric")
 # A search tries at most this many points for each trial that it needs.
 POINTS_PER_TRIAL = 3
+_NEVER = (math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,10 @@ class Rule:
         merits = [self.merit(value) for value in self.values(trial)]
         return merits.index(max(merits)) if merits else None
 
-    def step_to_beat(self, index: int, hits: Mapping[int, int]) -> float:
-        """The step after which trial `index` cannot win, given the steps at which others hit."""
+    def to_beat(self, index: int, hits: Mapping[int, Position]) -> Position:
+        """The position after which trial `index` cannot win, given those at which others hit."""
         rivals = max(index + 1, self.trials)
-        return min((step for other, step in hits.items() if other < rivals), default=math.inf)
+        return min((at for other, at in hits.items() if other < rivals), default=_NEVER)
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Outcome:
     Attributes:
         due: The trials to run next. The search is finished when there are none.
         length: How many points belong to the search, so far.
-        sound: How many of those had not diverged by the best step.
+        sound: How many of those had not diverged by the best result.
         leader: The best trial so far.
     """
 
@@ -105,42 +106,40 @@ def stop_value(cell: Cell) -> float:
     return cell.settings["target"] if stop_at is None else stop_at
 
 
-def hit_steps(trials: Mapping[int, Trial], rule: Rule) -> dict[int, int]:
-    """The step at which each trial met the target, for those that did."""
+def first_hits(trials: Mapping[int, Trial], rule: Rule) -> dict[int, Position]:
+    """The position at which each trial met the target, for those that did."""
     rows = {i: rule.first_hit(trial) for i, trial in trials.items() if trial.status != "failed"}
-    return {i: trials[i].curve["step"][row] for i, row in rows.items() if row is not None}
+    return {i: trials[i].position(row) for i, row in rows.items() if row is not None}
 
 
 def settle(trials: Mapping[int, Trial], rule: Rule, *, prune: bool = True) -> Outcome:
     """Judges a search from its stored trials. Without `prune`, pruned trials are due again."""
     unusable = ("failed",) if prune else ("failed", "pruned")
     done = {index: trial for index, trial in trials.items() if trial.status not in unusable}
-    hits = hit_steps(done, rule)
+    hits = first_hits(done, rule)
     length, shortfall = rule.trials, 0
     while True:
         prefix = {index: done[index] for index in range(length) if index in done}
-        best = min((hits[index] for index in prefix if index in hits), default=math.inf)
-        sound = sum(trial.status != "diverged" or trial.steps > best for trial in prefix.values())
+        best = min((hits[index] for index in prefix if index in hits), default=_NEVER)
+        sound = sum(x.status != "diverged" or x.position() > best for x in prefix.values())
         if len(prefix) < length:
             # As many replacements as could be needed run together, on one stream.
             stop = min(max(length, length - 1 + shortfall), rule.max_trials)
             due = [index for index in range(stop) if index not in done]
         else:
             # A trial stopped short if the one that pruned it was lost and then did worse.
-            due = [
-                i for i, trial in prefix.items() if trial.status == "pruned" and trial.steps < best
-            ]
+            due = [i for i, x in prefix.items() if x.status == "pruned" and x.position() < best]
         shortfall = rule.trials - sound
         if due or shortfall <= 0 or length >= rule.max_trials:
             return Outcome(due, length, sound, _leader(prefix, hits, rule))
         length += 1
 
 
-def _leader(prefix: Mapping[int, Trial], hits: Mapping[int, int], rule: Rule) -> Winner | None:
-    ranked: list[tuple[float, int, int, int]] = []
+def _leader(prefix: Mapping[int, Trial], hits: Mapping[int, Position], rule: Rule) -> Winner | None:
+    ranked: list[tuple[float, float, int, int]] = []
     for index, trial in prefix.items():
         if index in hits:
-            ranked.append((0, hits[index], index, trial.curve["step"].index(hits[index])))
+            ranked.append((*hits[index], index, trial.curve["step"].index(hits[index][1])))
         elif rule.target is None and trial.status != "diverged":
             row = rule.best_row(trial) or 0
             ranked.append(

@@ -12,7 +12,8 @@ from echo_bench.tuning import revision
 from echo_bench.tuning.cells import Hardware, expand
 from echo_bench.tuning.config import Request
 from echo_bench.tuning.environment import environment
-from echo_bench.tuning.race import Progress, Race, Venue
+from echo_bench.tuning.heat import Progress, Venue, Watch
+from echo_bench.tuning.race import Race
 from echo_bench.tuning.rig import Rig
 from echo_bench.tuning.search import POINTS_PER_TRIAL
 from echo_bench.tuning.worker import Shard, Worker
@@ -23,7 +24,10 @@ _log = logging.getLogger(__name__)
 def draft(request: Request, stored: Study | None, where: str, hardware: Hardware) -> Study:
     """The study that `request` makes of the stored one, without fingerprints: no data is read."""
     config = revision.continued(request, stored, where) if stored else request.config
-    config = config | {"shards": config["shards"] or hardware.hosts}
+    config = config | {
+        "shards": config["shards"] or hardware.hosts,
+        "confirm": max(config["confirm"], int(config["confirm_full"])),
+    }
     cells = [Cell(*parts, {}) for parts in expand(request.workload, config, hardware)]
     study = Study(
         request.name, config, list(config["grid"]), cells, POINTS_PER_TRIAL * config["trials"]
@@ -63,6 +67,8 @@ class Sweep:
             revision.merged(self.study, stored, str(folder.path))
         for cell in cells:
             self.rig.course(cell)
+            if study.config["confirm_full"]:
+                self.rig.tester(cell)
         self._environment = ""
         self.races = self._load_races()
 
@@ -75,8 +81,8 @@ class Sweep:
         if self._earlier:
             self.races = self._load_races()
 
-    def run(self, watch: Callable[[Progress], object], done: Callable[[Race], object]) -> None:
-        """Runs each search that has trials due for this worker."""
+    def run(self, watch: Watch, done: Callable[[Race], object]) -> None:
+        """Runs each search that has trials due for this worker, and then the winners' reruns."""
 
         def follow(now: Progress) -> None:
             position = {key: getattr(now, key) for key in ("search", "step", "steps", "best")}
@@ -88,12 +94,17 @@ class Sweep:
         for race in self.races:
             if race not in due:
                 race.tidy()
-        if not due:
+        if not due and not any(race.reruns_due() for race in self.races):
             return
         with self.worker.on_duty():
             for race in due:
                 race.run(self._environment, follow)
                 done(race)
+            for race in self.races:
+                for rerun in race.reruns_due():
+                    rerun.run(self._environment, follow)
+                    if rerun.result and rerun.result.status == "failed":
+                        race.failures.append(rerun.result)
         # Another worker's extension of the study may have crossed ours.
         hosts.on_first(self._store_study)
 

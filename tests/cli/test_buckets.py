@@ -97,7 +97,7 @@ def test_a_checkpoint_that_cannot_be_fetched_is_not_taken_for_damaged(bucket, mo
         return read_part
 
     folder = files.as_path(bucket.url)
-    store, saved = Checkpoints(folder, pytest.fail), Checkpoint("checkpoint-0", 1, 0, 0, 1, {})
+    store, saved = Checkpoints(folder, pytest.fail), Checkpoint("checkpoint-0", 1, {}, 1, {})
     store.write(saved, lambda path: path.write_bytes(b"arrays"))
     with monkeypatch.context() as patch:
         patch.setattr(folder.client, "read_part", failing(412))

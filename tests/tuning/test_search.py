@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from echo_bench.store.records import Trial
-from echo_bench.tuning.search import Rule, hit_steps, settle
+from echo_bench.tuning.search import Rule, first_hits, settle
 
 STEPS = 6
 CAP = 12
@@ -38,13 +38,14 @@ def by_definition(curves, trials, target):
 
 def simulate(curves, index, judge, known):
     """Runs one trial, pruning it by the trials in `known`."""
-    bound, status, values = judge.step_to_beat(index, hit_steps(known, judge)), "exhausted", []
+    bound, status, values = judge.to_beat(index, first_hits(known, judge))[1], "exhausted", []
     for step, value in enumerate(curves[index], 1):
         values.append(value)
         if value is None or judge.meets(value) or bound <= step < STEPS:
             status = "diverged" if value is None else "reached" if judge.meets(value) else "pruned"
             break
-    curve = {"step": list(range(1, len(values) + 1)), "validation/m": values}
+    steps = list(range(1, len(values) + 1))
+    curve = {"step": steps, "fresh_examples": [8 * x for x in steps], "validation/m": values}
     return Trial(0, index, status, {}, curve)
 
 
