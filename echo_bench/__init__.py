@@ -11,15 +11,17 @@ if TYPE_CHECKING:
     from echo_bench.models.task import Task
     from echo_bench.report.frames import load
     from echo_bench.running import sweep
+    from echo_bench.training.optimizers import Optimizer
     from echo_bench.workload import Workload
 
-__all__ = ["Data", "InputError", "Model", "Task", "Workload", "echo", "load", "sweep"]
+__all__ = ["Data", "InputError", "Model", "Optimizer", "Task", "Workload", "echo", "load", "sweep"]
 
 # Names load on first use, so that `echo` never imports JAX and `--help` imports next to nothing.
 _MODULES = {
     "Data": "data.dataset",
     "InputError": "errors",
     "Model": "models.pure",
+    "Optimizer": "training.optimizers",
     "Task": "models.task",
     "Workload": "workload",
     "echo": "echoing.stream",

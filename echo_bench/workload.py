@@ -22,7 +22,12 @@ from echo_bench.models.pure import Model, from_linen, from_nnx
 from echo_bench.models.task import CLASSIFICATION, Task
 
 # What each function is given by position.
-_ARGUMENTS = {"data": ("path",), "model": ("data",), "augment": ("key", "example")}
+_ARGUMENTS = {
+    "data": ("path",),
+    "model": ("data",),
+    "augment": ("key", "example"),
+    "host_augment": ("rng", "example"),
+}
 _SUPPLIED = ("rngs", "dtype")
 
 
@@ -30,12 +35,12 @@ _SUPPLIED = ("rngs", "dtype")
 class Workload:
     """A model, its data and a target. A workload file assigns one to the name `workload`.
 
-    Every further parameter of `data`, `model` or `augment` whose default is a number, text, None
-    or a list of those is an *option*: `--set` and `--grid` reach it by name.
+    Every further parameter of `data`, `model` or an augmentation whose default is a number, text,
+    None or a list of those is an *option*: `--set` and `--grid` reach it by name.
 
     Attributes:
-        data: `(path) -> Data`, where `path` is the text of `--data`, or None. For a gs:// or
-            s3:// URL it is the path of a local copy; see `local_data`.
+        data: `(path) -> Data`, where `path` is the text of `--data`, or None. For a URL
+            it is the path of a local copy; see `local_data`.
         model: `(data, rngs) ->` an NNX module, or `(data) ->` a Linen module or a `Model`. With a
             parameter `dtype`, it is given the type to compute in. A module is called on the
             task's inputs, and also given `train`, `key` or `hparams` if it names them.
@@ -43,11 +48,17 @@ class Workload:
         budget: The most fresh examples that a trial may use.
         task: The loss and the metrics; by default classification of `label`.
         augment: `(key, example) -> example`, in JAX. Validation examples do not pass through it.
+        host_augment: `(rng, example) -> example`, in NumPy on the host and before `augment`. `rng`
+            is a `numpy.random.Generator`. It runs once a read, or under before_augment once a use.
         metric: The name of one of the task's metrics.
         goal: "max" or "min": the direction in which `metric` improves.
         eval_every: Steps between evaluations; by default a hundredth of the baseline's steps.
+        optimizer: A built-in optimizer's name, or a path from the workload's file.
+        schedule: Like `space`, it is for `optimizer`, and by default that optimizer's own.
         space: A built-in search space's name, a path from the workload's file, or the space itself.
-        hparams: Defaults for hyperparameters, and any that the model reads itself.
+        hparams: Defaults for hyperparameters, and any that the model reads itself. One whose
+            default is None is left out of the `hparams` that the model gets, until it is set.
+        variants: Named changes of options and settings, each with its own `target`.
         microbatch_size: The most examples that a device takes at once. Larger batches accumulate.
         steps_per_call: Steps fused into one compiled call. It helps small dense models.
     """
@@ -58,6 +69,7 @@ class Workload:
     budget: int
     task: Task = CLASSIFICATION
     augment: Callable[..., Any] | None = None
+    host_augment: Callable[..., Any] | None = None
     metric: str = "accuracy"
     goal: str = "max"
     batch_size: int = 128
@@ -65,24 +77,31 @@ class Workload:
     eval_every: int | None = None
     eval_batch_size: int | None = None
     optimizer: str = "nesterov"
-    schedule: str = "constant"
-    space: Any = "momentum"
-    hparams: Mapping[str, float] = field(default_factory=dict)
+    schedule: str | None = None
+    space: Any = None
+    hparams: Mapping[str, float | None] = field(default_factory=dict)
+    variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     microbatch_size: int | None = None
     steps_per_call: int = 1
 
     def __post_init__(self) -> None:
         for name, arguments in _ARGUMENTS.items():
             function = getattr(self, name)
-            if function is not None or name != "augment":
+            if function is not None or not name.endswith("augment"):
                 _check_signature(name, function, arguments)
         if not isinstance(self.task, Task):
             raise InputError(f"`task` must be an echo_bench.Task, not {self.task!r}.")
         if not isinstance(self.hparams, Mapping):
             raise InputError(f"`hparams` must map names to numbers, not be {self.hparams!r}.")
+        for name, settings in self.variants.items():
+            if name == "base" or not isinstance(settings, Mapping) or "target" not in settings:
+                raise InputError(
+                    f"The variant {name!r} must be a dict of settings with its own `target`, "
+                    "under a name other than base."
+                )
 
     def options(self, *fields: str) -> dict[str, Any]:
-        """The options of the named functions (by default all three), with their defaults."""
+        """The options of the named functions (by default all), with their defaults."""
         found: dict[str, Any] = {}
         for name in fields or _ARGUMENTS:
             if function := getattr(self, name):
@@ -106,14 +125,16 @@ class Workload:
         }
         return partial(getattr(self, name), **chosen)
 
-    def load_data(self, path: str | None, settings: Mapping[str, Any]) -> Data:
+    def load_data(
+        self, path: str | None, settings: Mapping[str, Any], cache: str | None = None
+    ) -> Data:
         """The data with every split as a `Split`, a validation split, and the classes named."""
         data = self.bind("data", settings)(path and local_data(path))
         if not isinstance(data, Data):
             raise InputError(f"`data` must return an echo_bench.Data, not {type(data).__name__}.")
-        train, notes = _split("train", data.train), tuple(data.notes)
+        train, notes = checked_split("train", data.train), tuple(data.notes)
         if data.validation is not None:
-            validation = _split("validation", data.validation)
+            validation = checked_split("validation", data.validation)
         elif isinstance(train, Arrays | Indexable) and train.size > 1:
             kept, held = hold_out(train.size)
             notes += (hold_out_note(len(held), train.size),)
@@ -122,6 +143,7 @@ class Workload:
             raise InputError(
                 "`data` gives no `validation`, and none can be held out of this `train`. Give one."
             )
+        streamed = None if data.streamed is None else as_split(data.streamed)
         given = map(str, range(data.classes)) if isinstance(data.classes, int) else data.classes
         classes = tuple(given)
         if labels := _label_range(train, validation):
@@ -132,7 +154,12 @@ class Workload:
                     "`classes`. Number the classes from 0."
                 )
         return dataclasses.replace(
-            data, train=train, validation=validation, classes=classes, notes=notes
+            data,
+            train=train,
+            validation=validation,
+            streamed=streamed,
+            classes=classes,
+            notes=notes,
         )
 
     def build_model(self, data: Data, settings: Mapping[str, Any], precision: str) -> Model:
@@ -189,7 +216,7 @@ def _expect(model: Any, kind: Any) -> Any:
     return model
 
 
-def _split(name: str, source: Any) -> Split:
+def checked_split(name: str, source: Any) -> Split:
     try:
         split = as_split(source)
         _ = split.sample

@@ -42,6 +42,6 @@ workload = Workload(
     optimizer="nesterov",
     schedule="linear",
     space="cifar10",
-    hparams={"learning_rate": 0.1, "weight_decay": 2e-4, "end_factor": 0.01},
+    hparams={"learning_rate": 0.1, "weight_decay": 2e-4, "end_factor": 0.01, "dropout_rate": None},
     microbatch_size=1024,
 )

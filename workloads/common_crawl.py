@@ -52,7 +52,7 @@ workload = Workload(
     optimizer="nesterov",
     schedule="constant",
     space="transformer",
-    hparams={"learning_rate": 0.03, "momentum": 0.98, "dropout_rate": 0.0},
+    hparams={"learning_rate": 0.03, "momentum": 0.98, "dropout_rate": None},
     microbatch_size=32,
     eval_batch_size=64,
 )

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 from echo_bench import Data, InputError, Workload
 from echo_bench.data.shift import shift
-from echo_bench.models.dense import Dense
+from echo_bench.models.dense import Dense, Hidden
 
 
 def data(path: str | None) -> Data:
@@ -24,8 +24,17 @@ def data(path: str | None) -> Data:
     )
 
 
-def model(data: Data, rngs: nnx.Rngs, dtype: Any, width: int = 128) -> nnx.Module:
-    return Dense((8, 8), len(data.classes), width=width, white=16, dtype=dtype, rngs=rngs)
+def model(
+    data: Data,
+    rngs: nnx.Rngs,
+    dtype: Any,
+    width: int = 128,
+    activation: str = "relu",
+    normalization: str = "none",
+    init_scale: float = 1.0,
+) -> nnx.Module:
+    layer = Hidden(width, activation, normalization, init_scale)
+    return Dense((8, 8), len(data.classes), layer, white=16, dtype=dtype, rngs=rngs)
 
 
 def augment(key: jax.Array, example: dict[str, jax.Array]) -> dict[str, jax.Array]:
@@ -42,5 +51,12 @@ workload = Workload(
     buffer_size=256,
     eval_every=10,
     eval_batch_size=512,
+    hparams={"dropout_rate": None},
+    variants={
+        "gelu": {"activation": "gelu", "target": 0.94},
+        "layer_norm": {"normalization": "layer", "target": 0.94},
+        "narrow": {"width": 64, "target": 0.94},
+        "small_init": {"init_scale": 0.25, "target": 0.94},
+    },
     steps_per_call=10,
 )

@@ -8,7 +8,7 @@ from flax import nnx
 from echo_bench import Data, InputError, Workload
 from echo_bench.data.images import load_images
 from echo_bench.data.shift import shift as shift_image
-from echo_bench.models.dense import Dense
+from echo_bench.models.dense import Dense, Hidden
 
 SIZE = 28
 
@@ -25,10 +25,17 @@ def data(path: str | None, keep_decoded: bool = True, skip_unreadable: bool = Fa
     )
 
 
-def model(data: Data, rngs: nnx.Rngs, dtype: Any, width: int = 256) -> nnx.Module:
-    if width < 1:
-        raise InputError(f"width is {width}. Give the hidden layer at least 1 unit.")
-    return Dense((SIZE, SIZE), len(data.classes), width=width, dtype=dtype, rngs=rngs)
+def model(
+    data: Data,
+    rngs: nnx.Rngs,
+    dtype: Any,
+    width: int = 256,
+    activation: str = "relu",
+    normalization: str = "none",
+    init_scale: float = 1.0,
+) -> nnx.Module:
+    layer = Hidden(width, activation, normalization, init_scale)
+    return Dense((SIZE, SIZE), len(data.classes), layer, dtype=dtype, rngs=rngs)
 
 
 def augment(key: jax.Array, example: dict[str, jax.Array], shift: int = 1) -> dict[str, jax.Array]:
@@ -48,6 +55,12 @@ workload = Workload(
     eval_every=40,
     eval_batch_size=2000,
     space="fashion_mnist",
-    hparams={"learning_rate": 0.03},
+    hparams={"learning_rate": 0.03, "dropout_rate": None},
+    variants={
+        "gelu": {"activation": "gelu", "target": 0.87},
+        "layer_norm": {"normalization": "layer", "target": 0.87},
+        "narrow": {"width": 128, "target": 0.87},
+        "small_init": {"init_scale": 0.25, "target": 0.87},
+    },
     steps_per_call=10,
 )

@@ -57,5 +57,11 @@ workload = Workload(
     eval_batch_size=128,
     schedule="linear",
     space="flowers",
-    hparams={"learning_rate": 0.05, "weight_decay": 5e-4},
+    hparams={"learning_rate": 0.05, "weight_decay": 5e-4, "dropout_rate": None},
+    variants={
+        "gelu": {"activation": "gelu", "target": 0.69},
+        "group_norm": {"normalization": "group", "target": 0.69},
+        "narrow": {"width": 8, "target": 0.69},
+        "small_init": {"init_scale": 0.25, "target": 0.69},
+    },
 )

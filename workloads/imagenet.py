@@ -50,6 +50,6 @@ workload = Workload(
     optimizer="nesterov",
     schedule="linear",
     space="imagenet",
-    hparams={"learning_rate": 0.4, "weight_decay": 1e-4, "end_factor": 0.001},
+    hparams={"learning_rate": 0.4, "weight_decay": 1e-4, "end_factor": 0.001, "dropout_rate": None},
     microbatch_size=64,
 )

@@ -68,5 +68,11 @@ workload = Workload(
     eval_every=25,
     eval_batch_size=64,
     space="text",
-    hparams={"learning_rate": 0.3, "momentum": 0.9, "dropout_rate": 0.0},
+    hparams={"learning_rate": 0.3, "momentum": 0.9, "dropout_rate": None},
+    variants={
+        "gelu": {"activation": "gelu", "target": 3.3},
+        "rms_norm": {"normalization": "rms", "target": 3.3},
+        "narrow": {"width": 32, "target": 3.3},
+        "small_init": {"init_scale": 0.25, "target": 3.3},
+    },
 )

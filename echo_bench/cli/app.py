@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import typer
 
-from echo_bench.cli import demo, launch, listing, prepare, report, status, sweep, train
+from echo_bench.cli import demo, launch, listing, prepare, report, status, sweep, target, train
 from echo_bench.errors import InputError
 
 app = typer.Typer(
@@ -31,6 +31,7 @@ app.command("sweep")(sweep.sweep)
 app.command("status")(status.status)
 app.command("report")(report.report)
 app.command("prepare")(prepare.prepare)
+app.command("target")(target.target)
 app.add_typer(launch.app, name="launch")
 
 

@@ -15,6 +15,14 @@ DataPath = Annotated[str | None, typer.Option("--data", metavar="PATH", help="Wh
 Cache = Annotated[
     str | None, typer.Option(metavar="DIR", help="Let tuning read remote data once, into here.")
 ]
+Trials = Annotated[str | None, typer.Option(metavar="N", help="Trials in each search.")]
+SpaceFile = Annotated[
+    str | None, typer.Option(metavar="FILE", help="A search space: a JSON file or a name.")
+]
+Grid = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=V1,V2", help="Study a setting, such as batch_size=32,128."),
+]
 Seed = Annotated[str | None, typer.Option(metavar="N", help="The seed of all randomness.")]
 Sets = Annotated[
     list[str] | None,

@@ -8,11 +8,14 @@ from echo_bench.cli.options import (
     Cache,
     DataPath,
     Distributed,
+    Grid,
     Json,
     MaxHours,
     Out,
     Seed,
     Sets,
+    SpaceFile,
+    Trials,
     changes,
 )
 
@@ -29,17 +32,12 @@ def sweep(
     arms: Annotated[
         str | None, typer.Option(metavar="A,B", help="Such as none,batch:2,before_augment:2.5.")
     ] = None,
-    trials: Annotated[str | None, typer.Option(metavar="N", help="Trials in each search.")] = None,
+    trials: Trials = None,
     searches: Annotated[
         str | None, typer.Option(metavar="K", help="Searches in each cell.")
     ] = None,
-    space: Annotated[
-        str | None, typer.Option(metavar="FILE", help="A search space: a JSON file or a name.")
-    ] = None,
-    grid: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=V1,V2", help="Study a setting, such as batch_size=32,128."),
-    ] = None,
+    space: SpaceFile = None,
+    grid: Grid = None,
     no_prune: Annotated[
         bool, typer.Option("--no-prune", help="Let trials that cannot win run on.")
     ] = False,

@@ -28,12 +28,14 @@ class Data:
         train: The examples to train on.
         validation: The examples that decide the target. Without it, a fixed tenth of `train`
             (at most 10,000 examples) is held out.
-        test: Never read by tuning.
+        test: Read only by `--confirm-full`, once a rerun is over.
         classes: The name of each label, or their number. The model is given names.
         info: Anything else that the model or the task needs, such as a vocabulary's size.
         notes: Sentences to show the user when a run starts.
         fingerprint: Text that changes when the data does. It is added to what is hashed from the
             splits themselves: all of an array, but only a sample of an indexable source.
+        streamed: Where `train` is a local copy: the same examples, fetched from remote storage at
+            every read. Timed runs train on these.
     """
 
     train: Any
@@ -43,6 +45,7 @@ class Data:
     info: Mapping[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
     fingerprint: str = ""
+    streamed: Any = None
 
 
 def hold_out(count: int) -> tuple[np.ndarray, np.ndarray]:

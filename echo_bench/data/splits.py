@@ -4,8 +4,10 @@ import hashlib
 import inspect
 import itertools
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +19,8 @@ from echo_bench.errors import InputError
 
 Batch = dict[str, np.ndarray]
 Chunks = Generator[Batch, None, None]
+# Every read from storage happens inside one of these.
+OnClock = Callable[[], AbstractContextManager[object]]
 _FINGERPRINT_SAMPLE = 16
 _SHUFFLED_AT_ONCE = 1 << 20
 
@@ -30,13 +34,15 @@ class Reading:
     shard: int = 0
     shards: int = 1
     workers: int = 0
-    before_read: Callable[[], object] = lambda: None
+    on_clock: OnClock = nullcontext
 
 
 class Split(ABC):
     """Examples with one layout."""
 
     size: int | None = None
+    # Whether every read crosses the network.
+    streamed = False
     # Whether reading runs a user's code, which may be random.
     _foreign = False
 
@@ -96,50 +102,63 @@ class Split(ABC):
 
 
 class Gathered(Split):
-    """Examples in memory or in a memory map, read a chunk at a time by one gather."""
+    """Examples that are read a chunk at a time by one gather, such as those in memory."""
 
     size: int
+    # This many neighbours stay together in an epoch's order.
+    block = 1
 
     @abstractmethod
-    def _take(self, rows: np.ndarray) -> Batch:
+    def take(self, rows: np.ndarray) -> Batch:
         """The examples with these indices."""
 
     def stream(self, reading: Reading) -> Chunks:
         return self.resume(reading, np.empty(0, int), 0)
 
     def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
-        for chosen in _select(self._shard_orders(reading), earlier, start):
-            for first in range(0, len(chosen["row"]), reading.chunk_size):
-                reading.before_read()
-                yield self._take(chosen["row"][first : first + reading.chunk_size])
+        def read(rows: np.ndarray) -> Batch:
+            with reading.on_clock():
+                return self.take(rows)
+
+        chunks = (
+            chosen["row"][first : first + reading.chunk_size]
+            for chosen in _select(self._shard_orders(reading), earlier, start)
+            for first in range(0, len(chosen["row"]), reading.chunk_size)
+        )
+        # Threads hide a network's latency, and only slow a gather from memory.
+        return _in_threads(read, chunks, reading.workers if self.streamed else 0)
 
     def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
         for start in range(0, self.size, chunk_size):
-            yield self._take(np.arange(start, min(start + chunk_size, self.size)))
+            yield self.take(np.arange(start, min(start + chunk_size, self.size)))
 
     def _shard_orders(self, reading: Reading) -> Iterator[Batch]:
-        # A permutation of all rows would take 8 bytes each. Every n-th row is a part that spans
+        # A permutation of all rows would take 8 bytes each. Every n-th block is a part that spans
         # all the data, and parts are shuffled one at a time.
-        parts, seen = -(-self.size // _SHUFFLED_AT_ONCE), 0
+        blocks, seen = -(-self.size // self.block), 0
+        parts = -(-self.size // _SHUFFLED_AT_ONCE)
         for epoch in itertools.count():
             random = np.random.default_rng([reading.seed, epoch])
             for part in random.permutation(parts):
-                order = random.permutation(np.arange(part, self.size, parts))
-                yield {"row": order[(reading.shard - seen) % reading.shards :: reading.shards]}
+                order = random.permutation(np.arange(part, blocks, parts))
+                own = order[(reading.shard - seen) % reading.shards :: reading.shards]
+                rows = (own[:, None] * self.block + np.arange(self.block)).ravel()
+                yield {"row": rows[rows < self.size]}
                 seen += len(order)
 
 
 class Arrays(Gathered):
     """A dict of arrays."""
 
-    def __init__(self, arrays: Batch) -> None:
+    def __init__(self, arrays: Batch, block: int = 1) -> None:
         self.arrays = arrays
+        self.block = block
         self.size = _length(arrays)
 
     def subset(self, indices: np.ndarray) -> "Arrays":
-        return Arrays(self._take(indices))
+        return Arrays(self.take(indices))
 
-    def _take(self, rows: np.ndarray) -> Batch:
+    def take(self, rows: np.ndarray) -> Batch:
         return {name: values.take(rows, axis=0) for name, values in self.arrays.items()}
 
     def _identity(self) -> Iterable[np.ndarray]:
@@ -165,8 +184,8 @@ class Indexable(Split):
 
     def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
         def read(index: int) -> Batch:
-            reading.before_read()
-            return self._read(index)
+            with reading.on_clock():
+                return self._read(index)
 
         # `.shuffle(seed)` would make seed 0's second epoch equal to seed 1's first.
         order = grain.MapDataset.range(self.size).seed(reading.seed).shuffle().repeat()
@@ -190,7 +209,7 @@ class Indexable(Split):
     @staticmethod
     def _in_chunks(examples: grain.MapDataset, size: int, workers: int) -> Iterator[Batch]:
         # A thread's task is a few examples, since a handover costs more than a small read.
-        pieces = examples.batch(max(1, min(32, size // max(workers, 1))), batch_fn=_stack)
+        pieces = examples.batch(max(1, min(32, size // max(workers, 1))), batch_fn=stack)
         options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 * workers)
         with closing(iter(pieces.to_iter_dataset(options))) as iterator:
             yield from iterator
@@ -214,12 +233,14 @@ class Batches(Split):
         seen = 0
         for epoch in itertools.count():
             before, seed = seen, np.random.default_rng([reading.seed, epoch]).integers(2**31)
-            reading.before_read()
-            for chunk in self._epoch(int(seed)):
+            chunks = self._epoch(int(seed))
+            while True:
+                with reading.on_clock():
+                    if (chunk := next(chunks, None)) is None:
+                        break
                 first = (reading.shard - seen) % reading.shards
                 seen += _length(chunk)
                 yield _pick(chunk, slice(first, None, reading.shards))
-                reading.before_read()
             if seen == before:
                 raise InputError(
                     "The training data gave no batches when it was started again. "
@@ -295,6 +316,19 @@ def _select(chunks: Iterator[Batch], earlier: np.ndarray, start: int) -> Iterato
             yield _pick(chunk, slice(max(start - first, 0), None))
 
 
+def _in_threads(read: Callable[[Any], Batch], tasks: Iterator[Any], workers: int) -> Chunks:
+    """`map`, with `workers` tasks under way."""
+    if not workers:
+        yield from map(read, tasks)
+        return
+    with ThreadPoolExecutor(workers, "echo-bench read") as pool:
+        started = (pool.submit(read, task) for task in tasks)
+        under_way = deque(itertools.islice(started, workers))
+        for future in started:
+            under_way.append(future)
+            yield under_way.popleft().result()
+
+
 def _has_length(source: Any) -> bool:
     try:
         len(source)
@@ -311,7 +345,7 @@ def _length(batch: Batch) -> int:
     return first
 
 
-def _stack(examples: Any) -> Batch:
+def stack(examples: Any) -> Batch:
     try:
         return {name: np.stack([example[name] for example in examples]) for name in examples[0]}
     except (KeyError, ValueError) as error:

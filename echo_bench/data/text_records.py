@@ -2,8 +2,8 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 
 import grain
@@ -12,7 +12,7 @@ import numpy as np
 from echo_bench.data.dataset import HOLD_OUT_SHARE, Data, hold_out_note
 from echo_bench.data.documents import MAX_LINE_CHARACTERS
 from echo_bench.data.passages import Passage, passages, take
-from echo_bench.data.splits import Batch, Chunks, Reading, Split
+from echo_bench.data.splits import Batch, Chunks, OnClock, Reading, Split
 from echo_bench.data.text_options import TextOptions, sampled_note
 from echo_bench.data.tfds import Dataset, Records
 from echo_bench.data.tfds_prepare import import_tfds
@@ -90,17 +90,15 @@ class _Tokenized(Split):
 
     def stream(self, reading: Reading) -> Chunks:
         order = self._indices.seed(reading.seed).shuffle().repeat()[reading.shard :: reading.shards]
-        return self._read(order, reading.chunk_size, reading.workers, reading.before_read)
+        return self._read(order, reading.chunk_size, reading.workers, reading.on_clock)
 
     def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
-        return self._read(self._indices, chunk_size, workers, lambda: None)
+        return self._read(self._indices, chunk_size, workers, nullcontext)
 
-    def _read(
-        self, order: grain.MapDataset, size: int, workers: int, before_read: Callable[[], object]
-    ) -> Chunks:
+    def _read(self, order: grain.MapDataset, size: int, workers: int, on_clock: OnClock) -> Chunks:
         def tokenize(indices: list[int]) -> list[np.ndarray]:
-            before_read()
-            return list(examples(self._texts.passages(indices), self._vocabulary, self._length))
+            with on_clock():
+                return list(examples(self._texts.passages(indices), self._vocabulary, self._length))
 
         tasks = order.batch(_RECORDS_A_TASK, batch_fn=list).map(tokenize)
         options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 * workers)

@@ -80,7 +80,7 @@ class TokenFile(Gathered):
         self._length = length
         self.size = len(self._offsets) - 1
 
-    def _take(self, rows: np.ndarray) -> Batch:
+    def take(self, rows: np.ndarray) -> Batch:
         places = self._offsets[rows, None] + np.arange(self._length)
         tokens = self._tokens.take(places, mode="clip")
         tokens[places >= self._offsets[rows + 1, None]] = PADDING

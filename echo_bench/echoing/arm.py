@@ -23,7 +23,7 @@ def as_factor(value: object) -> Fraction:
             number = math.nan
     if not 1 <= number <= MAX_FACTOR:
         raise InputError(
-            f"The echo factor {value!r} is not a number from 1 to {MAX_FACTOR:,}. "
+            f"The echo factor {value!r} is not auto, or a number from 1 to {MAX_FACTOR:,}. "
             "It counts all uses of a read: 1 is no echoing, and 2 is one repeat."
         )
     return Fraction(number).limit_denominator(_MAX_DENOMINATOR)
@@ -36,10 +36,14 @@ def reads_for(uses: int, factor: Fraction) -> int:
 
 @dataclass(frozen=True)
 class Arm:
-    """A place in the input pipeline and the factor to echo by there."""
+    """A place in the input pipeline and the factor to echo by there.
+
+    With `auto`, the factor follows the source. `factor` is then its limit, once `capped` sets one.
+    """
 
     place: str = "none"
     factor: Fraction = Fraction(1)
+    auto: bool = False
 
     @classmethod
     def parse(cls, text: str) -> "Arm":
@@ -55,10 +59,15 @@ class Arm:
             return cls()
         if not factor:
             raise InputError(f"The arm {text!r} has no echo factor. Write, for example, {place}:2.")
-        return cls("before_augment" if place == "example" else place, as_factor(factor))
+        place = "before_augment" if place == "example" else place
+        return cls(place, auto=True) if factor == "auto" else cls(place, as_factor(factor))
 
     def __str__(self) -> str:
-        return "none" if self.place == "none" else f"{self.place}:{float(self.factor):.15g}"
+        factor = "auto" if self.auto else f"{float(self.factor):.15g}"
+        return "none" if self.place == "none" else f"{self.place}:{factor}"
+
+    def capped(self, max_factor: int | None) -> "Arm":
+        return Arm(self.place, Fraction(max_factor or 1), auto=True) if self.auto else self
 
     def steps(self, budget: int, batch_size: int) -> int:
         """The steps that `budget` fresh examples pay for."""

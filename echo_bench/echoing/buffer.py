@@ -37,20 +37,25 @@ class Feed:
             self.taken += size
             yield [column[start : start + size] for column in self._chunk]
 
+    def rest(self) -> Columns:
+        """What has been pulled from the source but not taken, if anything."""
+        left = self.pulled - self.taken
+        return [column[-left:] for column in self._chunk] if left else []
+
 
 class Buffer:
     """`capacity` rows of examples shaped like those of `like`."""
 
     def __init__(self, capacity: int, like: Columns, names: Sequence[str]) -> None:
         self._names = names
-        self._columns = [np.empty((capacity, *x.shape[1:]), _stored_type(x)) for x in like]
+        self.columns = [np.zeros((capacity, *x.shape[1:]), _stored_type(x)) for x in like]
 
     def fill(self, rows: np.ndarray, feed: Feed) -> bool:
         """Writes the next reads to `rows`. False means that the source ended first."""
         done = 0
         for piece in feed.take(len(rows)):
             target = rows[done : done + len(piece[0])]
-            for name, column, values in zip(self._names, self._columns, piece, strict=True):
+            for name, column, values in zip(self._names, self.columns, piece, strict=True):
                 if values.shape[1:] != column.shape[1:] or _stored_type(values) != column.dtype:
                     raise InputError(
                         f"The examples of {name} changed from {_kind(column)} to {_kind(values)}. "
@@ -62,15 +67,19 @@ class Buffer:
         return done == len(rows)
 
     def gather(self, rows: np.ndarray) -> Columns:
-        return [column.take(rows, axis=0) for column in self._columns]
+        return [column.take(rows, axis=0) for column in self.columns]
 
 
 def rebatch(chunks: Iterator[Columns], size: int, names: list[str]) -> Iterator[Columns]:
     """The same examples in new arrays of `size`; the last may be short."""
     if (first := next(chunks, None)) is None:
         return
-    buffer, feed = Buffer(size, first, names), Feed(itertools.chain([first], chunks))
-    rows = np.arange(size)
+    yield from rebatched(Feed(itertools.chain([first], chunks)), Buffer(size, first, names))
+
+
+def rebatched(feed: Feed, buffer: Buffer) -> Iterator[Columns]:
+    """A feed's examples, a buffer at a time."""
+    rows = np.arange(size := len(buffer.columns[0]))
     while buffer.fill(rows, feed):
         yield buffer.gather(rows)
     if feed.taken % size:

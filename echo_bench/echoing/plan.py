@@ -10,24 +10,28 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from echo_bench.echoing.arm import Arm, reads_for
+from echo_bench.echoing.arm import reads_for
 
 # A copy is one integer: its row in the high bits, and which use of the read it is in these.
 USE_BITS = 20
 _USE_MASK = (1 << USE_BITS) - 1
-# The examples that are planned at once. A small model steps faster than one batch is planned.
-_LEAST_PLANNED = 512
 _MOST_PLANNED = 1 << 15
 _NO_ROWS = np.empty(0, np.int64)
 
+Seed = int | list[int]
+
 
 class Move(NamedTuple):
-    """One batch: write the next `len(fill)` reads to the rows `fill`, then gather `rows`."""
+    """One batch: write the next `len(fill)` reads to the rows `fill`, then gather `rows`.
+
+    Where whole batches are echoed, `place` is the same for all copies of one.
+    """
 
     fill: np.ndarray
     rows: np.ndarray
     reads: np.ndarray
     uses: np.ndarray
+    place: int | None = None
 
 
 class Plan(Protocol):
@@ -38,7 +42,7 @@ class Plan(Protocol):
     def __next__(self) -> Move: ...
 
     def reads(self, moves: int) -> int:
-        """How many reads the first `moves` moves take."""
+        """How many reads the first `moves` moves take. For some plans it is an upper bound."""
 
 
 def held(buffer_size: int) -> int:
@@ -58,7 +62,7 @@ class ShufflePlan:
         factor: Fraction,
         buffer_size: int,
         batch_size: int,
-        seed: int | list[int],
+        seed: Seed,
         pinned: Callable[[], Iterable[np.ndarray]] = tuple,
         most_pinned: int = 0,
         least_planned: int = 0,
@@ -87,14 +91,15 @@ class ShufflePlan:
     def reads(self, moves: int) -> int:
         return reads_for(self._held + moves * self._batch_size, self._factor)
 
-    def drain(self, move: Move, reads: int) -> Move:
-        """Every copy still owed when the source ends after `reads` reads, during `move`."""
-        rows = self._slots >> USE_BITS
-        waiting = Move(_NO_ROWS, rows, self._read_in_row[rows], self._slots & _USE_MASK)
-        order = np.random.Generator(self._bits).permutation(len(rows))
-        moves = [move, *self._moves, _pick(waiting, order)]
-        owed = Move(*(np.concatenate(column) for column in zip(*moves, strict=True)))
-        return _pick(owed, owed.reads < reads)
+    def drain(self, move: Move, reads: int) -> np.ndarray:
+        """The row of each copy still owed when the source ends after `reads` reads, in `move`."""
+        order = np.random.Generator(self._bits).permutation(len(self._slots))
+        moves = [move, *self._moves, Move(_NO_ROWS, *self._unpack(self._slots[order]))]
+        return np.concatenate([each.rows[each.reads < reads] for each in moves])
+
+    def _unpack(self, copies: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows = copies >> USE_BITS
+        return rows, self._read_in_row.take(rows), copies & _USE_MASK
 
     def _plan_block(self) -> None:
         done = self._copies
@@ -103,9 +108,7 @@ class ShufflePlan:
         fill, arrivals = self._arrive(missing + self._block)
         if missing:
             self._slots = arrivals[:missing].copy()
-        copies = self._evict(arrivals[missing:])
-        rows, uses = copies >> USE_BITS, copies & _USE_MASK
-        reads = self._read_in_row.take(rows)
+        rows, reads, uses = self._unpack(self._evict(arrivals[missing:]))
         filled = 0
         for start in range(0, self._block, self._batch_size):
             batch = slice(start, start + self._batch_size)
@@ -147,7 +150,7 @@ class ShufflePlan:
         if not self._held:
             return arrivals
         # NumPy promises the raw bits, but not `integers`, to stay the same across versions.
-        draws = (self._bits.random_raw(len(arrivals)) >> 32) * self._held >> 32
+        draws = (self._bits.random_raw(len(arrivals)) >> 32) * len(self._slots) >> 32
         # Sorting by slot, then by time, puts each arrival right after the one that it evicts.
         pairs = draws.view(np.int64) << 32 | np.arange(len(arrivals))
         pairs.sort()
@@ -162,53 +165,6 @@ class ShufflePlan:
         return in_order
 
 
-class BatchPlan:
-    """Shuffles examples into batches, then repeats whole batches and shuffles those."""
-
-    def __init__(
-        self,
-        factor: Fraction,
-        buffer_size: int,
-        batch_size: int,
-        batch_buffer_size: int,
-        seed: int | list[int],
-    ) -> None:
-        self._batches = ShufflePlan(factor, batch_buffer_size, 1, [*np.ravel(seed), 1])
-        kept: dict[int, Move] = {}
-        self._kept = kept
-        self._examples = ShufflePlan(
-            Fraction(1),
-            buffer_size,
-            batch_size,
-            seed,
-            pinned=lambda: [move.rows for move in kept.values()],
-            most_pinned=self._batches.capacity * batch_size,
-            least_planned=_LEAST_PLANNED,
-        )
-        self.capacity = self._examples.capacity
-
-    def __next__(self) -> Move:
-        move = next(self._batches)
-        fills = [_NO_ROWS]
-        for row in move.fill.tolist():
-            self._kept[row] = next(self._examples)
-            fills.append(self._kept[row].fill)
-        batch = self._kept[move.rows.item()]
-        return batch._replace(fill=np.concatenate(fills), uses=batch.uses + move.uses)
-
-    def reads(self, moves: int) -> int:
-        return self._examples.reads(self._batches.reads(moves))
-
-
-def plan_for(
-    arm: Arm, *, buffer_size: int, batch_size: int, batch_buffer_size: int, seed: int | list[int]
-) -> Plan:
-    """The plan of one data shard under `arm`."""
-    if arm.place == "batch":
-        return BatchPlan(arm.factor, buffer_size, batch_size, batch_buffer_size, seed)
-    return ShufflePlan(arm.factor, buffer_size, batch_size, seed, least_planned=_LEAST_PLANNED)
-
-
 def replay(plan: Plan, moves: int) -> tuple[np.ndarray, np.ndarray, int]:
     """Advances a new plan without any data.
 
@@ -221,7 +177,3 @@ def replay(plan: Plan, moves: int) -> tuple[np.ndarray, np.ndarray, int]:
         reads += len(fill)
     rows = np.argsort(read_in_row)[np.count_nonzero(read_in_row < 0) :]
     return rows, read_in_row[rows], reads
-
-
-def _pick(move: Move, index: np.ndarray) -> Move:
-    return Move(_NO_ROWS, move.rows[index], move.reads[index], move.uses[index])

@@ -1,55 +1,105 @@
 """Runs an iterator ahead of its consumer, in a thread."""
 
-import queue
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, Generic, TypeVar
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+# A read that has taken less than this is waited for: a switch of threads can take as long.
+_GRACE_SECONDS = 0.001
+
 
 class Prefetch(Generic[T]):
-    """Keeps up to `depth` items ready. An error in the source reaches the consumer, in order."""
+    """Keeps items ready, up to a total `weight` of `depth`.
 
-    def __init__(self, source: Iterator[T], depth: int) -> None:
-        self._ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(depth)
-        self._closed = threading.Event()
-        self._thread = threading.Thread(
-            target=self._produce, args=(source,), name="echo-bench prefetch", daemon=True
-        )
-        self._thread.start()
+    An error in the source reaches the consumer, in order. The thread starts with the first request.
+    """
+
+    def __init__(
+        self, source: Iterator[T], depth: int, weight: Callable[[T], int] = lambda item: 1
+    ) -> None:
+        self.ready: deque[T] = deque()
+        self._source = source
+        self._depth = depth
+        self._weight = weight
+        self._arrived = self._taken = 0
+        self._end: BaseException | None = None
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+        self._reading_since: float | None = None
 
     def __iter__(self) -> "Prefetch[T]":
         return self
 
     def __next__(self) -> T:
-        if self._closed.is_set():
-            raise StopIteration
-        item, error = self._ready.get()
-        if error is not None:
-            self.close()
-            raise error
-        return item
+        with self._changed:
+            self._start()
+            self._changed.wait_for(lambda: self.ready or self._end)
+            if self.ready:
+                item = self.ready.popleft()
+                self._taken += self._weight(item)
+                self._changed.notify_all()
+                return item
+            end = self._end
+        self.close()
+        raise end or StopIteration
+
+    def has(self, total: int) -> bool:
+        """Whether items of this weight, from the first one on, can be taken without a stall."""
+        with self._changed:
+            self._start()
+            while self._arrived < total and not (self._end or self._is_full()):
+                busy = 0.0 if (since := self._reading_since) is None else time.monotonic() - since
+                if busy >= _GRACE_SECONDS:
+                    return False
+                self._changed.wait(_GRACE_SECONDS - busy)
+            return True
+
+    def pause(self) -> None:
+        """Ends the thread, after the item that it is working on. The next request goes on."""
+        with self._changed:
+            thread, self._thread = self._thread, None
+            self._changed.notify_all()
+        if thread and thread is not threading.current_thread():
+            thread.join()
 
     def close(self) -> None:
-        """Ends the thread, after the item that it is working on."""
-        self._closed.set()
-        with suppress(queue.Empty):
-            while True:
-                self._ready.get_nowait()
-        self._thread.join()
+        own = self._thread is threading.current_thread()
+        self.pause()
+        self.ready.clear()
+        self._end = StopIteration()
+        if not own:
+            getattr(self._source, "close", bool)()
 
-    def _produce(self, source: Iterator[T]) -> None:
+    def _is_full(self) -> bool:
+        return self._arrived - self._taken >= self._depth
+
+    def _start(self) -> None:
+        if not (self._thread or self._end):
+            self._thread = threading.Thread(
+                target=self._produce, name="echo-bench prefetch", daemon=True
+            )
+            self._thread.start()
+
+    def _produce(self) -> None:
+        this = threading.current_thread()
         try:
-            while not self._closed.is_set():
-                self._put(next(source), None)
+            while True:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._thread is not this or not self._is_full())
+                    if self._thread is not this:
+                        return
+                self._reading_since = time.monotonic()
+                item = next(self._source)
+                self._reading_since, weight = None, self._weight(item)
+                with self._changed:
+                    self.ready.append(item)
+                    self._arrived += weight
+                    self._changed.notify_all()
         except BaseException as error:
-            self._put(None, error)
-        finally:
-            getattr(source, "close", lambda: None)()
-
-    def _put(self, item: Any, error: BaseException | None) -> None:
-        # `close` empties the queue after it sets the flag, so this never blocks for good.
-        if not self._closed.is_set():
-            self._ready.put((item, error))
+            with self._changed:
+                self._end = error
+                self._changed.notify_all()

@@ -1,29 +1,36 @@
 """The echo stage for anyone's training loop."""
 
-import itertools
+import math
 import numbers
-from collections.abc import Iterable, Iterator
-from fractions import Fraction
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from echo_bench.echoing.arm import as_factor, reads_for
-from echo_bench.echoing.buffer import Buffer, Columns, Feed, rebatch, row_bytes
-from echo_bench.echoing.layout import Layout
-from echo_bench.echoing.memory import check_buffer_fits
-from echo_bench.echoing.plan import ShufflePlan
+from echo_bench.echoing.arm import Arm, as_factor
+from echo_bench.echoing.auto import Pace
+from echo_bench.echoing.epoch import Epoch
+from echo_bench.echoing.mixer import Options
+from echo_bench.echoing.source import count_batches, count_examples, is_iterable
 from echo_bench.errors import InputError, unknown
 
 _DEFAULT_BUFFER_SIZES = {"example": 10_000, "batch": 1}
 
 
 def echo(
-    batches: Iterable[Any],
-    factor: float,
+    batches: Iterable[Any] | Callable[[], Iterable[Any]],
+    factor: float | Literal["auto"],
     *,
     level: Literal["example", "batch"] = "example",
     buffer_size: int | None = None,
     batch_size: int | None = None,
     seed: int = 0,
+    spaced: bool = False,
+    max_factor: int = 8,
+    pace: Sequence[str] = (),
+    transform: Callable[[Any], Any] | None = None,
+    prefetch: int = 0,
+    steps: int | None = None,
 ) -> "EchoStream":
     """Uses everything in `batches` `factor` times, and reads it once.
 
@@ -39,29 +46,55 @@ def echo(
 
     Args:
         batches: Arrays, or nested dicts, tuples and lists of arrays, with a shared first axis.
+            A function that returns such batches is called for each epoch.
         factor: Uses of each read, at least 1. With 2.5, reads are used 2 and 3 times in turn.
+            "auto" reads in a thread, and repeats only when fresh data is not ready.
         level: "example" mixes the copies into new batches; "batch" repeats whole batches.
         buffer_size: The examples (by default 10,000) or batches (by default 1, which does not
             shuffle) in the shuffle buffer that follows the echo.
         batch_size: The size of the yielded batches; by default that of the source's.
         seed: Decides the shuffle.
+        spaced: Keeps copies out of one batch and a whole buffer apart, instead of shuffling them.
+        max_factor: Under "auto", the most uses of a read.
+        pace: Under "auto", the `pace` of an earlier stream, whose batches then come again.
+        transform: `batch -> batch`, applied after the echo. Augment here.
+        prefetch: The batches that a thread keeps ready, echoed and transformed.
+        steps: The batches of every epoch. The source is started again whenever it ends.
     """
     if level not in _DEFAULT_BUFFER_SIZES:
         raise unknown("level", level, _DEFAULT_BUFFER_SIZES)
-    if buffer_size is None:
-        buffer_size = _DEFAULT_BUFFER_SIZES[level]
+    if not (is_iterable(batches) or callable(batches)):
+        raise InputError(f"batches is a {type(batches).__name__}. Give an iterable of batches.")
+    if transform is not None and not callable(transform):
+        raise InputError(f"transform must be a function of a batch, not {transform!r}.")
+    auto = isinstance(factor, str) and factor.strip().lower() == "auto"
+    if auto and spaced:
+        raise InputError("Spacing copies needs to know how many will come. Give a fixed factor.")
+    if isinstance(pace, str) or any(not auto or set(record) - {"0", "1"} for record in pace):
+        raise InputError('pace must be the `pace` of an earlier stream, and the factor "auto".')
+    most = _whole("max_factor", max_factor, 1)
+    options = Options(
+        Arm(level, as_factor(most if auto else factor), auto),
+        _whole("buffer_size", _DEFAULT_BUFFER_SIZES[level] if buffer_size is None else buffer_size),
+        None if batch_size is None else _whole("batch_size", batch_size),
+        bool(spaced),
+    )
     return EchoStream(
         batches,
-        as_factor(factor),
-        level,
-        _whole("buffer_size", buffer_size, 1),
-        None if batch_size is None else _whole("batch_size", batch_size, 1),
+        options,
         _whole("seed", seed, 0),
+        pace,
+        transform,
+        _whole("prefetch", prefetch, 0),
+        None if steps is None else _whole("steps", steps),
     )
 
 
 class EchoStream:
-    """An iterator of echoed batches that counts what it reads.
+    """Echoed batches, and the counts of what was read for them, over all epochs.
+
+    A `for` loop is an epoch. It starts the source again, unless that is an iterator, which goes on
+    where it was. Threads run only inside the loop, or from `next` until `close`.
 
     Attributes:
         fresh_examples: The reads that the batches so far needed: their examples over the factor.
@@ -70,91 +103,179 @@ class EchoStream:
 
     def __init__(
         self,
-        batches: Iterable[Any],
-        factor: Fraction,
-        level: str,
-        buffer_size: int,
-        batch_size: int | None,
+        batches: Any,
+        options: Options,
         seed: int,
+        pace: Sequence[str],
+        transform: Callable[[Any], Any] | None,
+        prefetch: int,
+        steps: int | None,
     ) -> None:
-        self.fresh_examples = 0
-        self.reads = 0
-        self._factor = factor
-        self._buffer_size = buffer_size
-        self._batch_size = batch_size
+        self.fresh_examples = self.reads = 0
+        self._batches = batches
+        self._options = options
         self._seed = seed
-        self._batches = self._run(iter(batches), level)
+        self._steps = steps
+        self._output = (transform, prefetch)
+        self._records = list(pace)
+        self._paces: list[Pace] = []
+        self._counts_before = (0, 0)
+        self._yielded = 0
+        self._examples: tuple[int, int] | None = None
+        # Whether the next loop takes up an epoch that `next` or `set_state` began.
+        self._begun = False
+        # Whether the last epoch has ended, after which only a new loop starts another.
+        self._over = False
+        # At most one epoch, in a container that the finalizer can hold without holding `self`.
+        self._open: deque[Epoch] = deque()
+        weakref.finalize(self, _close, self._open).atexit = False
 
-    def __iter__(self) -> "EchoStream":
-        return self
+    @property
+    def pace(self) -> list[str]:
+        """What timing decided under "auto", by epoch: 1 for a fresh batch and 0 for a repeat."""
+        return [str(pace) for pace in self._paces]
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._begun:
+            if self._yielded == self._steps or not isinstance(self._batches, Iterator):
+                self._yielded = 0
+            if not (self._steps or isinstance(self._batches, Iterator)):
+                self.close()
+        self._begun = self._over = False
+        return self._loop()
 
     def __next__(self) -> Any:
-        return next(self._batches)
-
-    def _run(self, source: Iterator[Any], level: str) -> Iterator[Any]:
+        if self._over:
+            raise StopIteration
+        self._begun = True
         try:
-            head = next(source)
+            return self._next()
+        except BaseException:
+            self._begun = False
+            raise
+
+    def __len__(self) -> int:
+        arm, size = self._options.arm, self._options.batch_size
+        if self._steps:
+            return self._steps
+        whole = arm.place == "batch"
+        if not arm.auto and whole and not size and (count := count_batches(self._batches)):
+            return math.floor(count * arm.factor)
+        if arm.auto or not (known := count_examples(self._batches) or self._examples):
+            raise TypeError("This stream's length is not known before it ends. Give `steps`.")
+        examples, size = known[0], size or known[1]
+        if whole:
+            return math.floor(-(-examples // size) * arm.factor)
+        return -(-math.floor(examples * arm.factor) // size)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __enter__(self) -> "EchoStream":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends the epoch that is under way, and frees its threads and its buffer."""
+        self._begun = False
+        _close(self._open)
+
+    def get_state(self) -> dict[str, Any]:
+        """The position after the last batch, as plain data, with the source's and the buffer."""
+        if not self._open and (not self._paces or isinstance(self._batches, Iterator)):
+            self._start()
+        return {
+            "settings": self._settings(),
+            "epoch": self._open[0].get_state() if self._open else None,
+            "pace": self.pace,
+            "counts": (self.fresh_examples, self.reads, *self._counts_before, self._yielded),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Goes on from `get_state` of a stream with the same source and arguments."""
+        if not isinstance(state, dict) or state.get("settings") != self._settings():
+            raise InputError(
+                f"This is not the state of a stream with {self._settings()}. "
+                "Give `echo` the arguments that the state was saved with."
+            )
+        self.close()
+        self._records[: len(state["pace"])] = state["pace"]
+        self._paces = [Pace(x) for x in state["pace"][: -1 if state["epoch"] else None]]
+        if state["epoch"]:
+            self._start(state["epoch"])
+        self.fresh_examples, self.reads, fresh, reads, self._yielded = state["counts"]
+        self._counts_before = fresh, reads
+        self._begun, self._over = self._yielded != self._steps, False
+
+    def _loop(self) -> Iterator[Any]:
+        try:
+            while True:
+                yield self._next()
         except StopIteration:
             return
-        layout = Layout(head)
-        chunks = self._counted(map(layout.flatten, itertools.chain([head], source)))
-        if (first := next(chunks, None)) is None:
-            return
-        stage = self._echo_examples if level == "example" else self._echo_batches
-        used = 0
-        for columns in stage(first, itertools.chain([first], chunks), layout):
-            used += len(columns[0])
-            self.fresh_examples = min(reads_for(used, self._factor), self.reads)
-            yield layout.unflatten(columns)
-        self.fresh_examples = self.reads
+        finally:
+            self._pause()
 
-    def _counted(self, chunks: Iterator[Columns]) -> Iterator[Columns]:
-        for columns in chunks:
-            if len(columns[0]):
-                self.reads += len(columns[0])
-                yield columns
+    def _pause(self) -> None:
+        for epoch in self._open:
+            epoch.pause()
 
-    def _echo_examples(
-        self, first: Columns, chunks: Iterator[Columns], layout: Layout
-    ) -> Iterator[Columns]:
-        batch_size = self._batch_size or len(first[0])
-        plan = ShufflePlan(self._factor, self._buffer_size, batch_size, self._seed)
-        check_buffer_fits(plan.capacity, row_bytes(first), f"buffer_size={self._buffer_size}")
-        buffer, feed = Buffer(plan.capacity, first, layout.names), Feed(chunks)
-        while buffer.fill((move := next(plan)).fill, feed):
-            yield buffer.gather(move.rows)
-        owed = plan.drain(move, feed.taken).rows
-        for start in range(0, len(owed), batch_size):
-            yield buffer.gather(owed[start : start + batch_size])
+    def _next(self) -> Any:
+        if self._yielded == self._steps:
+            self._pause()
+            self._over = True
+            raise StopIteration
+        if not self._open:
+            self._start()
+        epoch = self._open[0]
+        try:
+            batch, fresh, reads = next(epoch.batches)
+        except StopIteration:
+            self._examples, self._over = self._examples or epoch.examples, True
+            self.close()
+            if self._steps:
+                raise InputError(
+                    f"The source ended after {self._yielded} of {self._steps} steps. To have it "
+                    "started again, give a loader, or the function that makes the iterator."
+                ) from None
+            raise
+        except BaseException:
+            self.close()
+            raise
+        self._yielded += 1
+        self.fresh_examples = self._counts_before[0] + fresh
+        self.reads = self._counts_before[1] + reads
+        return batch
 
-    def _echo_batches(
-        self, first: Columns, chunks: Iterator[Columns], layout: Layout
-    ) -> Iterator[Columns]:
-        plan = ShufflePlan(self._factor, self._buffer_size, 1, self._seed)
-        size = row_bytes(first) * (self._batch_size or len(first[0]))
-        check_buffer_fits(plan.capacity, size, f"buffer_size={self._buffer_size}")
-        if self._batch_size:
-            chunks = rebatch(chunks, self._batch_size, layout.names)
-        kept: dict[int, Columns] = {}
-        taken = 0
-        while True:
-            move = next(plan)
-            needed = taken + len(move.fill)
-            for row, columns in zip(move.fill.tolist(), chunks, strict=False):
-                kept[row] = _copy(columns)
-                taken += 1
-            if taken < needed:
-                break
-            yield _copy(kept[move.rows.item()])
-        for row in plan.drain(move, taken).rows.tolist():
-            yield _copy(kept[row])
+    def _start(self, state: Any = None) -> None:
+        number = len(self._paces)
+        self._paces.append(Pace(self._records[number] if number < len(self._records) else ""))
+        self._counts_before = (self.fresh_examples, self.reads)
+        seed = [self._seed, number] if number else self._seed
+        endless = self._steps is not None
+        self._open.append(
+            Epoch(
+                self._batches, endless, self._options, seed, self._paces[-1], *self._output, state
+            )
+        )
 
-
-def _copy(columns: Columns) -> Columns:
-    return [column.copy() for column in columns]
+    def _settings(self) -> str:
+        options = self._options
+        return (
+            f"{options.arm}, buffer_size={options.buffer_size}, batch_size={options.batch_size}, "
+            f"spaced={options.spaced}, seed={self._seed}, steps={self._steps}"
+            + (f", max_factor={options.arm.factor}" if options.arm.auto else "")
+        )
 
 
-def _whole(name: str, value: Any, least: int) -> int:
+def _close(epochs: deque[Epoch]) -> None:
+    while epochs:
+        epochs.pop().pause()
+
+
+def _whole(name: str, value: Any, least: int = 1) -> int:
     if not isinstance(value, numbers.Real) or value < least or value % 1 != 0:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)  # type: ignore[call-overload]

@@ -13,6 +13,7 @@ from flax import nnx
 
 from echo_bench.errors import InputError, unknown
 from echo_bench.models import variants
+from echo_bench.models.dropout import Dropout
 from echo_bench.models.norm import EPSILON, BatchNorm, Mode
 
 NORMALIZATIONS = ("batch", "group", "layer", "none")
@@ -188,7 +189,7 @@ class Backbone(nnx.Module):
 
 
 class ResNet(Backbone):
-    """A classifier: the backbone, a mean over positions and a linear layer."""
+    """A classifier: the backbone, a mean over positions, dropout and a linear layer."""
 
     def __init__(
         self, architecture: Architecture, classes: int, layers: Layers, *, rngs: nnx.Rngs
@@ -199,6 +200,12 @@ class ResNet(Backbone):
             self.channels, classes, kernel_init=initializer, dtype=jnp.float32, rngs=rngs
         )
 
-    def __call__(self, images: jax.Array, train: bool = False, hparams: Any = None) -> jax.Array:
+    def __call__(
+        self,
+        images: jax.Array,
+        train: bool = False,
+        hparams: Any = None,
+        key: jax.Array | None = None,
+    ) -> jax.Array:
         features = self.features(images, Mode.of(train, hparams))
-        return self.fc(features.mean(axis=(1, 2), dtype=jnp.float32))
+        return self.fc(Dropout(train, key, hparams)(features.mean(axis=(1, 2), dtype=jnp.float32)))

@@ -10,9 +10,8 @@ from flax import nnx
 
 from echo_bench.errors import InputError, unknown
 from echo_bench.models import variants
+from echo_bench.models.dropout import Dropout
 from echo_bench.models.pure import Hparams
-
-_NORMS = {"layer": nnx.LayerNorm, "rms": nnx.RMSNorm, "none": None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +27,8 @@ class Design:
     dtype: Any = jnp.float32
 
     def __post_init__(self) -> None:
-        if self.normalization not in _NORMS:
-            raise unknown("normalization", self.normalization, _NORMS)
+        if self.normalization not in variants.FEATURE_NORMS:
+            raise unknown("normalization", self.normalization, variants.FEATURE_NORMS)
         if self.width < 1 or self.width % self.heads:
             raise InputError(
                 f"width is {self.width}. Set it to a multiple of the {self.heads} attention heads."
@@ -40,8 +39,7 @@ class Design:
         return nnx.Linear(inputs, outputs, kernel_init=kernel_init, dtype=self.dtype, rngs=rngs)
 
     def norm(self, rngs: nnx.Rngs) -> Any:
-        kind = _NORMS[self.normalization]
-        return kind(self.width, dtype=self.dtype, rngs=rngs) if kind else nnx.identity
+        return variants.feature_norm(self.normalization, self.width, self.dtype, rngs)
 
 
 class Transformer(nnx.Module):
@@ -69,8 +67,7 @@ class Transformer(nnx.Module):
         key: jax.Array | None = None,
         hparams: Hparams | None = None,
     ) -> jax.Array:
-        rate = hparams.get("dropout_rate") if train and hparams is not None else None
-        dropout = _Dropout(rate, key)
+        dropout = Dropout(train, key, hparams)
         table, dtype = self.tokens[...], self.design.dtype
         x = table[tokens.astype(jnp.int32)] + self.positions[: tokens.shape[1]]
         # The sum that runs through the blocks stays float32, whatever the blocks compute in.
@@ -102,24 +99,3 @@ class _Block(nnx.Module):
 
     def feed_forward(self, x: jax.Array) -> jax.Array:
         return self.output(self.activation(self.hidden(self.feed_forward_norm(x))))
-
-
-class _Dropout:
-    """Dropout at a traced rate, which `nnx.Dropout` cannot take. Each call draws anew."""
-
-    def __init__(self, rate: jax.Array | None, key: jax.Array | None) -> None:
-        self._rate = rate
-        self._key = key
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        if self._rate is None or self._key is None:
-            return x
-        self._key, key = jax.random.split(self._key)
-        keep = 1 - self._rate
-        # Random bits are a large part of a small model's step, so none are drawn at rate 0.
-        kept = jax.lax.cond(
-            keep < 1,
-            lambda: jax.random.bernoulli(key, keep, x.shape),
-            lambda: jnp.ones(x.shape, bool),
-        )
-        return jnp.where(kept, x / keep, 0).astype(x.dtype)

@@ -1,4 +1,4 @@
-"""The options that turn one model into a family: its activation and its initial scale."""
+"""The options that turn one model into a family: activation, normalisation and initial scale."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 
 from echo_bench.errors import InputError, unknown
 
@@ -18,6 +19,7 @@ ACTIVATIONS: dict[str, Activation] = {
     "silu": jax.nn.silu,
     "tanh": jnp.tanh,
 }
+FEATURE_NORMS = {"layer": nnx.LayerNorm, "rms": nnx.RMSNorm, "none": None}
 
 
 def activation(name: str) -> Activation:
@@ -25,6 +27,14 @@ def activation(name: str) -> Activation:
     if name not in ACTIVATIONS:
         raise unknown("activation", name, ACTIVATIONS)
     return ACTIVATIONS[name]
+
+
+def feature_norm(name: str, width: int, dtype: Any, rngs: nnx.Rngs) -> Any:
+    """The layer called `name` that normalises a last axis of `width` features."""
+    if name not in FEATURE_NORMS:
+        raise unknown("normalization", name, FEATURE_NORMS)
+    kind = FEATURE_NORMS[name]
+    return kind(width, dtype=dtype, rngs=rngs) if kind else nnx.identity
 
 
 def scaled(initializer: Initializer, init_scale: float) -> Initializer:

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
+from echo_bench.report.diagnostics import warnings
 from echo_bench.report.results import CellResult, Results
 from echo_bench.report.statistics import spread
-from echo_bench.report.warnings import warnings
 from echo_bench.store.records import STATUSES
 from echo_bench.tuning.search import Winner
 

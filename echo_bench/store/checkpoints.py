@@ -30,7 +30,7 @@ class Checkpoint:
         step: The updates so far, which is also the input plan's position.
         trials: Each running trial's curve and recent losses, by its index as text.
         clock: The clock's readings, by name.
-        pace: Under `auto`, the new reads of each step so far, for each data shard.
+        pace: Under `auto`, each data shard's pace so far.
     """
 
     name: str
@@ -38,7 +38,7 @@ class Checkpoint:
     clock: dict[str, float]
     cohort_size: int
     trials: dict[str, dict[str, Any]]
-    pace: list[list[int]] | None = None
+    pace: list[str] | None = None
 
     @property
     def indices(self) -> set[int]:

@@ -74,7 +74,7 @@ class Trial:
         environment: The name of the record of the versions and hardware that it ran on.
         elapsed_seconds: The wall time of compiling, then of its start to its last evaluation.
         streamed: Whether its training data crossed the network at every read.
-        pace: Under `auto`, the new reads of each step, for each data shard.
+        pace: Under `auto`, for each data shard, 1 for each fresh batch and 0 for each repeat.
         test: The metrics on the test split, after a rerun that spent the whole budget.
     """
 
@@ -89,7 +89,7 @@ class Trial:
     error: str | None = None
     elapsed_seconds: float | None = None
     streamed: bool = False
-    pace: list[list[int]] | None = None
+    pace: list[str] | None = None
     test: dict[str, float | None] | None = None
 
     @property

@@ -44,6 +44,7 @@ def restore(store: Checkpoints, name: str, cohort: Cohort) -> Checkpoint | None:
         saved = checkpoint.trials[str(index)]
         cohort.members[index] = Member(member.program, devices.replicate(state), **saved)
     cohort.step = checkpoint.step
+    cohort.repeat(checkpoint.pace)
     cohort.clock = Clock(**checkpoint.clock)
     return checkpoint
 

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_LONGEST_SLEEP = 0.1
+
 
 class Clock:
     """Counts where a cohort's time goes.
@@ -28,6 +30,9 @@ class Clock:
         self.elapsed_seconds = elapsed_seconds
         self._lap_start = time.perf_counter()
         self._running = threading.Event()
+        self._released = False
+        # The clock's seconds when it was last started, and the time then.
+        self._ticking: tuple[float, float] | None = None
 
     def readings(self) -> dict[str, float]:
         return {name: x for name, x in vars(self).items() if name.endswith("seconds")}
@@ -40,6 +45,8 @@ class Clock:
     @contextmanager
     def running(self) -> Iterator[None]:
         with self.counting("seconds"):
+            self._ticking = self.seconds, time.perf_counter()
+            self._released = False
             self._running.set()
             try:
                 yield
@@ -54,10 +61,29 @@ class Clock:
         finally:
             setattr(self, reading, getattr(self, reading) + time.perf_counter() - start)
 
-    def wait_until_running(self) -> None:
-        """Readers call this, or they would catch up during evaluation and hide their slowness."""
+    @contextmanager
+    def on_clock(self) -> Iterator[None]:
+        """Keeps a read on the clock, or readers would catch up during evaluation.
+
+        The read starts only while the clock runs. If the clock stops meanwhile, its result is
+        held back until as much time has passed on the clock as the read took.
+        """
         self._running.wait()
+        ticking = self._ticking
+        yield
+        if ticking and (self._ticking is not ticking or not self._running.is_set()):
+            due = _reading(ticking)
+            while self._running.wait() and not self._released:
+                if (left := due - _reading(self._ticking or ticking)) <= 0:
+                    return
+                time.sleep(min(left, _LONGEST_SLEEP))
 
     def release(self) -> None:
         """Lets readers go on although the clock is not running."""
+        self._released = True
         self._running.set()
+
+
+def _reading(ticking: tuple[float, float]) -> float:
+    """What the clock would show now, had it run on since it was started."""
+    return ticking[0] + time.perf_counter() - ticking[1]

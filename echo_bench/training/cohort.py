@@ -1,78 +1,30 @@
 """The training loop: trials that advance together on one input stream."""
 
 import math
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
 
 import jax
 import numpy as np
 
-from echo_bench.data.splits import Split
+from echo_bench.echoing.auto import Pace
 from echo_bench.echoing.prefetch import Prefetch
 from echo_bench.store.records import Curve, metric_column
 from echo_bench.training import devices, hosts
 from echo_bench.training.clock import Clock
-from echo_bench.training.evaluation import Evaluator, Metrics
-from echo_bench.training.inputs import Echoed, Pipeline, Stack, stacks, to_stack
+from echo_bench.training.course import Course, step_count
+from echo_bench.training.evaluation import Metrics
 from echo_bench.training.program import Program
 from echo_bench.training.step import State
+from echo_bench.training.transfer import Stack, sender, stacks
 
 # A mean training loss this many times the first step's (or 1, if that is more) has blown up.
 BLOW_UP = 100
 _PREFETCHED_CALLS = 2
 # Asking all hosts drains the devices' queues, so they are asked once in this many calls.
 _CALLS_BETWEEN_VOTES = 16
-
-
-@dataclass(frozen=True)
-class Course:
-    """What all trials of a cell go through."""
-
-    train: Split
-    pipeline: Pipeline
-    augment: Callable[..., Any] | None
-    evaluator: Evaluator
-    metric: str
-    steps: int
-    eval_every: int
-    steps_per_call: int
-
-    @property
-    def schedule_length(self) -> int:
-        return self.steps
-
-    def next_evaluation(self, step: int) -> int:
-        return min((step // self.eval_every + 1) * self.eval_every, self.steps)
-
-    def calls(self, step: int) -> Iterator[int]:
-        """The steps of each compiled call from `step` on. None spans an evaluation."""
-        while count := min(self.steps_per_call, self.next_evaluation(step) - step):
-            step += count
-            yield count
-
-    def augmented(self, stack: Stack) -> Any:
-        return self.augment(stack.batches, stack.keys) if self.augment else stack.batches
-
-    def rehearse(self, program: Program, hparams: Mapping[str, float]) -> tuple[State, Metrics]:
-        """Takes a step and measures a batch, so that compiling and mistakes precede the clock."""
-        start, size = time.perf_counter(), self.pipeline.batch_size // hosts.count()
-        batch = {name: x.repeat(size, axis=0) for name, x in self.train.sample.items()}
-        stack = to_stack([Echoed(batch, np.zeros((size, 2), np.uint32), 0)], self.steps_per_call)
-        # A compilation mostly uses one core, so those that involve no other host go beside.
-        with ThreadPoolExecutor(1) as beside:
-            batches = beside.submit(self.augmented, stack)
-            (state,) = program.start(0, self.steps, [hparams])
-            for batch in self.evaluator.first_batch():
-                beside.submit(program.measure.lower(batch, state).compile)
-            state, _ = jax.block_until_ready(program.advance(batches.result(), _count(1), state))
-        (metrics,) = self.evaluator([(program.measure, state)], batches=1)
-        program.compile_seconds = time.perf_counter() - start
-        return state, metrics
 
 
 @dataclass
@@ -108,18 +60,31 @@ class Cohort:
     step: int = 0
     clock: Clock = field(default_factory=Clock)
     fresh_examples: int = 0
+    # Under `auto`, what timing has decided for each of this host's shards.
+    paces: dict[int, Pace] = field(default_factory=dict)
 
     @property
     def spent(self) -> bool:
         """Whether the budget is used up."""
-        return self.step == self.course.steps
+        return self.step == self.course.steps or self.fresh_examples >= self.course.budget
 
     @property
     def expected_steps(self) -> int:
-        return self.course.steps
+        course = self.course
+        if not course.pipeline.arm.auto or not self.fresh_examples:
+            return course.steps
+        return max(self.step, self.step * course.budget // self.fresh_examples)
 
-    def whole_pace(self) -> list[list[int]] | None:
-        return None
+    def repeat(self, records: list[str] | None) -> None:
+        """Takes the decisions of `auto` from `whole_pace` of a run, as far as that went."""
+        shards = self.course.pipeline.local_shards()
+        self.paces = {shard: Pace(records[shard] if records else "") for shard in shards}
+
+    def whole_pace(self) -> list[str] | None:
+        """Each data shard's pace under `auto`. All hosts must ask."""
+        if not self.course.pipeline.arm.auto:
+            return None
+        return [x for own in hosts.gather(list(map(str, self.paces.values()))) for x in own]
 
     def train(self, wants_pause: Callable[[], bool] = bool) -> Generator[bool, None, None]:
         """Trains while there are members. Yields True after each evaluation, False at a pause."""
@@ -127,25 +92,30 @@ class Cohort:
         # A refill after a restart is off the clock, so it must not wait for it.
         clock.release()
         # Only a trial that runs alone is timed; a cohort's readers may use the pauses.
-        before_read = clock.wait_until_running if len(self.members) == 1 else bool
-        batches = course.pipeline.batches(course.train, self.seed, self.step, before_read)
-        calls = stacks(batches, course.calls(self.step), course.steps_per_call)
+        on_clock = clock.on_clock if len(self.members) == 1 else nullcontext
+        if not self.paces:
+            self.repeat(None)
+        send = sender(course.pipeline, course.blank)
+        batches = course.pipeline.batches(course.train, self.seed, self.step, on_clock, self.paces)
+        calls = stacks(batches, course.calls(self.step), course.pipeline.steps_per_call, send)
         source = Prefetch(calls, _PREFETCHED_CALLS)
         clock.lap(counted=False)
         try:
-            while self.members and self.step < course.steps:
+            while self.members and not self.spent:
                 stop = course.next_evaluation(self.step)
-                reads = self._advance(source, stop, wants_pause)
+                last = self._advance(source, stop, wants_pause)
                 if self.step == stop:
-                    self._evaluate(sum(hosts.gather(reads)))
+                    self._evaluate(last)
                 clock.lap()
                 yield self.step == stop
         finally:
             clock.release()
             source.close()
 
-    def _advance(self, source: Iterator[Stack], stop: int, wants_pause: Callable[[], bool]) -> int:
-        """Steps up to `stop` or a pause, waits for the devices, and returns this host's reads."""
+    def _advance(
+        self, source: Iterator[Stack], stop: int, wants_pause: Callable[[], bool]
+    ) -> Stack:
+        """Steps up to `stop` or a pause, waits for the devices, and returns the last input."""
         pending: list[tuple[Member, jax.Array, int]] = []
         in_flight: deque[jax.Array] = deque()
         most, calls = devices.most_in_flight() * len(self.members), 0
@@ -154,7 +124,7 @@ class Cohort:
             while self.step < stop:
                 with self.clock.counting("input_wait_seconds"):
                     stack = next(source)
-                batches, count = self.course.augmented(stack), _count(stack.steps)
+                batches, count = self.course.augmented(stack), step_count(stack.steps)
                 for member in self.members.values():
                     member.state, losses = member.program.advance(batches, count, member.state)
                     pending.append((member, losses, stack.steps))
@@ -168,14 +138,16 @@ class Cohort:
             jax.block_until_ready(list(in_flight))
         for member, losses, steps in pending:
             member.losses += np.asarray(losses)[:steps].tolist()
-        return stack.reads
+        return stack
 
-    def _evaluate(self, reads: int) -> None:
+    def _evaluate(self, last: Stack) -> None:
         course, members = self.course, self.members.values()
         batch_size = course.pipeline.batch_size
         with self.clock.counting("evaluation_seconds"):
             results = course.evaluator([(each.program.measure, each.state) for each in members])
-        self.fresh_examples = course.pipeline.arm.fresh_examples(self.step, batch_size)
+        counts = hosts.gather((last.reads, last.fresh_examples[-1]))
+        (reads, fresh), arm = map(sum, zip(*counts, strict=True)), course.pipeline.arm
+        self.fresh_examples = fresh if arm.auto else arm.fresh_examples(self.step, batch_size)
         progress = {
             "step": self.step,
             "fresh_examples": self.fresh_examples,
@@ -187,8 +159,3 @@ class Cohort:
         }
         for member, metrics in zip(members, results, strict=True):
             member.record(progress, metrics, course.metric)
-
-
-@cache
-def _count(steps: int) -> jax.Array:
-    return devices.replicate(np.int32(steps))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -55,6 +56,11 @@ def idle_accelerator(root: Path = Path("/")) -> str | None:
     return None
 
 
+def settle(result: Any) -> Any:
+    """Waits for a result where no call may queue."""
+    return result if most_in_flight() else jax.block_until_ready(result)
+
+
 def replicate(tree: Any) -> Any:
     """A copy of the arrays on every device."""
     return jax.device_put(tree, _sharding())
@@ -63,6 +69,17 @@ def replicate(tree: Any) -> Any:
 def shard(tree: Any) -> Any:
     """Gives each device one entry of the arrays' first axis."""
     return jax.device_put(tree, _sharding(DEVICE_AXIS))
+
+
+def zeros(rows: int, like: Any) -> Any:
+    """`rows` blank examples like those of a batch on each device, made there."""
+    lead, where = (jax.local_device_count(), rows), _sharding(DEVICE_AXIS)
+
+    def blank(x: np.ndarray) -> jax.Array:
+        dtype = jax.dtypes.canonicalize_dtype(x.dtype)
+        return jnp.zeros((*lead, *x.shape[1:]), dtype, device=where)
+
+    return jax.tree.map(blank, like)
 
 
 def by_device(batch: np.ndarray) -> np.ndarray:
@@ -85,6 +102,12 @@ def map_init(function: Callable[..., Any]) -> Callable[..., Any]:
 def map_augment(function: Callable[..., Any]) -> Any:
     """Maps `(batches, keys) -> batches`."""
     return _pmap(function, devices=jax.local_devices())
+
+
+@cache
+def map_local(function: Callable[..., Any], donated: tuple[int, ...] = ()) -> Any:
+    """Maps a module's function over this host's devices, once for all callers."""
+    return _pmap(function, donated, devices=jax.local_devices())
 
 
 def map_step(function: Callable[..., Any]) -> Any:

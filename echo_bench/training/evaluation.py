@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from echo_bench.data.splits import Batch, Split
@@ -45,7 +44,7 @@ class Evaluator:
         parts: list[list[dict[str, np.ndarray]]] = [[] for _ in trials]
         for batch, count in itertools.islice(self._kept or self._read(), batches):
             # Everything is queued before anything is fetched, so the devices stay busy.
-            results = [_bounded(measure(batch, state)) for measure, state in trials]
+            results = [devices.settle(measure(batch, state)) for measure, state in trials]
             for rows, result in zip(parts, results, strict=True):
                 rows.append({name: devices.collect(x)[:count] for name, x in result.items()})
         by_trial = zip(*hosts.gather(parts), strict=True)
@@ -87,7 +86,3 @@ class Evaluator:
                 kept.clear()
             yield batch, count
         self._kept = kept
-
-
-def _bounded(result: Any) -> Any:
-    return result if devices.most_in_flight() else jax.block_until_ready(result)

@@ -1,44 +1,116 @@
 """Optimizers: Optax transformations whose hyperparameters are arguments of the compiled step."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import jax
 import optax
 
+from echo_bench.errors import InputError
 from echo_bench.models.pure import Hparams
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Optimizer:
-    """Attributes:
-    build: `(learning-rate schedule, hparams) ->` an Optax transformation.
-    hparams: The hyperparameters that it reads, `learning_rate` among them, with their defaults.
+    """A training algorithm. A file of your own assigns one to the name `optimizer`.
+
+    Attributes:
+        build: `(learning-rate schedule, hparams) ->` an Optax transformation. If its `update`
+            takes extra arguments, it is given the batch's loss as `value`, and as `grad_fn` a
+            function from other parameters to the batch's gradient there.
+        hparams: The hyperparameters that it reads, `learning_rate` among them, with their defaults.
+        space: Its default search space, in any form that a workload's may have.
+        schedule: The name of its default learning-rate schedule.
+        evaluated: `(optimizer state, params) ->` the parameters to evaluate.
     """
 
     build: Callable[[optax.Schedule, Hparams], optax.GradientTransformation]
     hparams: Mapping[str, float]
+    space: Any = field(default_factory=dict)
+    schedule: str = "cosine"
+    evaluated: Callable[[Any, Any], Any] = lambda state, params: params
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.hparams, Mapping) or "learning_rate" not in self.hparams:
+            raise InputError("an optimizer's `hparams` must give a default `learning_rate`.")
 
 
-def _kernels(params: Any) -> Any:
+def _decay(hparams: Hparams) -> optax.GradientTransformation:
     """Weight decay leaves biases and the scales of norms alone."""
-    return jax.tree.map(lambda x: x.ndim > 1, params)
+    kernels = partial(jax.tree.map, lambda x: x.ndim > 1)
+    return optax.add_decayed_weights(hparams["weight_decay"], kernels)
 
 
-def _momentum(
-    rate: optax.Schedule, hparams: Hparams, *, nesterov: bool
-) -> optax.GradientTransformation:
+def _momentum(rate: optax.Schedule, hparams: Hparams, *, nesterov: bool) -> Any:
+    return optax.chain(_decay(hparams), optax.sgd(rate, hparams["momentum"], nesterov))
+
+
+def _moments(hparams: Hparams, *, nesterov: bool = False) -> optax.GradientTransformation:
+    beta1, beta2 = hparams["beta1"], hparams["beta2"]
+    return optax.scale_by_adam(beta1, beta2, hparams["epsilon"], nesterov=nesterov)
+
+
+def _adamw(rate: optax.Schedule, hparams: Hparams, *, nesterov: bool = False) -> Any:
+    moments = _moments(hparams, nesterov=nesterov)
+    return optax.chain(moments, _decay(hparams), optax.scale_by_learning_rate(rate))
+
+
+def _lamb(rate: optax.Schedule, hparams: Hparams) -> Any:
+    trust = optax.scale_by_trust_ratio()
     return optax.chain(
-        optax.add_decayed_weights(hparams["weight_decay"], _kernels),
-        optax.sgd(rate, hparams["momentum"], nesterov),
+        _moments(hparams), _decay(hparams), trust, optax.scale_by_learning_rate(rate)
     )
 
 
+def _adafactor(rate: optax.Schedule, hparams: Hparams) -> Any:
+    """`optax.adafactor` does not scale its weight decay by the rate, as the spaces assume."""
+    return optax.chain(
+        optax.scale_by_factored_rms(),
+        optax.clip_by_block_rms(1.0),
+        optax.ema(hparams["beta1"], debias=False),
+        _decay(hparams),
+        optax.scale_by_learning_rate(rate),
+    )
+
+
+def _sam(rate: optax.Schedule, hparams: Hparams) -> Any:
+    ascent = optax.chain(optax.contrib.normalize(), optax.sgd(hparams["rho"]))
+    sam = optax.contrib.sam(_adamw(rate, hparams), ascent, opaque_mode=True)
+
+    # Optax's SAM refuses the extra arguments that it has no use for.
+    def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> Any:
+        return sam.update(gradients, state, params, grad_fn=lambda at, _: extra["grad_fn"](at))
+
+    return optax.GradientTransformationExtraArgs(sam.init, update)
+
+
+def _schedule_free(rate: optax.Schedule, hparams: Hparams) -> Any:
+    beta2, epsilon = hparams["beta2"], hparams["epsilon"]
+    scaling = optax.scale_by_rms(beta2, epsilon, eps_in_sqrt=False, bias_correction=True)
+    base = optax.chain(scaling, _decay(hparams), optax.scale_by_learning_rate(rate))
+    return optax.contrib.schedule_free(base, rate, hparams["beta1"])
+
+
 _MOMENTUM = {"learning_rate": 0.1, "momentum": 0.9, "weight_decay": 0.0}
+_FIRST_MOMENT = {"learning_rate": 3e-3, "beta1": 0.9, "weight_decay": 0.01}
+_ADAM = {**_FIRST_MOMENT, "beta2": 0.999, "epsilon": 1e-8}
+_momentum_method = partial(Optimizer, hparams=_MOMENTUM, space="momentum", schedule="constant")
 
 OPTIMIZERS = {
-    "nesterov": Optimizer(partial(_momentum, nesterov=True), _MOMENTUM),
-    "heavy_ball": Optimizer(partial(_momentum, nesterov=False), _MOMENTUM),
+    "nesterov": _momentum_method(build=partial(_momentum, nesterov=True)),
+    "heavy_ball": _momentum_method(build=partial(_momentum, nesterov=False)),
+    "adamw": Optimizer(build=_adamw, hparams=_ADAM, space="adam"),
+    "nadamw": Optimizer(build=partial(_adamw, nesterov=True), hparams=_ADAM, space="adam"),
+    "lamb": Optimizer(build=_lamb, hparams=_ADAM, space="lamb"),
+    "adafactor": Optimizer(build=_adafactor, hparams=_FIRST_MOMENT, space="adam"),
+    "sam": Optimizer(build=_sam, hparams={**_ADAM, "rho": 0.02}, space="sam"),
+    "schedule_free_adamw": Optimizer(
+        build=_schedule_free,
+        hparams={**_ADAM, "warmup_factor": 0.02},
+        space="schedule_free",
+        schedule="constant",
+        evaluated=optax.contrib.schedule_free_eval_params,
+    ),
 }

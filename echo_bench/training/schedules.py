@@ -39,7 +39,8 @@ def _linear(done: jax.Array, hparams: Hparams) -> jax.Array:
 
 
 def _cosine(done: jax.Array, hparams: Hparams) -> jax.Array:
-    return (1 + jnp.cos(jnp.pi * _share(done, hparams["warmup_factor"], 1.0))) / 2
+    share = _share(done, hparams["warmup_factor"], hparams["decay_steps_factor"])
+    return (1 + jnp.cos(jnp.pi * share)) / 2
 
 
 def _two_drops(done: jax.Array, hparams: Hparams) -> jax.Array:
@@ -50,7 +51,7 @@ def _two_drops(done: jax.Array, hparams: Hparams) -> jax.Array:
 SCHEDULES = {
     "constant": Schedule(lambda done, hparams: 1.0, {}),
     "linear": Schedule(_linear, {"decay_steps_factor": 1.0, "end_factor": 0.01}),
-    "cosine": Schedule(_cosine, {"warmup_factor": 0.05}),
+    "cosine": Schedule(_cosine, {"warmup_factor": 0.05, "decay_steps_factor": 1.0}),
     "warmup": Schedule(
         _two_drops, {"warmup_factor": 0.05, "first_drop_factor": 0.65, "second_drop_factor": 0.85}
     ),

@@ -15,13 +15,16 @@ from echo_bench.models.task import DeviceBatch, Task
 from echo_bench.training.optimizers import Optimizer
 from echo_bench.training.schedules import Schedule
 
+# Under `auto`, a batch has this entry: the device's share of the fresh examples before the step.
+SPENT = "echo_bench/spent"
+
 
 class State(NamedTuple):
     """A trial. All that differs between trials is in here, so they share one compiled step.
 
     Attributes:
         model: What gradients do not update, such as running statistics.
-        values: The hyperparameters in the order of `Learner.names`, then the run's steps.
+        values: The hyperparameters in the order of `Learner.names`, then the schedule's length.
         counters: The updates so far, and the seed of the step's random stream.
     """
 
@@ -81,7 +84,8 @@ class Learner:
             return self.model.init(jax.random.key(seed, impl="unsafe_rbg"), inputs)
 
     def init_trial(self, params: Any, model: Any, values: jax.Array, seed: jax.Array) -> State:
-        optimizer = self._transformation(values).init(params)
+        with in_field("optimizer"):
+            optimizer = self._transformation(values).init(params)
         state = State(params, model, optimizer, values, jnp.stack([jnp.uint32(0), seed]))
         # Copies, since a trial's memory is donated. Strong types, or the step would compile twice.
         return jax.tree.map(lambda x: jnp.array(x, x.dtype), state)
@@ -101,6 +105,8 @@ class Learner:
         return body(0, start) if depth == 1 else jax.lax.fori_loop(0, count, body, start)
 
     def measure(self, batch: DeviceBatch, state: State) -> dict[str, jax.Array]:
+        with in_field("optimizer"):
+            state = state._replace(params=self.optimizer.evaluated(state.optimizer, state.params))
         outputs, _ = self._apply(state, batch, jax.random.key(0), train=False)
         with in_field("task.measure"):
             rows = dict(self.task.measure(outputs, batch))
@@ -115,6 +121,27 @@ class Learner:
         step, seed = state.counters
         key = jax.random.fold_in(jax.random.key(seed), step)
         key = jax.random.fold_in(key, jax.lax.axis_index(DEVICE_AXIS))
+        batch = dict(batch)
+        spent = jax.lax.psum(batch.pop(SPENT), DEVICE_AXIS) if SPENT in batch else None
+        gradients, loss, model = self._means(state, batch, key)
+        with in_field("optimizer"):
+            updates, optimizer = self._transformation(state.values, spent).update(
+                gradients,
+                state.optimizer,
+                state.params,
+                value=loss,
+                grad_fn=lambda params: self._means(state._replace(params=params), batch, key)[0],
+            )
+        state = state._replace(
+            params=optax.apply_updates(state.params, updates),
+            model=model,
+            optimizer=optimizer,
+            counters=state.counters.at[0].add(1),
+        )
+        return state, loss
+
+    def _means(self, state: State, batch: DeviceBatch, key: jax.Array) -> tuple[Any, Any, Any]:
+        """The gradients and the loss over all devices, and the model's new state."""
         sums, model = self._accumulate(state, batch, key)
         # XLA keeps an all-reduce among one CPU device, which a small step can feel.
         if jax.lax.axis_size(DEVICE_AXIS) > 1:
@@ -122,16 +149,7 @@ class Learner:
             model = _average(model, lambda x: jax.lax.pmean(x, DEVICE_AXIS), lambda x: x)
         gradients, loss, weight = sums
         weight = jnp.where(weight > 0, weight, 1)
-        gradients = jax.tree.map(lambda x: (x / weight).astype(x.dtype), gradients)
-        transformation = self._transformation(state.values)
-        updates, optimizer = transformation.update(gradients, state.optimizer, state.params)
-        state = state._replace(
-            params=optax.apply_updates(state.params, updates),
-            model=model,
-            optimizer=optimizer,
-            counters=state.counters.at[0].add(1),
-        )
-        return state, loss / weight
+        return jax.tree.map(lambda x: (x / weight).astype(x.dtype), gradients), loss / weight, model
 
     def _accumulate(self, state: State, batch: DeviceBatch, key: jax.Array) -> tuple[Any, Any]:
         """This device's sums of gradients, loss and weight, and the model's new state."""
@@ -183,11 +201,15 @@ class Learner:
         hparams.read = self.names_read
         return hparams
 
-    def _transformation(self, values: jax.Array) -> optax.GradientTransformation:
+    def _transformation(self, values: jax.Array, spent: jax.Array | None = None) -> Any:
+        """With `spent`, the schedule follows the fresh examples and not the steps."""
         hparams = self._hparams(values)
-        return self.optimizer.build(
-            lambda step: self.schedule.rate(jnp.asarray(step), values[-1], hparams), hparams
-        )
+
+        def rate(step: Any) -> jax.Array:
+            done = jnp.asarray(step) if spent is None else spent / self.batch_size
+            return self.schedule.rate(done, values[-1], hparams)
+
+        return optax.with_extra_args_support(self.optimizer.build(rate, hparams))
 
 
 def _length(batch: DeviceBatch) -> int:

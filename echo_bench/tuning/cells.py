@@ -4,15 +4,17 @@ import hashlib
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from echo_bench.echoing.arm import Arm
-from echo_bench.errors import InputError, unknown
+from echo_bench.echoing.spaced import check_room
+from echo_bench.errors import InputError
 from echo_bench.training import devices, hosts
-from echo_bench.tuning import hparams, values
-from echo_bench.tuning.config import CELL, EXECUTION, EXTENT
+from echo_bench.tuning import algorithms, hparams
+from echo_bench.tuning.config import CELL, EXECUTION, EXTENT, NOTED
+from echo_bench.tuning.names import check_point_names, unread
 from echo_bench.tuning.space import extremes, without
 from echo_bench.workload import Workload
 
@@ -40,7 +42,7 @@ def expand(
 ) -> list[tuple[str, str, Settings]]:
     """The name, arm and settings of each cell. Without `hardware`, no device is touched."""
     hardware = hardware or Hardware(1, 1, "cpu")
-    grid = config["grid"]
+    grid, files = config["grid"], config["optimizer_files"]
     count = len(config["arms"]) * math.prod(map(len, grid.values()))
     if count > MAX_CELLS:
         raise InputError(f"The grid makes {count:,} cells, over the limit of {MAX_CELLS:,}.")
@@ -55,34 +57,43 @@ def expand(
         for arm in map(Arm.parse, config["arms"]):
             own = _for_arm(arm, settings)
             _check_sizes(arm, own, hardware)
-            read |= _check_point_names(workload, arm, own, asked)
+            read |= check_point_names(workload, own, files, most_steps(arm, own), asked)
             name = _folder_name(arm, {key: own[key] for key in grid})
             cells[name] = (name, str(arm), own)
+    every = [settings for _, _, settings in cells.values()]
     for name in asked:
         if name not in read:
-            raise _unread(workload, name, [settings for _, _, settings in cells.values()])
+            raise unread(workload, name, every, files)
+    if config["spaced"] and config["arms"] != ["none"] and not any(x["spaced"] for x in every):
+        raise InputError(
+            "spaced is true, but no arm can be spaced. Use a fixed factor, and for the batch arm "
+            "a batch_buffer_size of at least that factor."
+        )
     return list(cells.values())
 
 
-def choices(workload: Workload) -> set[str]:
-    """The settings that a space may vary. Each of their values is compiled on its own."""
-    shared = workload.options("data", "augment")
-    return {
-        "optimizer",
-        "schedule",
-        *(key for key in workload.options("model") if key not in shared),
-    }
-
-
-def choice_kind(workload: Workload, name: str) -> values.Kind:
-    return CELL[name][0] if name in CELL else values.like(workload.options()[name])
+def most_steps(arm: Arm, settings: Settings) -> int:
+    """The steps that a cell's budget pays for: under `auto`, at the largest factor."""
+    return arm.capped(settings["max_factor"]).steps(settings["budget"], settings["batch_size"])
 
 
 def _overridden(workload: Workload, config: Mapping[str, Any], studied: Settings) -> Settings:
-    settings = {key: x for key, x in config.items() if key not in (*EXTENT, *EXECUTION)} | studied
+    """The workload's defaults, then its variant's, then all that the user asked for."""
+    settings = {key: x for key, x in config.items() if key not in (*EXTENT, *EXECUTION, *NOTED)}
+    asked = {key: settings[key] for key in config["given"] if key in settings} | studied
     for override in config["overrides"]:
         if all(studied[key] == value for key, value in override["when"].items()):
-            settings |= override["set"]
+            asked |= override["set"]
+    asked = config["variants"][(settings | asked)["variant"]] | asked
+    settings |= asked
+    name, files = settings["optimizer"], config["optimizer_files"]
+    if "schedule" not in asked:
+        settings["schedule"] = algorithms.default_schedule(workload, name, files)
+    own = algorithms.is_workloads_own(workload, name)
+    if "space" not in asked and (settings["space"] is None or not own):
+        settings["space"] = algorithms.default_space(workload, settings, files)
+    elif "schedule" not in asked:
+        settings["schedule"] = algorithms.fitting_schedule(settings["schedule"], settings["space"])
     plain = {*CELL, *workload.options(), *studied}
     return {key: value for key, value in settings.items() if key in plain or value is not None}
 
@@ -107,8 +118,8 @@ def _completed(
         )
     # A hyperparameter with a value of its own is not tuned, and nor is a studied setting.
     fixed = {key: 0 for key in settings if key not in CELL and key not in workload.options()}
-    tuned = extremes(settings["space"])
-    pinned = {name for name in tuned if hparams.own_name(name, fixed) or name in config["grid"]}
+    held = {*config["grid"], *config["variants"][settings["variant"]]}
+    pinned = {x for x in extremes(settings["space"]) if hparams.own_name(x, fixed) or x in held}
     settings["space"] = without(settings["space"], pinned)
     return settings
 
@@ -119,14 +130,15 @@ def _for_arm(arm: Arm, settings: Settings) -> Settings:
     shuffles_copies = batches > 1 or arm.place not in ("none", "batch")
     return settings | {
         "batch_buffer_size": batches,
-        "spaced": settings["spaced"] and shuffles_copies,
-        "max_factor": settings["max_factor"] if str(arm).endswith(":auto") else None,
+        "spaced": settings["spaced"] and shuffles_copies and not arm.auto,
+        "max_factor": settings["max_factor"] if arm.auto else None,
     }
 
 
 def _check_sizes(arm: Arm, settings: Settings, hardware: Hardware) -> None:
     batch_size, budget, stop_at = settings["batch_size"], settings["budget"], settings["stop_at"]
-    for parts, what in ((hardware.devices, "devices"), (settings["shards"], "data shards")):
+    shards = settings["shards"]
+    for parts, what in ((hardware.devices, "devices"), (shards, "data shards")):
         if batch_size % parts:
             raise InputError(
                 f"batch_size {batch_size} does not divide among {parts} {what}. "
@@ -134,11 +146,20 @@ def _check_sizes(arm: Arm, settings: Settings, hardware: Hardware) -> None:
             )
     if budget < batch_size:
         raise InputError(f"budget {budget} is less than one batch of {batch_size}. Raise it.")
-    if arm.steps(budget, batch_size) // settings["eval_every"] > MAX_EVALUATIONS:
+    if most_steps(arm, settings) // settings["eval_every"] > MAX_EVALUATIONS:
         raise InputError(
             f"A trial of {arm} would be evaluated over the limit of {MAX_EVALUATIONS:,} times. "
             "Raise eval_every, or lower the budget or the echo factor."
         )
+    if arm.auto and shards % hardware.hosts:
+        raise InputError(
+            f"Under {arm} each host follows its own reading, so the {shards} data shard(s) must "
+            f"divide among the {hardware.hosts} hosts. Start a study with shards={hardware.hosts}."
+        )
+    if settings["spaced"] and arm.place == "batch":
+        check_room(arm.factor, settings["batch_buffer_size"], 1, "batch_buffer_size")
+    elif settings["spaced"]:
+        check_room(arm.factor, settings["buffer_size"], batch_size, "buffer_size")
     sign = 1 if settings["goal"] == "max" else -1
     if stop_at is not None and sign * stop_at < sign * settings["target"]:
         raise InputError(
@@ -147,54 +168,8 @@ def _check_sizes(arm: Arm, settings: Settings, hardware: Hardware) -> None:
         )
 
 
-def _readers(workload: Workload, settings: Settings) -> Iterator[dict[str, float]]:
-    """The hyperparameters of each pair of optimizer and schedule that a cell's trials can have."""
-    tuned = extremes(settings["space"])
-    optimizers, schedules = (
-        [CELL[key][0](key, value) for value in tuned.get(key, [settings[key]])]
-        for key in ("optimizer", "schedule")
-    )
-    for pair in itertools.product(dict.fromkeys(optimizers), dict.fromkeys(schedules)):
-        yield hparams.defaults(workload, *pair)
-
-
-def _check_point_names(
-    workload: Workload, arm: Arm, settings: Settings, asked: Mapping[str, None]
-) -> set[str]:
-    """Checks the values in a cell's space, and returns those of `asked` that the cell reads."""
-    tuned, steps = (
-        extremes(settings["space"]),
-        arm.steps(settings["budget"], settings["batch_size"]),
-    )
-    read = choices(workload) & set(asked)
-    for name in read & set(tuned):
-        for value in tuned[name]:
-            choice_kind(workload, name)(name, value)
-    for reader in _readers(workload, settings):
-        read |= {name for name in asked if hparams.own_name(name, reader)}
-        corners = [{name: ends[0] for name, ends in tuned.items()}]
-        corners += [{name: value} for name, ends in tuned.items() for value in ends]
-        for point in settings["space"] if isinstance(settings["space"], list) else corners:
-            hparams.translate(point, reader, steps)
-    return read
-
-
-def _unread(workload: Workload, name: str, cells: list[Settings]) -> InputError:
-    if name in CELL or name in workload.options():
-        return InputError(f"A search space cannot vary {name}. Use --grid {name}=A,B.")
-    known = {key for each in cells for reader in _readers(workload, each) for key in reader}
-    if name in hparams.training_names():
-        used = sorted(
-            {f"{each['optimizer']} with the {each['schedule']} schedule" for each in cells}
-        )
-        return InputError(
-            f"{name} is not read by {' or '.join(used)}. "
-            "Take it out, or set an optimizer or a schedule that reads it."
-        )
-    return unknown("hyperparameter", name, known | choices(workload), "the search space")
-
-
 def _folder_name(arm: Arm, studied: Settings) -> str:
     name = "_".join([str(arm).replace(":", "-"), *(f"{k}-{v}" for k, v in studied.items())])
+    name = re.sub(r"-(True|False)\b", lambda flag: flag[0].lower(), name)
     safe = re.sub(r"[^a-z0-9_.+-]", "_", name.lower())[:100]
     return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

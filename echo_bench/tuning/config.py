@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,8 @@ from ml_collections import ConfigDict
 from echo_bench import catalog
 from echo_bench.echoing.arm import Arm
 from echo_bench.errors import InputError, unknown
-from echo_bench.training.optimizers import OPTIMIZERS
 from echo_bench.training.schedules import SCHEDULES
-from echo_bench.tuning import hparams, values
+from echo_bench.tuning import algorithms, hparams, values
 from echo_bench.tuning.search import OBJECTIVES
 from echo_bench.tuning.space import load_space, without
 from echo_bench.tuning.values import Kind, choice, optional, whole
@@ -66,21 +66,24 @@ CELL: dict[str, tuple[Kind, Any]] = {
     "microbatch_size": (optional(whole(1)), None),
     "steps_per_call": (whole(1, 1_000), None),
     "precision": (choice(("auto", "float32", "bfloat16")), "auto"),
-    "optimizer": (choice(OPTIMIZERS), None),
+    "optimizer": (algorithms.spelt, None),
     "schedule": (choice(SCHEDULES), None),
     "space": (lambda name, space: load_space(space), None),
 }
+# What resolving a config notes in it: the keys that are no mere defaults, the settings of each
+# of the workload's variants, and where the user's own optimizers are.
+NOTED = ("given", "variants", "optimizer_files")
 _SAME_IN_ALL_CELLS = ("objective", "metric", "goal")
+_EARLY = ("optimizer", "grid.optimizer", "grid")
 
 
 @dataclass(frozen=True)
 class Request:
-    """A workload and a study's checked config. `given` are the keys that are no mere defaults."""
+    """A workload and a study's checked config."""
 
     workload: Workload
     path: Path
     config: dict[str, Any]
-    given: frozenset[str]
 
     @property
     def name(self) -> str:
@@ -103,7 +106,7 @@ def resolve(name: str, *changes: Mapping[str, Any]) -> Request:
     editor.apply_file(study, study_path)
     for change in changes:
         editor.apply(change)
-    return Request(workload, path, editor.finish(), frozenset(study).union(*changes))
+    return Request(workload, path, editor.finish() | {"given": sorted(set(study).union(*changes))})
 
 
 def _read_study(module: Any, path: Path) -> dict[str, Any]:
@@ -132,29 +135,41 @@ class _Editor:
             )
         self._kinds = {key: kind for key, (kind, _) in fields.items()}
         defaults = {key: default for key, (_, default) in fields.items()}
-        if workload.augment is None:
+        if workload.augment is None and workload.host_augment is None:
             defaults["arms"] = ["none", "batch:2", "before_augment:2"]
         self._config = ConfigDict(defaults, type_safe=False, convert_dict=False).lock()
         self._folder: Path | None = None
+        self._variants: dict[str, dict[str, Any]] = {"base": {}}
+        self._files: dict[str, str] = {}
         own = [field.name for field in dataclasses.fields(workload) if field.name in CELL]
-        self.apply_file({key: getattr(workload, key) for key in own}, path, pin=False)
-        try:
+        stated = {key: getattr(workload, key) for key in own}
+        unset = [key for key in ("space", "schedule") if stated[key] is None]
+        with self._reading(path):
+            self.apply({key: x for key, x in stated.items() if key not in unset}, pin=False)
+        with self._reading(path, "in `hparams`, "):
             for key, value in workload.hparams.items():
-                hparams.check(key, value)
-        except InputError as error:
-            raise InputError(f"{path}: in `hparams`, {error}") from error
+                optional(hparams.check)(key, value)
+        with self._reading(path, "in `variants`, "):
+            for name, settings in workload.variants.items():
+                self._variants[name] = {key: self._varied(key, x) for key, x in settings.items()}
 
-    def apply_file(self, changes: Mapping[str, Any], path: Path, *, pin: bool = True) -> None:
+    def apply_file(self, changes: Mapping[str, Any], path: Path) -> None:
+        with self._reading(path):
+            self.apply(changes)
+
+    @contextmanager
+    def _reading(self, path: Path, part: str = "") -> Iterator[None]:
         self._folder = path.parent
         try:
-            self.apply(changes, pin=pin)
+            yield
         except InputError as error:
-            raise InputError(f"{path}: {error}") from error
+            raise InputError(f"{path}: {part}{error}") from error
         self._folder = None
 
     def apply(self, changes: Mapping[str, Any], *, pin: bool = True) -> None:
         grid = dict(self._config.grid)
-        for key, value in changes.items():
+        # An optimizer's file brings the names of its hyperparameters, so it is read first.
+        for key, value in sorted(changes.items(), key=lambda item: item[0] not in _EARLY):
             if key.startswith("grid."):
                 grid |= self._grid({key.removeprefix("grid."): value})
             elif key == "grid":
@@ -172,7 +187,7 @@ class _Editor:
                 each | {"set": {key: x for key, x in each["set"].items() if key not in changes}}
                 for each in self._config.overrides
             ]
-        if pin:
+        if pin and self._config.space is not None:
             self._config.space = without(self._config.space, set(changes))
 
     def finish(self) -> dict[str, Any]:
@@ -182,12 +197,26 @@ class _Editor:
             for key in override["when"]:
                 if key not in config["grid"]:
                     raise InputError(f"An override depends on {key}, which the grid does not vary.")
-        return config
+        return config | {"variants": self._variants, "optimizer_files": self._files}
 
     def _convert(self, key: str, value: Any) -> Any:
         if key not in self._config:
             raise unknown("setting", key, self._kinds)
-        return load_space(value, self._folder) if key == "space" else self._kinds[key](key, value)
+        if key == "space":
+            return load_space(value, self._folder)
+        converted = self._kinds[key](key, value)
+        if key == "variant" and converted not in self._variants:
+            raise unknown("variant", value, self._variants)
+        if key == "optimizer":
+            self._add_optimizer(converted, algorithms.locate(value, self._folder))
+        return converted
+
+    def _add_optimizer(self, name: str, file: algorithms.Files) -> None:
+        if file and self._files.setdefault(name, file[name]) != file[name]:
+            raise InputError(f"{file[name]} and {self._files[name]} have one name. Rename one.")
+        with self._config.unlocked():
+            for key in set(algorithms.find(name, self._files).hparams) - set(self._kinds):
+                self._kinds[key], self._config[key] = optional(hparams.check), None
 
     def _varied(self, key: str, value: Any) -> Any:
         if key in (*EXTENT, *EXECUTION, *_SAME_IN_ALL_CELLS):

@@ -38,15 +38,18 @@ def estimate(
 
 def _cell(study: Study, cell: Cell, example_bytes: int | None) -> dict[str, Any]:
     pipeline = pipeline_of(cell)
-    trials = Rule.of(study, cell, None).trials * study.searches
+    trials = (Rule.of(study, cell, None).trials + study.config["confirm"]) * study.searches
     steps = pipeline.arm.steps(cell.settings["budget"], pipeline.batch_size)
+    # Under `auto` the most steps come with the fewest reads, and the budget bounds those.
+    most = cell.settings["budget"] // pipeline.batch_size + cell.settings["eval_every"]
+    reads = pipeline.reads(min(most, steps) if pipeline.arm.auto else steps)
     rows = pipeline.plan(0, pipeline.shards - 1).capacity
     return {
         "arm": cell.arm,
         "label": study.label(cell),
         "trials": trials,
         "most_steps": trials * steps,
-        "most_reads": trials * pipeline.reads(steps),
+        "most_reads": trials * reads,
         "shards": pipeline.shards,
         "buffer_bytes_per_host": example_bytes and buffer_bytes(rows, example_bytes),
     }

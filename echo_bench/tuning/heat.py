@@ -11,7 +11,8 @@ from echo_bench.store.checkpoints import Checkpoint, Checkpoints
 from echo_bench.store.folder import Folder
 from echo_bench.store.records import Cell, Point, Status, Study, Trial
 from echo_bench.training import checkpoint, hosts
-from echo_bench.training.cohort import Cohort, Course, Member
+from echo_bench.training.cohort import Cohort, Member
+from echo_bench.training.course import Course
 from echo_bench.training.program import Program
 from echo_bench.training.step import FieldError
 from echo_bench.tuning.rig import Rig
@@ -124,7 +125,7 @@ class Heat:
             environment=self._environment,
             error=error,
             elapsed_seconds=round(compiling + cohort.clock.elapsed_seconds, 3),
-            streamed=getattr(cohort.course.train, "streamed", False),
+            streamed=cohort.course.train.streamed,
             pace=cohort.whole_pace(),
         )
         self._referee.store(trial, member)

@@ -1,4 +1,4 @@
-"""The hyperparameters that a trial has, their defaults, and AlgoPerf's other names for them."""
+"""The names of hyperparameters, AlgoPerf's other spellings of them, and their ranges."""
 
 import math
 import re
@@ -9,7 +9,6 @@ from echo_bench.errors import InputError
 from echo_bench.training.optimizers import OPTIMIZERS
 from echo_bench.training.schedules import SCHEDULES
 from echo_bench.tuning import values
-from echo_bench.workload import Workload
 
 _FRACTIONS = ("momentum", "beta1", "beta2", "label_smoothing", "dropout_rate", "warmup_factor")
 _FIRST_MOMENT = {"beta1": "momentum", "momentum": "beta1"}
@@ -19,13 +18,6 @@ def training_names() -> set[str]:
     """Every name that some optimizer or schedule reads."""
     readers = [each.hparams for each in OPTIMIZERS.values()]
     return set().union(*readers, *(each.hparams for each in SCHEDULES.values()))
-
-
-def defaults(workload: Workload, optimizer: str, schedule: str) -> dict[str, float]:
-    """The names that a trial reads. The workload's defaults go before anyone else's."""
-    read = {**OPTIMIZERS[optimizer].hparams, **SCHEDULES[schedule].hparams, **workload.task.hparams}
-    unread = training_names() - set(read)
-    return read | {name: float(x) for name, x in workload.hparams.items() if name not in unread}
 
 
 def own_name(name: str, read: Mapping[str, Any]) -> str | None:

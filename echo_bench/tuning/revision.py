@@ -10,13 +10,17 @@ from echo_bench.store.records import ECHO_SETTINGS, Cell, Study
 from echo_bench.tuning.config import Request, distinct
 from echo_bench.tuning.search import stop_value
 
-_FINGERPRINTED = {"workload": "the workload's source code", "data": "the data"}
+_FINGERPRINTED = {
+    "workload": "the workload's source code",
+    "data": "the data",
+    "optimizer": "the optimizer's source code",
+}
 
 
 def continued(request: Request, stored: Study, where: str) -> dict[str, Any]:
     """The config of a request that continues a study. Only what it asks for grows the study."""
     _check_same_workload(request.name, stored, where)
-    unasked = [key for key in ("arms", "trials", "searches") if key not in request.given]
+    unasked = [key for key in ("arms", "trials", "searches") if key not in request.config["given"]]
     config = request.config | {key: stored.config[key] for key in unasked}
     return _extended(
         config | {"shards": config["shards"] or stored.config["shards"]}, stored, where
@@ -92,7 +96,7 @@ def difference(old: Cell, new: Cell) -> str | None:
             name = "target" if key == "stop_at" and old.settings[key] is new.settings[key] else key
             return f"its {name} is {json.dumps(before.get(key))}, not {json.dumps(after.get(key))}"
     for key, what in _FINGERPRINTED.items():
-        if old.fingerprints[key] != new.fingerprints.get(key, old.fingerprints[key]):
+        if old.fingerprints.get(key) != new.fingerprints.get(key, old.fingerprints.get(key)):
             return f"{what} has changed"
     return None
 

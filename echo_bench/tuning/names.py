@@ -1,0 +1,71 @@
+"""Checks that something reads each name in a space, and each hyperparameter that is set."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from echo_bench.errors import InputError, unknown
+from echo_bench.tuning import algorithms, hparams, values
+from echo_bench.tuning.algorithms import Files
+from echo_bench.tuning.config import CELL
+from echo_bench.tuning.space import extremes
+from echo_bench.workload import Workload
+
+_ALGORITHM = ("optimizer", "schedule")
+
+
+def choices(workload: Workload) -> set[str]:
+    """The settings that a space may vary. Each of their values is compiled on its own."""
+    shared = workload.options("data", "augment", "host_augment")
+    return {*_ALGORITHM, *(key for key in workload.options("model") if key not in shared)}
+
+
+def choice_kind(workload: Workload, name: str) -> values.Kind:
+    return CELL[name][0] if name in CELL else values.like(workload.options()[name])
+
+
+def check_point_names(
+    workload: Workload, settings: dict[str, Any], files: Files, steps: int, asked: Mapping[str, Any]
+) -> set[str]:
+    """Checks the values in a cell's space, and returns those of `asked` that the cell reads."""
+    tuned = extremes(settings["space"])
+    read = choices(workload) & set(asked)
+    for name in read & set(tuned):
+        for value in tuned[name]:
+            choice_kind(workload, name)(name, value)
+    for reader in _readers(workload, settings, files):
+        read |= {name for name in asked if hparams.own_name(name, reader)}
+        corners = [{name: ends[0] for name, ends in tuned.items()}]
+        corners += [{name: value} for name, ends in tuned.items() for value in ends]
+        for point in settings["space"] if isinstance(settings["space"], list) else corners:
+            hparams.translate(point, reader, steps)
+    return read
+
+
+def unread(workload: Workload, name: str, cells: list[dict[str, Any]], files: Files) -> InputError:
+    """The error for a name that no cell reads."""
+    if name in CELL or name in workload.options():
+        return InputError(f"A search space cannot vary {name}. Use --grid {name}=A,B.")
+    known = {key for each in cells for reader in _readers(workload, each, files) for key in reader}
+    if hparams.own_name(name, dict.fromkeys(hparams.training_names())):
+        used = sorted(
+            {f"{each['optimizer']} with the {each['schedule']} schedule" for each in cells}
+        )
+        return InputError(
+            f"{name} is not read by {' or '.join(used)}. "
+            "Take it out, or set an optimizer or a schedule that reads it."
+        )
+    return unknown("hyperparameter", name, known | choices(workload), "the search space")
+
+
+def _readers(
+    workload: Workload, settings: dict[str, Any], files: Files
+) -> Iterator[dict[str, Any]]:
+    """The hyperparameters of each pair of optimizer and schedule that a cell's trials can have."""
+    tuned = extremes(settings["space"])
+    options = [
+        dict.fromkeys(CELL[key][0](key, value) for value in tuned.get(key, [settings[key]]))
+        for key in _ALGORITHM
+    ]
+    for pair in itertools.product(*options):
+        yield algorithms.defaults(workload, dict(zip(_ALGORITHM, pair, strict=True)), files)
