@@ -50,8 +50,8 @@ def find(name: str, *shelves: Shelf) -> Path:
     raise unknown(kind, name, shipped)
 
 
-def read_text(path: Path) -> str:
-    """A small text file as editors save it: UTF-8, or UTF-16 with a byte-order mark."""
+def read_text(path: Path, fallback: str | None = None) -> str:
+    """A small text file as editors save it: UTF-8, UTF-16 with a byte-order mark, or `fallback`."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over the limit of 16 MB. Check that it is the right file.")
@@ -59,6 +59,8 @@ def read_text(path: Path) -> str:
         wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return raw.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
+        if fallback and not wide:
+            return raw.decode(fallback, errors="replace")
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error

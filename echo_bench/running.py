@@ -5,10 +5,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from echo_bench.report.frames import LoadedStudy, load
+from echo_bench.report.frames import LoadedStudy
+from echo_bench.report.results import Results
 from echo_bench.report.summary import summarize
 from echo_bench.report.writing import write_report
 from echo_bench.store.folder import Folder
+from echo_bench.store.tables import write_tables
 from echo_bench.tuning.config import resolve
 from echo_bench.tuning.sweep import Sweep
 
@@ -29,7 +31,10 @@ def sweep(
             `data="photos"` or `grid={"batch_size": [32, 128]}`.
     """
     folder = Folder(os.fspath(out))
-    run = Sweep(resolve(os.fspath(name), _plain(settings)), folder)
+    given = {"out": os.fspath(out), **_plain(settings)}
+    call = ", ".join([repr(os.fspath(name)), *(f"{key}={x!r}" for key, x in given.items())])
+    request = resolve(os.fspath(name), _plain(settings))
+    run = Sweep(request, folder, command=f"echo_bench.sweep({call})")
     run.prepare()
     for sentence in run.rig.notes:
         _log.warning(sentence)
@@ -39,9 +44,10 @@ def sweep(
             f"{len(failures)} trial(s) failed, and the same call runs them again. "
             f"The first one's error:\n{failures[0].error}"
         )
-    study = load(os.fspath(out))
-    write_report(folder, study, summarize(study))
-    return study
+    results = Results.read(folder)
+    write_tables(folder, results.study, results.stored)
+    write_report(folder.report_path, [(results, summarize(results))])
+    return LoadedStudy(results)
 
 
 def _plain(value: Any) -> Any:

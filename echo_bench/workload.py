@@ -14,12 +14,14 @@ import numpy as np
 from flax import linen, nnx
 
 from echo_bench import catalog
+from echo_bench.data.cache import caching_in
 from echo_bench.data.dataset import Data, hold_out, hold_out_note
 from echo_bench.data.remote import local_data
 from echo_bench.data.splits import Arrays, Indexable, Split, as_split
 from echo_bench.errors import InputError
 from echo_bench.models.pure import Model, from_linen, from_nnx
 from echo_bench.models.task import CLASSIFICATION, Task
+from echo_bench.store.files import is_url
 
 # What each function is given by position.
 _ARGUMENTS = {
@@ -28,6 +30,10 @@ _ARGUMENTS = {
     "augment": ("key", "example"),
     "host_augment": ("rng", "example"),
 }
+_NOT_STREAMED = (
+    "This data is read from a local copy, so no time spent on the network is measured. Unpacked "
+    "IDX files (from a server that sends ranges), image files and large TFDS data on gs:// stream."
+)
 _SUPPLIED = ("rngs", "dtype")
 
 
@@ -129,7 +135,8 @@ class Workload:
         self, path: str | None, settings: Mapping[str, Any], cache: str | None = None
     ) -> Data:
         """The data with every split as a `Split`, a validation split, and the classes named."""
-        data = self.bind("data", settings)(path and local_data(path))
+        with caching_in(cache):
+            data = self.bind("data", settings)(path and local_data(path))
         if not isinstance(data, Data):
             raise InputError(f"`data` must return an echo_bench.Data, not {type(data).__name__}.")
         train, notes = checked_split("train", data.train), tuple(data.notes)
@@ -144,6 +151,10 @@ class Workload:
                 "`data` gives no `validation`, and none can be held out of this `train`. Give one."
             )
         streamed = None if data.streamed is None else as_split(data.streamed)
+        if streamed:
+            streamed.streamed = True
+        elif path and is_url(path):
+            notes += (_NOT_STREAMED,)
         given = map(str, range(data.classes)) if isinstance(data.classes, int) else data.classes
         classes = tuple(given)
         if labels := _label_range(train, validation):

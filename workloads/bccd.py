@@ -46,7 +46,7 @@ workload = Workload(
     augment=augment,
     task=detection(most_detections=40, by_size=False),
     metric="ap50",
-    target=0.65,
+    target=0.606,
     budget=4000,
     batch_size=8,
     buffer_size=128,

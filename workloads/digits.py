@@ -53,10 +53,10 @@ workload = Workload(
     eval_batch_size=512,
     hparams={"dropout_rate": None},
     variants={
-        "gelu": {"activation": "gelu", "target": 0.94},
-        "layer_norm": {"normalization": "layer", "target": 0.94},
-        "narrow": {"width": 64, "target": 0.94},
-        "small_init": {"init_scale": 0.25, "target": 0.94},
+        "gelu": {"activation": "gelu", "target": 0.954},
+        "layer_norm": {"normalization": "layer", "target": 0.948},
+        "narrow": {"width": 64, "target": 0.904},
+        "small_init": {"init_scale": 0.25, "target": 0.934},
     },
     steps_per_call=10,
 )

@@ -49,7 +49,7 @@ workload = Workload(
     data=data,
     model=model,
     augment=augment,
-    target=0.69,
+    target=0.702,
     budget=32_000,
     batch_size=32,
     buffer_size=512,
@@ -59,9 +59,9 @@ workload = Workload(
     space="flowers",
     hparams={"learning_rate": 0.05, "weight_decay": 5e-4, "dropout_rate": None},
     variants={
-        "gelu": {"activation": "gelu", "target": 0.69},
-        "group_norm": {"normalization": "group", "target": 0.69},
-        "narrow": {"width": 8, "target": 0.69},
-        "small_init": {"init_scale": 0.25, "target": 0.69},
+        "gelu": {"activation": "gelu", "target": 0.692},
+        "group_norm": {"normalization": "group", "target": 0.67},
+        "narrow": {"width": 8, "target": 0.643},
+        "small_init": {"init_scale": 0.25, "target": 0.656},
     },
 )

@@ -61,7 +61,7 @@ workload = Workload(
     task=NEXT_TOKEN,
     metric="cross_entropy",
     goal="min",
-    target=3.3,
+    target=3.32,
     budget=25_600,
     batch_size=32,
     buffer_size=1024,
@@ -70,9 +70,9 @@ workload = Workload(
     space="text",
     hparams={"learning_rate": 0.3, "momentum": 0.9, "dropout_rate": None},
     variants={
-        "gelu": {"activation": "gelu", "target": 3.3},
+        "gelu": {"activation": "gelu", "target": 3.31},
         "rms_norm": {"normalization": "rms", "target": 3.3},
-        "narrow": {"width": 32, "target": 3.3},
-        "small_init": {"init_scale": 0.25, "target": 3.3},
+        "narrow": {"width": 32, "target": 3.64},
+        "small_init": {"init_scale": 0.25, "target": 3.48},
     },
 )

@@ -13,7 +13,20 @@ from typing import NoReturn
 
 import typer
 
-from echo_bench.cli import demo, launch, listing, prepare, report, status, sweep, target, train
+from echo_bench.cli import (
+    demo,
+    launch,
+    listing,
+    prepare,
+    profile,
+    replay,
+    report,
+    score,
+    status,
+    sweep,
+    target,
+    train,
+)
 from echo_bench.errors import InputError
 
 app = typer.Typer(
@@ -31,7 +44,10 @@ app.command("sweep")(sweep.sweep)
 app.command("status")(status.status)
 app.command("report")(report.report)
 app.command("prepare")(prepare.prepare)
+app.command("profile")(profile.profile)
 app.command("target")(target.target)
+app.command("score")(score.score)
+app.command("replay")(replay.replay)
 app.add_typer(launch.app, name="launch")
 
 

@@ -27,7 +27,7 @@ _NOT_FOR_WORKERS = (
     "accelerators",
     "as_json",
 )
-_SETTINGS = ("arms", "trials", "searches", "space", "data", "seed")
+_SETTINGS = ("arms", "trials", "searches", "space", "data", "seed", "confirm", "cache")
 
 
 def _option(metavar: str, text: str, *names: str, **more: Any) -> Any:
@@ -220,6 +220,7 @@ def _job(context: typer.Context, study: dict[str, Any]) -> "Job":
 
     name, out = study.pop("name"), study.pop("out")
     settings = {key: study.pop(key) for key in _SETTINGS}
+    settings["confirm_full"] = study.pop("confirm_full") or None
     prune = False if study.pop("no_prune") else None
     changed = changes(study.pop("sets"), study.pop("grid"), **settings, prune=prune)
     flags = {parameter.name: parameter.opts[0] for parameter in context.command.params}

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from echo_bench.cli.printing import plural, print_json, print_table, print_warnings, stdout_reserved
+from echo_bench.cli.printing import print_json, print_table, print_warnings, stdout_reserved
 from echo_bench.errors import format_bytes
+from echo_bench.report.tables import plural
 from echo_bench.store.folder import Folder
 from echo_bench.training import devices
 from echo_bench.tuning import values

@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
-from echo_bench.cli.options import DataPath, Json, Sets, WorkloadName, changes
+from echo_bench.cli.options import Cache, DataPath, Json, Sets, WorkloadName, changes
 from echo_bench.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,10 +13,14 @@ if TYPE_CHECKING:
 
 
 def prepare(
-    name: WorkloadName, data: DataPath = None, sets: Sets = None, as_json: Json = False
+    name: WorkloadName,
+    data: DataPath = None,
+    cache: Cache = None,
+    sets: Sets = None,
+    as_json: Json = False,
 ) -> None:
     """Download and prepare a workload's data, or check the files given with --data."""
-    changed = changes(sets, data=data)
+    changed = changes(sets, data=data, cache=cache)
     from echo_bench.cli.printing import note, print_json
     from echo_bench.tuning.config import resolve
 

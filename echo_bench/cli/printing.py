@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from echo_bench.report import tables
 from echo_bench.store.files import to_json
 
 
@@ -65,59 +66,22 @@ def print_table(
     out.print(table)
 
 
+def print_titled(table: tables.Table) -> None:
+    print(f"{table.title}\n")
+    print_table(table.header, table.rows)
+
+
 def print_summary(summary: dict[str, Any]) -> None:
-    """The table of a study's cells, and its warnings."""
-    cells, metric = summary["cells"], summary["metric"]
-    size = f"{plural(cells[0]['searches'], 'search')} of {plural(summary['trials'], 'trial')}"
-    if summary["target"] is None:
-        print(f"{summary['workload']}: best {metric} on an equal budget, {size}\n")
-        header = ["arm", "finished", f"{metric} (range)", "at step (range)"]
-        rows = [
-            [
-                cell["label"],
-                f"{cell['finished']}/{cell['searches']}",
-                _spread(cell["value"], ".4g"),
-                _spread(cell["steps"]),
-            ]
-            for cell in cells
-        ]
-    else:
-        targets = " or ".join(dict.fromkeys(f"{cell['target']:g}" for cell in cells))
-        print(f"{summary['workload']} to {metric} {targets}, {size}: means and ranges\n")
-        header = ["arm", "reached", "fresh examples", "reads", "steps", "gain (95%)"]
-        rows = [
-            [
-                cell["label"],
-                f"{cell['reached']}/{cell['searches']}",
-                _spread(cell["fresh_examples"]),
-                "-" if cell["reads"]["mean"] is None else f"{cell['reads']['mean']:,.0f}",
-                _spread(cell["steps"]),
-                _gain(cell),
-            ]
-            for cell in cells
-        ]
-    print_table(header, rows)
+    """A study's tables, its answer, and what to know before trusting it."""
+    for table in tables.tables(summary):
+        print_titled(table)
+        print()
+    print(summary["answer"])
     print_warnings(summary["warnings"])
+    for sentence in summary["notes"]:
+        print(f"\nNote: {sentence}")
 
 
 def print_warnings(warnings: Sequence[str]) -> None:
     for warning in warnings:
         print(f"\nWarning: {warning}")
-
-
-def plural(count: int, noun: str) -> str:
-    ending = "" if count == 1 else "es" if noun.endswith("h") else "s"
-    return f"{count:,} {noun}{ending}"
-
-
-def _spread(spread: dict[str, float | None], form: str = ",.0f") -> str:
-    if spread["mean"] is None:
-        return "-"
-    return f"{spread['mean']:{form}} ({spread['min']:{form}}-{spread['max']:{form}})"
-
-
-def _gain(cell: dict[str, Any]) -> str:
-    if cell["gain"] is None:
-        return "-"
-    interval = None if cell["arm"] == "none" else cell["gain_interval"]
-    return f"{cell['gain']:.2f}" + (" ({:.2f}-{:.2f})".format(*interval) if interval else "")

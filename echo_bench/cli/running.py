@@ -12,12 +12,13 @@ from typing import Any
 import typer
 
 from echo_bench.cli.display import Display
-from echo_bench.cli.printing import note, plural, spinner, stdout_reserved
+from echo_bench.cli.printing import note, spinner, stdout_reserved
+from echo_bench.report.tables import plural
 from echo_bench.store.folder import Folder
 from echo_bench.training import devices, hosts
 from echo_bench.tuning import values
 from echo_bench.tuning.config import resolve
-from echo_bench.tuning.sweep import Sweep
+from echo_bench.tuning.sweep import PilotMissed, Sweep
 from echo_bench.tuning.worker import Shard, Stopped
 
 # The code that sysexits.h gives to "try again later".
@@ -94,6 +95,9 @@ def _run(sweep: Sweep) -> None:
             Display(sweep) as display,
         ):
             sweep.run(display.watch, display.finish)
+    except PilotMissed as missed:
+        note(f"Error: {missed}")
+        raise typer.Exit(1) from None
     except Stopped as stop:
         message, code = _STOPS[stop.reason]
         note(message)

@@ -1,5 +1,6 @@
 """`echo-bench target`"""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -70,10 +71,9 @@ def target(
 
 def _print(document: dict[str, Any]) -> None:
     from echo_bench.cli.printing import print_table, print_warnings
+    from echo_bench.report import tables
 
-    def number(value: float | None) -> str:
-        return "-" if value is None else f"{value:.4g}"
-
+    number = partial(tables.number, form=".4g")
     share, variants = f"{document['share']:.0%}", document["variants"]
     print(f"{document['workload']}: the baseline's best {document['metric']}\n")
     header = ["variant", "tuned", "reruns", "median", f"reruns within {share}", "target", "now"]

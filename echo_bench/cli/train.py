@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from echo_bench.cli.options import (
+    Cache,
     DataPath,
     Distributed,
     Json,
@@ -27,18 +28,19 @@ def train(
     distributed: Distributed = False,
     max_hours: MaxHours = None,
     data: DataPath = None,
+    cache: Cache = None,
     seed: Seed = None,
     sets: Sets = None,
     as_json: Json = False,
 ) -> None:
     """Run one timed trial, at the workload's hyperparameters or those that you --set."""
     single = {"arms": [arm], "trials": 1, "searches": 1, "space": [{}], "grid": {}, "overrides": []}
-    changed = changes(sets, data=data, seed=seed) | single
+    changed = changes(sets, data=data, cache=cache, seed=seed) | single
     from echo_bench.cli.printing import print_json, print_table, print_warnings
     from echo_bench.cli.running import run_study
     from echo_bench.echoing.arm import Arm
     from echo_bench.report.results import Results
-    from echo_bench.report.summary import summarize
+    from echo_bench.report.summary import summarize, time_spent
     from echo_bench.store.folder import Folder
     from echo_bench.store.tables import write_tables
 
@@ -51,7 +53,7 @@ def train(
     result = next(each for each in results.cells if each.arm == Arm.parse(arm))
     trial = result.searches[0].get(0)
     if as_json:
-        print_json(summary | {"trial": trial and vars(trial)})
+        print_json(summary | {"trial": trial and vars(trial), "time": trial and time_spent(trial)})
     if as_json or trial is None:
         return
     columns = ["step", "fresh_examples", "reads", "seconds", "input_wait_seconds", "train_loss"]
@@ -61,7 +63,9 @@ def train(
     rows = [[_number(trial.curve[column][row]) for column in columns] for row in reversed(shown)]
     header = ["step", "fresh examples", "reads", "seconds", "waiting", "loss", result.rule.metric]
     print_table(header, rows, text_columns=0)
-    print(f"\nThe trial ended as {trial.status}. Its curve is in {folder.path / 'curves.csv'}")
+    spent = ", ".join(f"{part} {seconds:.3g}" for part, seconds in time_spent(trial).items())
+    print(f"\nSeconds{', with streamed data' * trial.streamed}: {spent}")
+    print(f"The trial ended as {trial.status}. Its curve is in {folder.path / 'curves.csv'}")
     print_warnings(summary["warnings"])
 
 

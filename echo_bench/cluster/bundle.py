@@ -70,7 +70,7 @@ def _may_be_path(key: str, value: object) -> bool:
     """A word such as `adam` stays a word, even beside a file of that name."""
     if key == "space":
         return value not in catalog.SPACES.entries()
-    return key != "data" and ("/" in str(value) or "." in str(value))
+    return key not in ("data", "cache") and ("/" in str(value) or "." in str(value))
 
 
 def _files_in(entry: str) -> list[Path]:

@@ -1,12 +1,49 @@
-"""Where things derived from data are kept between runs."""
+"""Where copies of remote data, and things derived from data, are kept between runs."""
 
+import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+
+from echo_bench.errors import InputError
+
+# In place, every example of every epoch is a request. What is small is better copied once.
+DEFAULT_COPY_GB = 5
+_chosen: ContextVar[str | None] = ContextVar("cache", default=None)
 
 
 def cache_folder() -> Path:
-    """`$ECHO_BENCH_CACHE`, or `echo-bench` in the user's cache folder. Created if missing."""
+    """`--cache`, `$ECHO_BENCH_CACHE`, or `echo-bench` in the user's cache folder. It is created."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = Path(os.environ.get("ECHO_BENCH_CACHE") or home / "echo-bench")
+    named = _chosen.get() or os.environ.get("ECHO_BENCH_CACHE")
+    folder = Path(named or home / "echo-bench").expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@contextmanager
+def caching_in(folder: str | None) -> Iterator[None]:
+    """With a folder, data that is loaded in here is copied there, however large it is."""
+    if folder and ("://" in folder or Path(folder).expanduser().is_file()):
+        raise InputError(
+            f"--cache {folder} is not a local folder. Name one with room for the data."
+        )
+    token = _chosen.set(folder)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def copy_limit() -> float:
+    """The bytes above which data that can be read in place is not copied."""
+    text = os.environ.get("ECHO_BENCH_COPY_GB") or DEFAULT_COPY_GB
+    try:
+        gigabytes = float(text)
+    except ValueError:
+        gigabytes = math.nan
+    if not gigabytes >= 0:
+        raise InputError(f"ECHO_BENCH_COPY_GB is {text!r}. Set it to a number of 0 or more.")
+    return math.inf if _chosen.get() else gigabytes * 1e9

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from echo_bench.data.coco_layout import find_annotations, find_images
 from echo_bench.data.decode import UnreadableImage, open_image
 from echo_bench.data.labelled import composed, stamp_files
 from echo_bench.data.objects import Annotated, Objects
+from echo_bench.data.origins import fetch, origin_of
 from echo_bench.errors import InputError
 
 MAX_OBJECTS = 1000
@@ -27,13 +28,14 @@ class CocoScenes:
     files: list[tuple[Path, int, float]]
     labels: dict[str, int]
     most_objects: int
+    remote: bool = False
 
     def __len__(self) -> int:
         return len(self.entries)
 
     def read(self, index: int, at_least: int) -> tuple[Image.Image, Objects]:
         entry, path = self.entries[index], self.files[index][0]
-        image = open_image(path, str(path), at_least)
+        image = open_image(fetch(path) if self.remote else path, str(path), at_least)
         shown = image.info["full_size"]
         stated = entry.size or shown
         objects = _objects(entry, stated, self.labels)
@@ -49,6 +51,13 @@ class CocoScenes:
                 )
             objects = objects.turned(orientation)
         return image, objects.visible()
+
+    def stored(self, index: int) -> bytes:
+        path = self.files[index][0]
+        return fetch(path) if self.remote else path.read_bytes()
+
+    def streamed(self) -> "CocoScenes | None":
+        return replace(self, remote=True) if origin_of(self.files[0][0]) else None
 
     def stamp(self) -> str:
         return stamp_files([_status(self.source), *self.files])

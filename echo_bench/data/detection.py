@@ -13,8 +13,9 @@ from echo_bench.data.dataset import Data, hold_out, hold_out_by_name, hold_out_n
 from echo_bench.data.decode import Square
 from echo_bench.data.images import MAX_KEPT_BYTES
 from echo_bench.data.objects import Annotated, Scenes
-from echo_bench.data.pixels import Decoded, scan
+from echo_bench.data.pixels import Decoded, scan, streamed_twin
 from echo_bench.data.splits import Batch, Indexable
+from echo_bench.data.streamed import streamed_source
 from echo_bench.data.tfds import is_tfds, open_dataset
 from echo_bench.data.tfds_objects import read_tfds_objects
 from echo_bench.errors import InputError
@@ -30,6 +31,10 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    def stored(self, index: int) -> object:
+        """Reads an example without decoding it."""
+        return self.scenes.stored(int(self.indices[index]))
 
     def __getitem__(self, index: int) -> Batch:
         image, objects = self.scenes.read(int(self.indices[index]), self.side)
@@ -88,8 +93,11 @@ def load_detection(
             f"The validation images of {path} hold no objects to detect. Give a validation split "
             "with boxes that have an area and are not crowds."
         )
+    remote = streamed_twin(found.train)
+    streamed = remote and dataclasses.replace(splits["training"], scenes=remote)
     return Data(
         train=train,
+        streamed=streamed and streamed_source(streamed, train),
         validation=validation,
         classes=tuple(found.classes),
         notes=(*found.notes, *notes),

@@ -3,17 +3,18 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from PIL import Image
 
 from echo_bench.data.decode import open_image
 from echo_bench.data.labelled import Labelled, composed, split_called, split_in, stamp_files
+from echo_bench.data.origins import fetch, origin_of
 from echo_bench.errors import InputError
 
 # HEIC and JPEG XL cannot be decoded. They are listed so that they are refused, and not overlooked.
-_SUFFIXES = (
+IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".jxl"),
 )
@@ -30,13 +31,22 @@ class ImageFiles:
     names: list[str] = field(default_factory=list)
     labels: list[int] = field(default_factory=list)
     files: list[tuple[str, int, float]] = field(default_factory=list)
+    remote: bool = False
 
     def __len__(self) -> int:
         return len(self.names)
 
     def read(self, index: int, at_least: int) -> tuple[Image.Image, int]:
         path = self.files[index][0]
-        return open_image(path, path, at_least), self.labels[index]
+        name = self.names[index] if self.remote else path
+        return open_image(fetch(path) if self.remote else path, name, at_least), self.labels[index]
+
+    def stored(self, index: int) -> bytes:
+        path = self.files[index][0]
+        return fetch(path) if self.remote else Path(path).read_bytes()
+
+    def streamed(self) -> "ImageFiles | None":
+        return replace(self, remote=True) if origin_of(self.files[0][0]) else None
 
     def stamp(self) -> str:
         return stamp_files(self.files) + hashlib.sha256(repr(self.labels).encode()).hexdigest()
@@ -122,10 +132,10 @@ def _by_class(folder: Path, ignored: list[str]) -> dict[str, list[_Found]]:
     classes: dict[str, list[_Found]] = {}
     for top in _entries(str(folder.absolute())):
         if not top.is_dir():
-            ignored += [top.path] if top.name.lower().endswith(_SUFFIXES) else []
+            ignored += [top.path] if top.name.lower().endswith(IMAGE_SUFFIXES) else []
             continue
         for name, entry in _walk(top.path, top.name, (os.path.realpath(folder),)):
-            if entry.name.lower().endswith(_SUFFIXES):
+            if entry.name.lower().endswith(IMAGE_SUFFIXES):
                 classes.setdefault(composed(top.name), []).append((composed(name), entry))
             else:
                 ignored.append(entry.path)

@@ -4,6 +4,7 @@ import gzip
 import math
 import re
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -16,6 +17,9 @@ _FILE = re.compile(
     r"(?P<prefix>[^.]*?)(?P<split>[a-z0-9]+)[-_](?P<kind>images|labels)[-_.]idx\d[-_.]\w+(\.gz)?",
     re.IGNORECASE,
 )
+_LARGEST_BLOCK = 256
+_LEAST_BLOCKS = 200
+_CHANCE_MARGIN = 0.05
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
@@ -57,7 +61,27 @@ def read_idx_splits(path: Path) -> Labelled:
                 partner = partner.replace(*((old, new) if kind == "images" else (new, old)))
             raise InputError(f"{folder / partner} is missing. Put it beside {file.name}.")
     pairs = {name: (read_idx(f["images"]), read_idx(f["labels"])) for name, f in splits.items()}
-    return from_arrays(pairs, folder)
+    found = from_arrays(pairs, folder)
+    train = replace(found.splits["train"], file=splits["train"]["images"])  # type: ignore[type-var]
+    return replace(found, splits={**found.splits, "train": train})
+
+
+def holds_as_is(path: Path, images: np.ndarray) -> bool:
+    """Whether an IDX file is these grey images' bytes after a header."""
+    with path.open("rb") as file:
+        plain = file.read(4) in (b"\0\0\x08\x02", b"\0\0\x08\x03")
+    return plain and images.shape[-1] == 1
+
+
+def block_size(labels: np.ndarray) -> int:
+    """How many neighbours of a file are read together, here and in one request to a server.
+
+    Where neighbours share a label more often than chance has it, the file is sorted, and blocks
+    would make batches of one class.
+    """
+    chance = np.square(np.bincount(labels) / len(labels)).sum()
+    mixed = len(labels) > 1 and np.mean(labels[1:] == labels[:-1]) < chance + _CHANCE_MARGIN
+    return int(np.clip(len(labels) // _LEAST_BLOCKS, 1, _LARGEST_BLOCK)) if mixed else 1
 
 
 def read_idx(path: Path) -> np.ndarray:

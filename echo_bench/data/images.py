@@ -1,6 +1,7 @@
 """Image classification data from whatever `--data` names."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,19 @@ import numpy as np
 from echo_bench.data.dataset import Data, hold_out, hold_out_by_name, hold_out_note
 from echo_bench.data.decode import Square
 from echo_bench.data.folders import ImageFiles, read_folders, visible
-from echo_bench.data.idx import is_idx, read_idx_splits
+from echo_bench.data.idx import block_size, holds_as_is, is_idx, read_idx_splits
 from echo_bench.data.labelled import ImageArrays, Labelled, split_called
+from echo_bench.data.mirror import outline
 from echo_bench.data.npz import is_npz, read_npz_splits
-from echo_bench.data.pixels import Decoded, scan
+from echo_bench.data.pixels import Decoded, scan, streamed_twin
+from echo_bench.data.splits import Arrays, Split
+from echo_bench.data.streamed import streamed_rows, streamed_source
 from echo_bench.data.tfds import is_tfds, open_dataset
+from echo_bench.data.tfds_bucket import prepared_in_bucket
 from echo_bench.data.tfds_images import read_tfds_splits
 from echo_bench.errors import InputError
+from echo_bench.store.bucket import BucketPath
+from echo_bench.store.files import is_url
 
 MAX_KEPT_BYTES = 256_000_000
 _FORMATS = "class folders of images, an .npz file, IDX files, or a TFDS folder or name"
@@ -73,8 +80,10 @@ def load_images(
     if skipped:
         shown = ", ".join(skipped[:3]) + (", ..." if len(skipped) > 3 else "")
         notes.append(f"Unreadable images skipped: {len(skipped):,} ({shown}).")
+    local, streamed = _with_stream(train, splits[0], bool(skipped))
     return Data(
-        train=splits[0],
+        train=local,
+        streamed=streamed,
         validation=splits[1],
         test=test,
         classes=tuple(found.classes),
@@ -88,6 +97,10 @@ def _read(path: str | None, default: str | None) -> Labelled:
         return read_tfds_splits(open_dataset(f"tfds:{default}"))
     if not path:
         raise InputError(f"This workload needs --data: {_FORMATS}.")
+    if is_url(path) and not prepared_in_bucket(BucketPath.parse(path)):
+        with outline(BucketPath.parse(path)) as folder:
+            blank = _read_files(folder)
+        return replace(blank, splits={name: streamed_twin(x) for name, x in blank.splits.items()})
     if is_tfds(path):
         return read_tfds_splits(open_dataset(path, default))
     place = Path(path).expanduser()
@@ -130,6 +143,21 @@ def _sources(
     note = hold_out_note(len(held), len(images), "training images")
     notes = [note if test is None else f"{note} {_TEST_NOTE}"]
     return Decoded(images, kept, for_training), Decoded(images, held, for_evaluation), test, notes
+
+
+def _with_stream(source: Decoded, split: Any, skipped: bool) -> tuple[Any, Split | None]:
+    """The training split, and the same examples from the storage that they were copied from."""
+    images = source.images
+    if isinstance(images, ImageArrays) and images.file and isinstance(split, dict):
+        blocks = Arrays(split, block_size(split["label"]))
+        unscaled = images.images.shape[1:] == source.square.shape
+        as_is = unscaled and holds_as_is(images.file, images.images)
+        return blocks, streamed_rows(images.file, source.indices, blocks) if as_is else None
+    if not (remote := streamed_twin(images)):
+        return split, None
+    readable = scan(source, keep=False, skip_unreadable=True)[0] if skipped else source
+    assert isinstance(readable, Decoded)
+    return split, streamed_source(replace(readable, images=remote), split)
 
 
 def _examples(source: Decoded, keep: bool, skip_unreadable: bool) -> tuple[Any, list[str]]:

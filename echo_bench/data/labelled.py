@@ -35,10 +35,14 @@ class Labelled:
 
 @dataclass(frozen=True)
 class ImageArrays:
-    """Images in memory, as uint8 of shape (count, height, width, channels)."""
+    """Images in memory, as uint8 of shape (count, height, width, channels).
+
+    `file` is an IDX file, if they came from one. Where it holds these very bytes, it can stream.
+    """
 
     images: np.ndarray
     labels: np.ndarray
+    file: Path | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

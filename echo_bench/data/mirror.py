@@ -6,6 +6,7 @@ import hashlib
 import json
 import logging
 import shutil
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from echo_bench.data.cache import cache_folder
+from echo_bench.data.origins import note_origin
 from echo_bench.errors import InputError, format_bytes
 from echo_bench.store.bucket import BucketPath
 from echo_bench.store.client import CONNECTIONS, Entry
@@ -46,9 +48,7 @@ def mirror(
     """
     root = BucketPath(path.scheme, path.bucket)
     wanted = [entry for entry in entries if only is None or only(entry)]
-    for entry in wanted:
-        if ".." in entry.key.split("/") or "\0" in entry.key:
-            raise InputError(f"{root}/{entry.key} cannot be the name of a local file. Rename it.")
+    _check_names(root, wanted)
     try:
         copies = _Copies(root)
         with copies.locked():
@@ -59,9 +59,35 @@ def mirror(
     except OSError as error:
         raise InputError(
             f"Cannot copy {path} to this machine: {error}. What was copied is kept, so mend this "
-            "and run the command again. ECHO_BENCH_CACHE sets the folder for the copy."
+            "and run the command again. --cache sets the folder for the copy."
         ) from error
+    for entry in entries:
+        note_origin(copies.path(entry), root, entry)
     return copy_of(path)
+
+
+@contextmanager
+def outline(folder: BucketPath) -> Iterator[Path]:
+    """A passing folder of blank files with the remote ones' names and sizes. It takes no room."""
+    root, entries = BucketPath(folder.scheme, folder.bucket), files_below(folder)
+    _check_names(root, entries)
+    with tempfile.TemporaryDirectory() as scratch:
+        for entry in entries:
+            path = Path(scratch, (root / entry.key).key)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                file.truncate(entry.size)
+            note_origin(path, root, entry)
+        try:
+            yield Path(scratch, folder.key)
+        except InputError as error:
+            raise InputError(str(error).replace(scratch, str(root))) from error
+
+
+def _check_names(root: BucketPath, entries: Sequence[Entry]) -> None:
+    for entry in entries:
+        if ".." in entry.key.split("/") or "\0" in entry.key:
+            raise InputError(f"{root}/{entry.key} cannot be the name of a local file. Rename it.")
 
 
 class _Copies:
@@ -109,7 +135,7 @@ class _Copies:
         if needed > (free := shutil.disk_usage(self._state).free):
             raise InputError(
                 f"A copy of {source} needs {format_bytes(needed)} more, but {cache_folder()} has "
-                f"{format_bytes(free)} free. Make room, set ECHO_BENCH_CACHE to a folder on a "
+                f"{format_bytes(free)} free. Make room, give --cache a folder on a "
                 "larger disk, or mount the bucket and give --data the mounted path."
             )
 

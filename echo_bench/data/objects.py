@@ -71,6 +71,9 @@ class Scenes(Protocol):
     def read(self, index: int, at_least: int) -> tuple[Image.Image, Objects]:
         """One image as `open_image` gives it, and its visible objects."""
 
+    def stored(self, index: int) -> object:
+        """One image's bytes or record."""
+
     def stamp(self) -> str:
         """Text that changes when any of the stored files does."""
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import PIL
@@ -40,6 +40,11 @@ class Images(Protocol):
         """Text that changes when any of the stored files does."""
 
 
+def streamed_twin(images: Any) -> Any:
+    """The same images, fetched from where they were copied from at each read, if they can be."""
+    return getattr(images, "streamed", lambda: None)()
+
+
 @dataclass(frozen=True)
 class Decoded:
     """An indexable source that decodes on each read. An example depends on its index alone."""
@@ -54,6 +59,10 @@ class Decoded:
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
         image, label = self.images.read(int(self.indices[index]), self.square.at_least)
         return {"image": self.square(image), "label": np.asarray(label, np.int32)}
+
+    def stored(self, index: int) -> object:
+        """Reads an example without decoding it."""
+        return getattr(self.images, "stored", bool)(int(self.indices[index]))
 
 
 def scan(

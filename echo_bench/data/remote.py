@@ -1,14 +1,16 @@
-"""Turns a gs:// or s3:// `--data` into what a workload's `data` function is given."""
+"""Turns a URL in `--data` into what a workload's `data` function is given."""
 
 from pathlib import Path, PurePosixPath
 
+from echo_bench.data.cache import copy_limit
 from echo_bench.data.coco_layout import find_annotations
+from echo_bench.data.folders import IMAGE_SUFFIXES
 from echo_bench.data.idx import is_idx, is_idx_name
 from echo_bench.data.labelled import composed
 from echo_bench.data.mirror import copy_of, files_below, mirror
 from echo_bench.data.tfds_bucket import fetch_prepared, prepared_in_bucket
 from echo_bench.errors import InputError
-from echo_bench.store.bucket import BucketPath
+from echo_bench.store.bucket import WEB, BucketPath
 from echo_bench.store.client import Entry
 from echo_bench.store.files import is_url
 
@@ -16,8 +18,8 @@ from echo_bench.store.files import is_url
 def local_data(path: str) -> str:
     """The path of an up-to-date local copy of what a URL names. Any other text comes back as it is.
 
-    A URL also stays one where only `open_dataset` can use it: a TFDS data set that is read in
-    place, or a folder of several, of which only one will be needed.
+    A URL also stays one where the data is read in place: a large TFDS data set or a large folder
+    of images. So does a folder of several TFDS data sets, of which only one will be needed.
     """
     if not is_url(path):
         return path
@@ -30,7 +32,10 @@ def local_data(path: str) -> str:
             return str(place)
         return str(copy_of(prepared[0]))
     if not (entries := files_below(place)):
-        raise InputError(f"There is no file or folder at {place}. Check the path.")
+        listing = " A web server must list its folders." if place.scheme in WEB else ""
+        raise InputError(f"There is no file or folder at {place}. Check the path.{listing}")
+    if sum(entry.size for entry in entries) > copy_limit() and _are_images(entries):
+        return str(place)
     copy = mirror(place, entries)
     if any(map(_is_json, copy.iterdir())):
         _fetch_named_images(copy, place)
@@ -61,6 +66,14 @@ def _fetch_named_images(annotations: Path, home: BucketPath) -> None:
         if images := {entry for entry in entries if _base_name(entry.key) in names}:
             mirror(folder, entries, images.__contains__)
             return
+
+
+def _are_images(entries: list[Entry]) -> bool:
+    """Whether these are class folders, as opposed to the images of annotations."""
+    names = [entry.key.lower() for entry in entries]
+    images = sum(name.endswith(IMAGE_SUFFIXES) for name in names)
+    plain = not any(entry.gzipped for entry in entries)
+    return plain and 2 * images > len(names) and not any(x.endswith(".json") for x in names)
 
 
 def _is_json(path: Path) -> bool:

@@ -43,6 +43,8 @@ class Split(ABC):
     size: int | None = None
     # Whether every read crosses the network.
     streamed = False
+    # What gives an example for an index, where there is such a thing.
+    source: Any = None
     # Whether reading runs a user's code, which may be random.
     _foreign = False
 
@@ -172,12 +174,12 @@ class Indexable(Split):
     _foreign = True
 
     def __init__(self, source: Any, indices: np.ndarray | None = None) -> None:
-        self._source = source
+        self.source = source
         self._indices = indices
         self.size = len(source if indices is None else indices)
 
     def subset(self, indices: np.ndarray) -> "Indexable":
-        return Indexable(self._source, indices if self._indices is None else self._indices[indices])
+        return Indexable(self.source, indices if self._indices is None else self._indices[indices])
 
     def stream(self, reading: Reading) -> Chunks:
         return self.resume(reading, np.empty(0, int), 0)
@@ -204,7 +206,7 @@ class Indexable(Split):
         return self._in_chunks(examples, chunk_size, workers)
 
     def _read(self, index: int) -> Batch:
-        return as_batch(self._source[int(index if self._indices is None else self._indices[index])])
+        return as_batch(self.source[int(index if self._indices is None else self._indices[index])])
 
     @staticmethod
     def _in_chunks(examples: grain.MapDataset, size: int, workers: int) -> Iterator[Batch]:

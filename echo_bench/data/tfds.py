@@ -57,6 +57,7 @@ class Records:
             urls = [f"{self._folder}/{Path(part.filename).name}" for part in parts]
             parts = [x.replace(filename=url) for x, url in zip(parts, urls, strict=True)]
             self._source = ArrayRecordDataSource(parts)
+        self.is_remote = bool(self._in_place)
         self.files = [epath.Path(part.filename) for part in parts]
 
     def stamp(self) -> str:

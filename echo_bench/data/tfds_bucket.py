@@ -1,14 +1,12 @@
 """Finds prepared TFDS folders in a bucket, and copies as much of one as reading it takes."""
 
-import math
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from echo_bench.data.cache import copy_limit
 from echo_bench.data.mirror import files_below, mirror
-from echo_bench.errors import InputError
 from echo_bench.store.bucket import BucketPath
 from echo_bench.store.client import Entry
 from echo_bench.store.files import in_parallel
@@ -17,8 +15,6 @@ VERSION = re.compile(r"\d+\.\d+\.\d+")
 DESCRIPTION = ("dataset_info.json", "features.json")
 # A folder with more entries holds a user's files, and searching all of those would be slow.
 MOST_ENTRIES = 256
-# In place, every record of every epoch is a request. What is small is better copied once.
-DEFAULT_COPY_GB = 5
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,7 @@ def fetch_prepared(folder: BucketPath) -> Fetched:
     """Copies the description, and the shards unless ArrayRecord is to read them where they are."""
     entries = files_below(folder)
     shards = {entry for entry in entries if ".array_record" in entry.key.rpartition("/")[2]}
-    large = sum(entry.size for entry in shards) > _copy_limit()
+    large = sum(entry.size for entry in shards) > copy_limit()
     # ArrayRecord has a client for gs:// alone, and that one needs credentials.
     staying = shards if large and folder.scheme == "gs" and folder.client.has_credentials else set()
     copy = mirror(folder, entries, lambda x: x not in staying and not _in_other_format(x))
@@ -68,14 +64,3 @@ def _is_prepared(folder: BucketPath) -> bool:
 def _subfolders(folder: BucketPath) -> list[BucketPath]:
     children = list(folder.children(limit=MOST_ENTRIES + 1))
     return [] if len(children) > MOST_ENTRIES else [x for x, is_folder in children if is_folder]
-
-
-def _copy_limit() -> float:
-    text = os.environ.get("ECHO_BENCH_COPY_GB") or DEFAULT_COPY_GB
-    try:
-        gigabytes = float(text)
-    except ValueError:
-        gigabytes = math.nan
-    if not gigabytes >= 0:
-        raise InputError(f"ECHO_BENCH_COPY_GB is {text!r}. Set it to a number of 0 or more.")
-    return gigabytes * 1e9

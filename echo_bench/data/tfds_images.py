@@ -32,6 +32,12 @@ class ImageRecords:
             raise InputError(f"The image {name} has no label. Use a data set that has labels.")
         return open_image(record[self.image], name, at_least), record[self.label]
 
+    def stored(self, index: int) -> object:
+        return self.records[index]
+
+    def streamed(self) -> Any:
+        return self if self.records.is_remote else None
+
     def stamp(self) -> str:
         return self.records.stamp()
 

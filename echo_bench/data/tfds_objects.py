@@ -1,6 +1,7 @@
 """Detection data from a TFDS data set with the features of `coco/2017`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -40,6 +41,12 @@ class RecordScenes:
                 f"{self.most_objects} for TFDS. Give the data as COCO JSON, which allows more."
             )
         return open_image(record["image"], name, at_least), objects
+
+    def stored(self, index: int) -> object:
+        return self.records[index]
+
+    def streamed(self) -> Any:
+        return self if self.records.is_remote else None
 
     def stamp(self) -> str:
         return self.records.stamp()

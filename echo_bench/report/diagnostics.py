@@ -1,20 +1,39 @@
 """What a reader should know before trusting a study, each with what to change."""
 
+import json
+import math
+import shlex
+import statistics
 from collections.abc import Iterator
 
+from echo_bench.report import coverage
 from echo_bench.report.results import CellResult, Results
+from echo_bench.report.sensitivity import changed_conclusions
 
+_MOST_DIVERGED = 0.3
+# Twice the trials may save this share of the fresh examples, or improve a metric by this share.
+_MOST_SAVED_BY_TRIALS, _MOST_IMPROVED_BY_TRIALS = 0.15, 0.01
 # With fewer evaluations before a win, the interval between them sets a cell's figure.
-_LEAST_EVALUATIONS = 3
-_MOST_READS_PER_FRESH = 1.5
+_LEAST_EVALUATIONS = 8
+_MOST_READS_PER_FRESH = 1.25
+_MOST_GAIN_PER_FACTOR = 1.1
 
 
 def warnings(results: Results) -> list[str]:
     """One sentence for each problem, naming the cells that have it."""
+    problems = [(result, text) for result in results.cells for text in _problems(results, result)]
+    problems += _edges(results)
+    problems += [
+        (
+            result,
+            f"the conclusion depends on the target. At {target:.4g} {change}. Report both, with "
+            "`report --target`, or add searches.",
+        )
+        for result, target, change in changed_conclusions(results)
+    ]
     found: dict[str, list[str]] = {}
-    for result in results.cells:
-        for problem in _problems(results, result):
-            found.setdefault(problem, []).append(result.label)
+    for result, problem in problems:
+        found.setdefault(problem, []).append(result.label)
     sentences = [
         f"{'Every cell' if len(labels) == len(results.cells) > 1 else ', '.join(labels)}: {problem}"
         for problem, labels in found.items()
@@ -27,17 +46,45 @@ def warnings(results: Results) -> list[str]:
     return sentences
 
 
+def notes(results: Results) -> list[str]:
+    """What was not checked, and how to check it."""
+    found = []
+    if any(result.statuses["pruned"] for result in results.cells):
+        found.append(
+            "Pruned trials are censored, so whether there were enough trials (the best of k) "
+            "needs --no-prune."
+        )
+    tuned = any(result.rule.trials > 1 and result.winners for result in results.cells)
+    if tuned and not results.study.config["confirm"]:
+        found.append("The best of many trials flatters itself. --confirm 3 reruns it on new seeds.")
+    return found
+
+
 def _problems(results: Results, result: CellResult) -> Iterator[str]:
-    rule, statuses, searches = result.rule, result.statuses, len(result.searches)
-    if statuses["failed"]:
+    yield from _unfinished(results, result)
+    if set(result.statuses) == {"diverged"}:
+        yield "every trial diverged. Lower the learning rate, or its range in the search space."
+        return
+    yield from _misses(result)
+    yield from _tuning(result)
+    if results.has_target:
+        yield from _too_coarse(result)
+        yield from _doubtful_gain(results, result)
+
+
+def _unfinished(results: Results, result: CellResult) -> Iterator[str]:
+    if result.statuses["failed"]:
         error = next(trial.error for trial in result.trials if trial.status == "failed") or ""
         cause = error.strip().rpartition("\n")[2]
         yield f"trials failed ({cause}). Mend the cause and run the same command again."
-    if result.finished < searches:
+    if result.finished < len(result.searches):
         yield "some searches are unfinished. `echo-bench status` shows what is left to run."
-    if statuses and set(statuses) == {"diverged"}:
-        yield "every trial diverged. Lower the learning rate, or its range in the search space."
-        return
+    elif results.reruns_due(result):
+        yield "some winners have not been rerun. Only those at the study's own target will be."
+
+
+def _misses(result: CellResult) -> Iterator[str]:
+    rule, searches = result.rule, len(result.searches)
     if misses := result.finished - len(result.winners):
         best = result.best_value()
         if rule.target is None or best is None:
@@ -53,25 +100,88 @@ def _problems(results: Results, result: CellResult) -> Iterator[str]:
                 "the others only and the gain is unknown. Raise the trials or the budget, or ease "
                 "the target."
             )
+    counts = [x for runs in result.confirmed("fresh_examples") for x in runs]
+    if rule.target is not None and math.inf in counts:
+        yield (
+            "a winner missed the target on a new seed, so it won partly by luck. Quote the "
+            "reruns, and raise the budget or ease the target."
+        )
+
+
+def _tuning(result: CellResult) -> Iterator[str]:
+    rule = result.rule
     if any(not outcome.due and outcome.sound < rule.trials for outcome in result.outcomes):
         yield (
             f"so many trials diverged that a search has fewer than {rule.trials} sound ones. "
             "Lower the top of the learning rate's range."
         )
-    if results.has_target:
-        yield from _too_coarse(result)
-    if results.has_target and results.baseline(result) is None and rule.trials > 1:
-        yield "there is no baseline, so no gain. Add the arm none."
+    elif result.statuses["diverged"] > _MOST_DIVERGED * len(result.trials):
+        yield (
+            f"over {_MOST_DIVERGED:.0%} of the trials diverged, so much of the space is wasted. "
+            "Lower the top of the learning rate's range, or add a warm-up."
+        )
+    if best := coverage.best_of_k(result):
+        half, whole = best[rule.trials // 2], best[rule.trials]
+        most = _MOST_IMPROVED_BY_TRIALS if rule.target is None else _MOST_SAVED_BY_TRIALS
+        if abs(half - whole) > most * abs(half):
+            yield (
+                f"there are too few trials: the best of {rule.trials} is still over {most:.0%} "
+                f"better than the best of {rule.trials // 2}. Use --trials {2 * rule.trials}."
+            )
+
+
+def _edges(results: Results) -> Iterator[tuple[CellResult, str]]:
+    """Cells with one space get one wider space, since their searches must stay paired."""
+    by_space: dict[str, list[tuple[CellResult, list[coverage.Edge]]]] = {}
+    for result in results.cells:
+        if edges := coverage.near_edges(result):
+            by_space.setdefault(repr(result.cell.settings["space"]), []).append((result, edges))
+    for cells in by_space.values():
+        every = {edge for _, edges in cells for edge in edges}
+        wider = json.dumps(coverage.widened(cells[0][0].cell.settings["space"], every))
+        ends = {"min": "bottom", "max": "top"}
+        places = " or ".join(f"the {ends[end]} of {name}'s range" for name, end in sorted(every))
+        for result, _ in cells:
+            yield (
+                result,
+                f"the winners lie near an edge of the space, {places}, so better points may lie "
+                f"beyond. Try --space {shlex.quote(wider)}",
+            )
 
 
 def _too_coarse(result: CellResult) -> Iterator[str]:
-    if any(winner.row + 1 < _LEAST_EVALUATIONS for winner in result.winners):
+    if not result.winners:
+        return
+    steps = statistics.fmean(result.column("step"))
+    if steps < _LEAST_EVALUATIONS * result.cell.settings["eval_every"]:
         yield (
-            "a winner met the target within its first two evaluations, so the figures tell more "
-            "about eval_every than about echoing. Lower eval_every, or choose a harder target."
+            f"the winners met the target within {_LEAST_EVALUATIONS} evaluations, so the interval "
+            "between those blurs the figures. Lower eval_every, or choose a harder target."
         )
     if sum(result.column("reads")) > _MOST_READS_PER_FRESH * sum(result.column("fresh_examples")):
         yield (
-            "filling the buffer took over half as many reads again as the fresh examples count, so "
-            "the gain overstates what is saved. Lower buffer_size, or choose a harder target."
+            "filling the buffer added over a quarter to the reads, and fresh examples leave that "
+            "out, so a gain may overstate what is saved. Lower buffer_size, or choose a harder "
+            "target."
+        )
+
+
+def _doubtful_gain(results: Results, result: CellResult) -> Iterator[str]:
+    if results.baseline(result) is None and result.rule.trials > 1:
+        yield "there is no baseline, so no gain. Add the arm none."
+    gain, interval = results.gain(result)
+    if gain is None or not result.echoes:
+        return
+    if interval is None:
+        yield "one search gives no interval, so the gain may be luck. Use --searches 5."
+    elif interval[0] <= 1 <= interval[1] and result.factor > 1:
+        yield (
+            "the gain's interval includes 1, so echoing may not help here. More searches would "
+            f"tell: --searches {2 * len(result.searches)}."
+        )
+    if gain > _MOST_GAIN_PER_FACTOR * result.factor or (interval and interval[0] > result.factor):
+        yield (
+            "the gain is above the echo factor, as if a repeat were worth more than a fresh "
+            "example. Suspect luck, or a baseline that is badly tuned or short of steps: add "
+            "searches and trials, and try a smaller batch without echoing."
         )

@@ -1,87 +1,151 @@
-"""Lays plots out as figures, with a panel for each group of cells that share a baseline."""
+"""The figures of a study: which there are, and how their panels are laid out."""
 
-import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from echo_bench.report import plots, style
-from echo_bench.report.results import CellResult, Results
+from echo_bench.report import marks, series, style
+from echo_bench.report.results import Results
+from echo_bench.report.series import Row
 
-Plot = Callable[[Axes, Sequence[CellResult]], None]
-Shows = Callable[[CellResult], bool]
-
-NAMES = ("arms", "factor_fresh_examples", "factor_steps", "curves")
-FORMATS = ("png", "pdf")
 _COLUMNS = 3
+_FRESH = "Fresh examples to target"
 
 
-def render(results: Results) -> Iterator[tuple[str, bytes]]:
-    """The name and content of each figure file that has something to show."""
-    for name, (plot, shows) in _plots(results).items():
-        if not any(map(shows, results.cells)):
-            continue
-        with matplotlib.rc_context(style.STYLE):
-            figure = _figure(results, name, plot, shows)
-            contents = {suffix: _content(figure, suffix) for suffix in FORMATS}
-        yield from ((f"{name}.{suffix}", content) for suffix, content in contents.items())
+@dataclass(frozen=True)
+class Kind:
+    """`shares` is whether the panels have one scale. A row's `quantity` goes before `ylabel`."""
+
+    caption: str
+    rows: Callable[[Results], Iterator[Row]]
+    mark: Callable[[Axes, list[Row]], None]
+    xlabel: str = ""
+    ylabel: str = _FRESH
+    shares: bool = True
+
+    def draw(self, ax: Axes, rows: list[Row]) -> None:
+        ax.set_xlabel(self.xlabel)
+        self.mark(ax, rows)
+        ax.set_ylabel(rows[0].get("quantity", self.ylabel).replace(" by the", "\nby the"))
+        ax.set_title(rows[0]["panel"].replace(", ", "\n"), parse_math=False)
 
 
-def _plots(results: Results) -> dict[str, tuple[Plot, Shows]]:
-    """Each figure's plot, and the test of whether a cell gives it anything to show."""
-    arms = plots.plot_arms if results.has_target else plots.plot_best_values
+@dataclass(frozen=True)
+class Drawn:
+    """A figure's data, and its file in each format."""
 
-    def echoes(result: CellResult) -> bool:
-        return results.has_target and result.complete and result.arm.factor > 1
+    name: str
+    caption: str
+    rows: list[Row]
+    files: dict[str, bytes]
+
+
+def kinds(results: Results) -> dict[str, Kind]:
+    rule = results.cells[0].rule
+    metric, sign = rule.metric.replace("_", " "), rule.merit(1)
+    spread = "Means over the searches' winners, with the least and the most."
+
+    def against(key: str, name: str) -> Kind:
+        rows = partial(series.against_setting, key=key)
+        return Kind(f"{name}. {spread}", rows, marks.lines, name)
+
+    def by_factor(column: str, ylabel: str) -> Kind:
+        rows = partial(series.against_factor, column=column)
+        return Kind(f"{ylabel} by echo factor. {spread}", rows, marks.lines, "Echo factor", ylabel)
 
     return {
-        "arms": (arms, lambda result: bool(result.winners)),
-        "factor_fresh_examples": (plots.plot_factors, echoes),
-        "factor_steps": (partial(plots.plot_factors, column="step"), echoes),
-        "curves": (plots.plot_curves, lambda result: result.best_value() is not None),
+        "arms": Kind(f"{_FRESH}. {spread}", series.arms, marks.bars),
+        "quality": Kind(
+            f"The best {metric} on an equal budget. {spread}",
+            series.quality,
+            marks.dots,
+            ylabel=f"Best validation {metric}",
+        ),
+        "wall_time": Kind(
+            "The winners' reruns, alone and on new seeds. Compiling and evaluation are left out.",
+            series.wall_time,
+            marks.bars,
+            shares=False,
+        ),
+        "factor_fresh_examples": by_factor("fresh_examples", _FRESH),
+        "factor_steps": by_factor("step", "Steps to target"),
+        "batch_size": against("batch_size", "Batch size"),
+        "buffer_size": against("buffer_size", "Examples in the shuffle buffer"),
+        "batch_buffer_size": against("batch_buffer_size", "Batches in the shuffle buffer"),
+        "curves": Kind(
+            "The winners' validation curves: their mean, and one standard deviation.",
+            series.curves,
+            partial(marks.bands, sign=sign),
+            "Fresh examples",
+            f"Validation {metric}",
+            shares=False,
+        ),
+        "hyperparameters": Kind(
+            "Every trial against each tuned value. Winners should lie away from the edges.",
+            series.hyperparameters,
+            partial(marks.scatter, sign=sign),
+            shares=False,
+        ),
+        "best_of_k": Kind(
+            "What a search of fewer trials would have found. It should level off.",
+            series.best_of_k,
+            partial(marks.lines, log=results.has_target),
+            "Trials in a search",
+            _FRESH if results.has_target else f"Best validation {metric}",
+        ),
     }
 
 
-def _figure(results: Results, name: str, plot: Plot, shows: Shows) -> Figure:
-    groups = results.groups()
-    rows = -(-len(groups) // _COLUMNS)
-    columns = -(-len(groups) // rows)
-    bars = max(map(len, groups.values())) if name == "arms" else 0
-    width = max(4.4 if columns == 1 else 3.4, 0.72 * bars + 0.7)
-    height = 2.65 + 0.15 * (1 + len(results.study.studied))
-    figure = Figure((width * columns, height * rows + 0.45), layout="constrained")
-    entries: dict[str, Any] = {}
-    shared = None
-    for index, (group, cells) in enumerate(groups.items()):
-        empty = not any(map(shows, cells))
-        ax = figure.add_subplot(rows, columns, index + 1, sharey=None if empty else shared)
-        rule = cells[0].rule
-        goal = "" if rule.target is None else f" to {rule.metric.replace('_', ' ')} {rule.target:g}"
-        ax.set_title("\n".join([results.study.workload + goal, *filter(None, group.split(", "))]))
-        if empty:
-            ax.set_axis_off()
-            ax.text(0.5, 0.5, "No winner", ha="center", transform=ax.transAxes)
-            continue
-        plot(ax, cells)
-        # Each panel of curves zooms in on its own target.
-        shared = None if name == "curves" else ax
-        handles, labels = ax.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
-    if entries:
-        across = 3 * columns if len(entries) > 3 else len(entries)
+def panels(kind: Kind, results: Results) -> list[list[Row]]:
+    """The rows of each panel, if the figure has anything to show."""
+    found: dict[Any, list[Row]] = {}
+    for row in kind.rows(results):
+        key = row["panel"], row.get("quantity"), row.get("hyperparameter")
+        found.setdefault(key, []).append(row)
+    shows = any(row.get("mean", 0) is not None for rows in found.values() for row in rows)
+    return list(found.values()) if shows else []
+
+
+def render(results: Results, look: style.Look) -> Iterator[Drawn]:
+    for name, kind in kinds(results).items():
+        if parts := panels(kind, results):
+            with look.applied():
+                files = style.saved(_figure(kind, parts, look.width))
+            yield Drawn(name, kind.caption, [row for rows in parts for row in rows], files)
+
+
+def legend_entries(*axes: Axes) -> dict[str, Any]:
+    """Each label once. Matplotlib's own search would drop a name that starts with an underscore."""
+    lines = [line for ax in axes for line in ax.lines]
+    return {
+        name: x for x in lines if not (name := str(x.get_label())).startswith(("_child", "_no"))
+    }
+
+
+def _figure(kind: Kind, parts: list[list[Row]], width: float | None) -> Figure:
+    named = max(map(len, parts)) if kind.mark in (marks.bars, marks.dots) else 0
+    each = max(4.4 if len(parts) == 1 else 3.4, 0.72 * named + 0.7)
+    most = max(int(width / (0.6 * each)), 1) if width else _COLUMNS if each < 5 else 2
+    down = -(-len(parts) // most)
+    across = -(-len(parts) // down)
+    width = width or each * across
+    titles = max(rows[0]["panel"].count(", ") + 1 for rows in parts)
+    height = min(max(0.62 * width / across, 1.9), 2.65) + 0.15 * titles
+    figure = Figure((width, height * down + 0.45), layout="constrained")
+    for index, rows in enumerate(parts):
+        shared = figure.axes[0] if kind.shares and index else None
+        kind.draw(ax := figure.add_subplot(down, across, index + 1, sharey=shared), rows)
+        if named and width / across < 0.6 * named + 0.7:
+            ax.tick_params(axis="x", labelsize="x-small")
+    if entries := legend_entries(*figure.axes):
+        # A legend's column takes about this many inches for each character.
+        fitting = max(int(width / (0.5 + 0.06 * max(map(len, entries)))), 1)
+        lines = -(-len(entries) // fitting)
         below: Any = "outside lower center"
-        figure.legend(entries.values(), entries.keys(), loc=below, ncols=across)
+        figure.legend(entries.values(), entries.keys(), loc=below, ncols=-(-len(entries) // lines))
+        figure.set_figheight(figure.get_figheight() + 0.17 * (lines - 1))
     return figure
-
-
-def _content(figure: Figure, suffix: str) -> bytes:
-    content = io.BytesIO()
-    # Without a date, the same results give the same file.
-    figure.savefig(
-        content, format=suffix, metadata={"CreationDate": None} if suffix == "pdf" else {}
-    )
-    return content.getvalue()

@@ -11,7 +11,6 @@ from typing import Any
 from echo_bench.echoing.arm import Arm
 from echo_bench.report.results import CellResult
 
-ORIGIN = "Choi et al., measured from the figures of arXiv 1907.05550v2"
 _WALL_TIME = 4
 
 

@@ -3,14 +3,17 @@
 import math
 import statistics
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from echo_bench.echoing.arm import Arm
-from echo_bench.report.statistics import gain
+from echo_bench.errors import InputError, unknown
+from echo_bench.report.statistics import gain, mean_with_interval
 from echo_bench.store.folder import Folder, Reruns, Trials
-from echo_bench.store.records import ECHO_SETTINGS, Cell, Study, Trial, metric_column
-from echo_bench.tuning.search import Outcome, Rule, Winner, settle
+from echo_bench.store.records import ECHO_SETTINGS, Cell, Point, Study, Trial, metric_column
+from echo_bench.tuning.search import Outcome, Rule, Winner, settle, stop_value
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,29 @@ class CellResult:
     rule: Rule
     searches: list[Trials]
     stored_reruns: list[Reruns] = field(default_factory=list)
+    points: list[list[Point]] = field(default_factory=list)
+    # What the user calls the cell's arm in figures.
+    alias: str | None = None
 
     @cached_property
     def arm(self) -> Arm:
         return Arm.parse(self.cell.arm)
+
+    @property
+    def factor(self) -> float:
+        """The echo factor. Under `auto`, the one that the winners realised, if there are any."""
+        if not (self.arm.auto and self.winners):
+            return float(self.arm.factor)
+        return sum(self.column("examples")) / sum(self.column("fresh_examples"))
+
+    @property
+    def echoes(self) -> bool:
+        return self.arm.auto or self.arm.factor > 1
+
+    def point(self, trial: Trial) -> Point:
+        """A trial's place in the space, under the space's own names."""
+        points = self.points[trial.search] if trial.search < len(self.points) else []
+        return points[trial.trial] if trial.trial < len(points) else trial.hparams
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
@@ -86,16 +108,19 @@ class CellResult:
 
 @dataclass(frozen=True)
 class Results:
-    """All cells of a study."""
+    """A study's cells. Those in `hidden` are not shown, but may be others' baselines."""
 
     study: Study
     cells: list[CellResult]
     damaged: list[str]
+    where: str = ""
+    environments: dict[str, dict[str, Any]] = field(default_factory=dict)
+    hidden: list[CellResult] = field(default_factory=list)
 
     @classmethod
     def read(cls, folder: Folder) -> "Results":
         study = folder.read_study()
-        stored = folder.read_all(study)
+        stored, points = folder.read_all(study), folder.read_all_points(study)
         searches = range(study.searches if study.config["confirm"] else 0)
         cells = [
             CellResult(
@@ -104,10 +129,54 @@ class Results:
                 Rule.of(study, cell, cell.settings["target"]),
                 stored[cell.name],
                 [folder.read_reruns(cell, k) for k in searches],
+                points[cell.name],
             )
             for cell in study.cells
         ]
-        return cls(study, cells, sorted(folder.damaged))
+        damaged = sorted(folder.damaged)
+        return cls(study, cells, damaged, str(folder.path), folder.read_environments())
+
+    def at_target(self, target: float) -> "Results":
+        """The same trials judged by another target, which they must not have stopped short of."""
+        if not math.isfinite(target):
+            raise InputError(f"The target is {target}. Give a finite number.")
+        for result in self.cells:
+            rule, stop = result.rule, stop_value(result.cell)
+            stops = result.cell.settings["objective"] == "fresh_examples"
+            if stops and rule.merit(target) > rule.merit(stop):
+                raise InputError(
+                    f"The trials of {self.where} stopped at {rule.metric} {stop:g}, so they cannot "
+                    f"tell about {target:g}. Run a new study with --set stop_at={target:g}."
+                )
+        return self.with_rules(lambda result: replace(result.rule, target=target))
+
+    def with_rules(self, rule_of: Callable[[CellResult], Rule]) -> "Results":
+        cells, hidden = (
+            [replace(result, rule=rule_of(result)) for result in results]
+            for results in (self.cells, self.hidden)
+        )
+        return replace(self, cells=cells, hidden=hidden)
+
+    def select(self, names: Sequence[str] | Mapping[str, str]) -> "Results":
+        """The cells with these labels or arms, in this order. A mapping also renames them."""
+        chosen = {x.cell.name: x for name in names for x in self._called(name)}
+        hidden = [x for x in (*self.cells, *self.hidden) if x.cell.name not in chosen]
+        results = replace(self, cells=list(chosen.values()), hidden=hidden)
+        return results.rename(names) if isinstance(names, Mapping) else results
+
+    def rename(self, names: Mapping[str, str]) -> "Results":
+        cells = {result.cell.name: result for result in self.cells}
+        for old, new in names.items():
+            for result in self._called(old):
+                label = new + ("" if old == result.label else result.label[len(result.cell.arm) :])
+                cells[result.cell.name] = replace(result, label=label, alias=new)
+        return replace(self, cells=list(cells.values()))
+
+    def _called(self, name: str) -> list[CellResult]:
+        spelt = name.strip().replace("example:", "before_augment:", 1)
+        if not (found := [x for x in self.cells if spelt in (x.label, x.cell.arm)]):
+            raise unknown("cell", name, [result.label for result in self.cells], self.where)
+        return found
 
     @property
     def stored(self) -> dict[str, list[Trials]]:
@@ -129,11 +198,11 @@ class Results:
 
     @property
     def has_target(self) -> bool:
-        return self.study.config["objective"] == "fresh_examples"
+        return self.cells[0].rule.target is not None
 
-    def group(self, result: CellResult) -> str:
+    def group(self, result: CellResult, but: str = "") -> str:
         """The studied values that a cell shares with its baseline, as text."""
-        keys = [key for key in self.study.studied if key not in ECHO_SETTINGS]
+        keys = [key for key in self.study.studied if key not in (*ECHO_SETTINGS, but)]
         return ", ".join(f"{key}={result.cell.settings[key]}" for key in keys)
 
     def groups(self) -> dict[str, list[CellResult]]:
@@ -153,6 +222,14 @@ class Results:
             return None, None
         return gain(baseline.column("fresh_examples"), result.column("fresh_examples"))
 
+    def difference(self, result: CellResult) -> tuple[float | None, list[float] | None]:
+        """Without a target: how far the cell's best value lies above its baseline's."""
+        baseline, column = self.baseline(result), result.metric_column
+        if self.has_target or not (baseline and baseline.complete and result.complete):
+            return None, None
+        pairs = zip(result.column(column), baseline.column(column), strict=True)
+        return mean_with_interval([own - other for own, other in pairs])
+
     def confirmed_gain(
         self, result: CellResult, column: str = "fresh_examples"
     ) -> tuple[float | None, list[float] | None]:
@@ -168,4 +245,4 @@ class Results:
 
     @cached_property
     def _baselines(self) -> dict[str, CellResult]:
-        return {self.group(result): result for result in self.cells if result.arm.place == "none"}
+        return {self.group(x): x for x in (*self.cells, *self.hidden) if x.arm.place == "none"}

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from scipy.special import stdtrit
 
 
@@ -27,11 +28,20 @@ def gain(baseline: Sequence[float], cell: Sequence[float]) -> tuple[float, list[
     The interval is a paired t interval on the log ratio: search k of one cell is set against
     search k of the other, which had the same points and seed.
     """
-    means = statistics.fmean(baseline), statistics.fmean(cell)
-    ratio, count = means[0] / means[1], len(cell)
+    _, logs = mean_with_interval([math.log(b / c) for b, c in zip(baseline, cell, strict=True)])
+    return statistics.fmean(baseline) / statistics.fmean(cell), logs and list(map(math.exp, logs))
+
+
+def mean_with_interval(values: Sequence[float]) -> tuple[float, list[float] | None]:
+    """The mean, and its 95% t interval if there are at least two values."""
+    centre, count = statistics.fmean(values), len(values)
     if count < 2:
-        return ratio, None
-    differences = [math.log(b / c) for b, c in zip(baseline, cell, strict=True)]
-    half = float(stdtrit(count - 1, 0.975)) * statistics.stdev(differences) / math.sqrt(count)
-    centre = statistics.fmean(differences)
-    return ratio, [math.exp(centre - half), math.exp(centre + half)]
+        return centre, None
+    half = float(stdtrit(count - 1, 0.975)) * statistics.stdev(values) / math.sqrt(count)
+    return centre, [centre - half, centre + half]
+
+
+def expected_least(values: Sequence[float], draws: int) -> float:
+    """The mean of the least of `draws` values drawn with replacement: an exact bootstrap."""
+    above = (np.arange(len(values), -1, -1) / len(values)) ** draws
+    return float(np.sort(values) @ -np.diff(above))

@@ -1,10 +1,16 @@
 """The look that all figures share."""
 
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
+import matplotlib.style
+from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from echo_bench.echoing.arm import Arm
+from echo_bench.errors import InputError, unknown
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers repeat the cue.
 COLOURS = {
@@ -13,31 +19,77 @@ COLOURS = {
     "after_augment": "#009E73",
     "before_augment": "#0072B2",
 }
+OTHERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = {"none": "o", "batch": "s", "after_augment": "^", "before_augment": "D"}
-DASHES: tuple[Any, ...] = ("-", (0, (5, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)), (0, (3, 3)))
 IDEAL: dict[str, Any] = {"color": "black", "linestyle": (0, (4, 2)), "linewidth": 1}
+PAPER: dict[str, Any] = {"marker": "X", "color": "#CC79A7", "linestyle": "none", "zorder": 4}
+FORMATS = ("png", "pdf")
+_DASHES = ("-", (0, (5, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)), (0, (3, 3)), (0, (1, 3)))
 
-STYLE: dict[Any, Any] = {
+_OURS: dict[Any, Any] = {
     "font.size": 9,
-    "axes.titlesize": 9,
-    "legend.fontsize": 8,
+    "axes.titlesize": "medium",
+    "legend.fontsize": "small",
     "legend.frameon": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
     "grid.color": "#e6e6e6",
     "savefig.dpi": 200,
+}
+# No style overrules these.
+_KEPT: dict[Any, Any] = {
     # Journals refuse Type 3 fonts.
     "pdf.fonttype": 42,
+    "pdf.use14corefonts": False,
     # A dollar sign in a user's name is text.
     "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    # A figure is as wide as was asked for.
+    "savefig.bbox": "standard",
 }
 
 
-def colour(arm: Arm) -> str:
-    return COLOURS[arm.place]
+@dataclass(frozen=True)
+class Look:
+    """`width` is in inches, and `style` is the name or the file of a Matplotlib style."""
+
+    width: float | None = None
+    style: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.width is not None and not 2 <= self.width <= 50:
+            raise InputError(f"--width is {self.width:g}. Give 2 to 50 inches.")
+        try:
+            with self.applied():
+                pass
+        except (OSError, UnicodeDecodeError) as error:
+            raise unknown("style", self.style, matplotlib.style.available) from error
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        with matplotlib.style.context([_OURS, *filter(None, [self.style]), _KEPT]):
+            yield
+
+
+def dashes(rank: int) -> Any:
+    return _DASHES[rank % len(_DASHES)]
 
 
 def counts() -> EngFormatter:
     """Tick labels such as 12k and 1.5M."""
     return EngFormatter(sep="")
+
+
+def saved(figure: Figure) -> dict[str, bytes]:
+    """A figure's file in each format."""
+    contents = {}
+    for suffix in FORMATS:
+        # Without a date, the same results give the same file.
+        metadata = {"CreationDate": None} if suffix == "pdf" else {}
+        figure.savefig(content := io.BytesIO(), format=suffix, metadata=metadata)
+        contents[suffix] = content.getvalue()
+        # Laying a figure out takes as long as drawing it, and once is enough.
+        figure.set_layout_engine("none")
+    return contents

@@ -1,30 +1,42 @@
-"""A study's numbers, as one JSON document and as a table."""
+"""A study's numbers, as one JSON document."""
 
+import math
+import statistics
 from dataclasses import asdict
 from typing import Any
 
-from echo_bench.report.diagnostics import warnings
+from echo_bench.report import coverage, paper
+from echo_bench.report.answer import answer
+from echo_bench.report.diagnostics import notes, warnings
 from echo_bench.report.results import CellResult, Results
 from echo_bench.report.statistics import spread
-from echo_bench.store.records import STATUSES
+from echo_bench.store.records import STATUSES, Trial
 from echo_bench.tuning.search import Winner
 
 _SPREADS = ("fresh_examples", "steps", "reads", "seconds", "value")
+_CONFIRMED = {"fresh_examples": "fresh_examples", "steps": "step", "seconds": "seconds"}
 
 
 def summarize(results: Results) -> dict[str, Any]:
     """The document that `report --json` prints. What is unknown is None."""
-    study = results.study
-    return {
+    study, targets = results.study, {result.rule.target for result in results.cells}
+    used = {trial.environment for result in results.cells for trial in result.trials}
+    summary = {
         "workload": study.workload,
-        "objective": study.config["objective"],
+        "objective": "fresh_examples" if results.has_target else "best_metric",
         "metric": study.config["metric"],
-        "target": study.config["target"] if results.has_target else None,
+        "goal": study.config["goal"],
+        "target": targets.pop() if len(targets) == 1 else None,
         "trials": max(result.rule.trials for result in results.cells),
         "studied": study.studied,
+        "finished": results.finished,
         "cells": [_cell(results, result) for result in results.cells],
         "warnings": warnings(results),
+        "notes": notes(results),
+        "commands": study.commands,
+        "environments": [x for name, x in results.environments.items() if name in used],
     }
+    return {"answer": answer(summary), **summary}
 
 
 def as_rows(summary: dict[str, Any]) -> list[dict[str, Any]]:
@@ -32,26 +44,48 @@ def as_rows(summary: dict[str, Any]) -> list[dict[str, Any]]:
     rows = []
     for cell in summary["cells"]:
         low, high = cell["gain_interval"] or (None, None)
+        reruns = cell["confirmed"] or {}
         rows.append(
-            {"workload": summary["workload"], "arm": cell["arm"], **cell["settings"]}
+            {"workload": summary["workload"], "arm": cell["arm"], "label": cell["label"]}
+            | cell["settings"]
             | {key: cell[key] for key in ("target", "searches", "reached", "steps_run")}
             | {f"{name}_{end}": x for name in _SPREADS for end, x in cell[name].items()}
             | {"gain": cell["gain"], "gain_low": low, "gain_high": high}
+            | {f"confirmed_{x}": reruns[x] for x in ("misses", "gain", "time_gain") if reruns}
         )
     return rows
+
+
+def time_spent(trial: Trial) -> dict[str, float]:
+    """Where a trial's elapsed time went. `other` is checkpoints and bookkeeping."""
+    waiting, training, evaluating = (
+        trial.curve[column][-1]
+        for column in ("input_wait_seconds", "seconds", "evaluation_seconds")
+    )
+    parts = {
+        "waiting": waiting,
+        "stepping": training - waiting,
+        "compiling": trial.compile_seconds,
+        "evaluating": evaluating,
+    }
+    elapsed = trial.elapsed_seconds or 0
+    return parts | {"other": max(elapsed - sum(parts.values()), 0), "elapsed": elapsed}
 
 
 def _cell(results: Results, result: CellResult) -> dict[str, Any]:
     winners = [_winner(winner, result) for winner in result.winners]
     ratio, interval = results.gain(result)
+    difference, difference_interval = results.difference(result)
     keys = ("batch_size", "buffer_size", *results.study.studied)
     known = {name: [winner[name] for winner in winners] for name in _SPREADS}
-    statuses = result.statuses
+    statuses, best = result.statuses, coverage.best_of_k(result)
+    reference = paper.reference(results.study.workload, result, timed=any(result.reruns))
     return {
         "arm": result.cell.arm,
         "label": result.label,
         "settings": {key: result.cell.settings[key] for key in keys},
         "target": result.rule.target,
+        "factor": result.factor if winners or not result.arm.auto else None,
         "searches": len(result.searches),
         "finished": result.finished,
         "reached": len(winners) if results.has_target else None,
@@ -60,7 +94,41 @@ def _cell(results: Results, result: CellResult) -> dict[str, Any]:
         **{name: asdict(spread([] if None in xs else xs)) for name, xs in known.items()},
         "gain": ratio,
         "gain_interval": interval,
+        "difference": difference,
+        "difference_interval": difference_interval,
+        "confirmed": _confirmed(results, result),
+        "best_of_k": best and {str(k): value for k, value in best.items()},
+        "paper": reference and asdict(reference),
         "winners": winners,
+    }
+
+
+def _confirmed(results: Results, result: CellResult) -> dict[str, Any] | None:
+    """The winners' reruns. Spreads cover those that met the target."""
+    rule, runs = result.rule, [trial for runs in result.reruns for trial in runs]
+    if not runs:
+        return None
+    hits = {
+        name: [x for each in result.confirmed(column) for x in each if x < math.inf]
+        for name, column in _CONFIRMED.items()
+    }
+    gain, interval = results.confirmed_gain(result)
+    time_gain, time_interval = results.confirmed_gain(result, "seconds")
+    best = [max(values, key=rule.merit) for values in map(rule.values, runs) if values]
+    tests = [x for run in runs if (x := (run.test or {}).get(rule.metric)) is not None]
+    times = list(map(time_spent, runs))
+    return {
+        "reruns": len(runs),
+        "misses": len(runs) - len(hits["steps"]) if results.has_target else None,
+        **{name: asdict(spread(values)) for name, values in hits.items()},
+        "value": asdict(spread(best)),
+        "test": asdict(spread(tests)),
+        "gain": gain,
+        "gain_interval": interval,
+        "time_gain": time_gain,
+        "time_gain_interval": time_interval,
+        "streamed": all(run.streamed for run in runs),
+        "time": {part: statistics.fmean(each[part] for each in times) for part in times[0]},
     }
 
 

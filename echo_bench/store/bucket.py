@@ -1,4 +1,4 @@
-"""Paths in gs:// and s3:// buckets. Nothing is cached, since other workers write there too."""
+"""Paths in buckets and on web servers. Nothing is cached, since other workers write there too."""
 
 import errno
 import importlib
@@ -10,17 +10,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
+from urllib.parse import unquote
 
 from echo_bench.errors import InputError
 from echo_bench.store.client import Client, Entry
 
 # The name of each scheme's module in this package, which is also the name of its extra.
 _SERVICES = {"gs": "gcs", "s3": "s3"}
+WEB = ("http", "https")
+_HOST = re.compile(r"([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?", re.ASCII)
 _BUCKET_NAME = re.compile(r"[A-Za-z0-9][\w.-]+[A-Za-z0-9]", re.ASCII)
 _READ_AHEAD = 4 << 20
 
 _clients: dict[tuple[str, str], Client] = {}
 _connecting = threading.Lock()
+# A loader's forked workers must not share their parent's connections.
+os.register_at_fork(after_in_child=_clients.clear)
 
 
 @dataclass(frozen=True, order=True)
@@ -39,12 +44,20 @@ class BucketPath:
         """It makes no request."""
         scheme, _, rest = url.partition("://")
         bucket, _, key = rest.partition("/")
-        if scheme.lower() not in _SERVICES:
+        if scheme.lower() in WEB:
+            # The URL is left out of the message, as it may hold a password.
+            if not _HOST.fullmatch(bucket) or bucket.startswith(".") or "?" in key:
+                raise InputError(
+                    f"Write a web address as {scheme}://HOST/PATH, without a user, a password or "
+                    "a query. Keep private data in a gs:// or s3:// bucket."
+                )
+            key = unquote(key)
+        elif scheme.lower() not in _SERVICES:
             raise InputError(
                 f"Cannot use {url}: the scheme {scheme}:// is unknown. "
-                "Give a local path, gs://BUCKET/PATH or s3://BUCKET/PATH."
+                "Give a local path, gs://BUCKET/PATH or s3://BUCKET/PATH. Data may also be on http(s)://."
             )
-        if not _BUCKET_NAME.fullmatch(bucket):
+        elif not _BUCKET_NAME.fullmatch(bucket):
             raise InputError(
                 f"Cannot use {url}: {bucket!r} is not the name of a bucket. "
                 f"Write {scheme}://BUCKET/PATH."
@@ -151,6 +164,8 @@ class _Reader(io.RawIOBase):
 
 
 def _connect(path: BucketPath) -> Client:
+    if path.scheme in WEB:
+        return _connect_to_server(path)
     service = _SERVICES[path.scheme]
     try:
         module = importlib.import_module(f"{__package__}.{service}")
@@ -178,4 +193,13 @@ def _connect(path: BucketPath) -> Client:
         raise InputError(f"Cannot use {path}: {cause} {module.SIGN_IN}") from error
     except OSError as error:
         raise InputError(f"Cannot reach {path}: {error.strerror}. {module.REACH}") from error
+    return client
+
+
+def _connect_to_server(path: BucketPath) -> Client:
+    client = importlib.import_module(f"{__package__}.web").Web(path.scheme, path.bucket)
+    try:
+        client.check(path.key)
+    except OSError as error:
+        raise InputError(f"Cannot reach {path}: {error.strerror}. Check the address.") from error
     return client

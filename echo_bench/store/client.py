@@ -1,9 +1,14 @@
 """What echo-bench needs of an object store."""
 
 import errno
+import math
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Protocol
+
+from echo_bench.errors import InputError
 
 CONNECTIONS = 32
 
@@ -50,11 +55,20 @@ class Client(Protocol):
     def delete(self, key: str) -> None: ...
 
 
+def patience() -> float:
+    """The seconds of silence after which a server has stalled, and is asked again."""
+    text = os.environ.get("ECHO_BENCH_TIMEOUT") or 10
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise InputError(f"ECHO_BENCH_TIMEOUT is {text!r}. Set it to a number of seconds above 0.")
+
+
 def failure(url: str, status: int | None, cause: object, *, exclusive: bool = False) -> OSError:
     """The subclass of OSError that a file system raises where a server answers with `status`."""
     if status == 412:
         if exclusive:
             return FileExistsError(errno.EEXIST, "File exists", url)
         return OSError(errno.ESTALE, "The file was replaced while it was read", url)
-    said = " ".join(str(cause).split()).rstrip(".")
+    said = " ".join(str(cause).split()).rstrip(".") or f"The server answered {status}"
     return OSError(_ERRORS.get(status or 0, errno.EIO), said, url)

@@ -4,12 +4,14 @@ import dataclasses
 import hashlib
 import json
 import logging
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from echo_bench.errors import InputError
 from echo_bench.store import files
+from echo_bench.store.bucket import WEB
 from echo_bench.store.checkpoints import Checkpoints
 from echo_bench.store.files import Location
 from echo_bench.store.records import STATUSES, Cell, Point, Shift, Study, Trial
@@ -17,10 +19,6 @@ from echo_bench.store.records import STATUSES, Cell, Point, Shift, Study, Trial
 FORMAT_VERSION = 1
 _OUR_NAMES = ("cells", "report", "trials.csv", "curves.csv")
 _log = logging.getLogger(__name__)
-
-# What a stored study that lacks one of these settings ran with.
-_IMPLIED = {"variant": "base", "spaced": False, "max_factor": None}
-_IMPLIED_EXTENT = {"confirm": 0, "confirm_full": False}
 
 Trials = dict[int, Trial]
 # By the index of the trial that was rerun, then the number of the rerun.
@@ -32,11 +30,18 @@ class Folder:
 
     def __init__(self, path: str | Location) -> None:
         self.path = files.as_path(path)
+        if getattr(self.path, "scheme", None) in WEB:
+            raise InputError(
+                f"A study cannot be on {path}. Give a local path, gs://BUCKET/PATH or s3://BUCKET/PATH."
+            )
         self.damaged: set[str] = set()
 
     @property
     def report_path(self) -> Location:
         return self.path / "report"
+
+    def holds_study(self) -> bool:
+        return (self.path / "study.json").is_file()
 
     def find_study(self) -> Study | None:
         """The stored study, or None where a new one can go without overwriting anything."""
@@ -45,7 +50,7 @@ class Folder:
                 raise InputError(f"{path} is a file, so it cannot hold a study. Choose a folder.")
         # Listed first: a worker that starts beside this one writes study.json before the rest.
         taken = [name for name in files.names_in(self.path) if name in _OUR_NAMES]
-        if (self.path / "study.json").is_file():
+        if self.holds_study():
             return self.read_study()
         if taken:
             raise InputError(
@@ -100,6 +105,12 @@ class Folder:
 
     def read_points(self, cell: Cell, search: int) -> list[Point]:
         return files.read_json([self._search_path(cell, search) / "points.json"])[0] or []
+
+    def read_all_points(self, study: Study) -> dict[str, list[list[Point]]]:
+        searches = range(study.searches)
+        paths = [self._search_path(x, k) / "points.json" for x in study.cells for k in searches]
+        found = iter(files.read_json(paths))
+        return {cell.name: [next(found) or [] for _ in searches] for cell in study.cells}
 
     def write_points(self, cell: Cell, search: int, points: list[Point]) -> None:
         files.write_json(self._search_path(cell, search) / "points.json", points)
@@ -171,6 +182,21 @@ class Folder:
         return self.path / "cells" / cell.name / f"search-{search:02d}"
 
 
+def locate_trial(file: str) -> tuple[Folder, Cell, Trial, int | None]:
+    """The study, the cell and the trial of a trial's file, and its number if it is a rerun."""
+    path = files.as_path(file if files.is_url(file) else os.path.realpath(file))
+    match = re.fullmatch(r"trial-\d+\.json|rerun-\d+-(\d+)\.json", path.name)
+    trial = _as_trial(files.read_json([path])[0]) if match else None
+    if match and trial:
+        folder = Folder(path.parent.parent.parent.parent)
+        for cell in folder.read_study().cells:
+            if cell.name == path.parent.parent.name:
+                return folder, cell, trial, int(match[1]) if match[1] else None
+    raise InputError(
+        f"{file} is not a stored trial. Give one such as DIR/cells/none/search-00/trial-000.json."
+    )
+
+
 def _trial_name(index: int) -> str:
     return f"trial-{index:03d}.json"
 
@@ -186,8 +212,7 @@ def _write_result(path: Location, trial: Trial) -> None:
 
 
 def _as_study(stored: dict[str, Any]) -> Study:
-    cells = [Cell(**cell | {"settings": _IMPLIED | cell["settings"]}) for cell in stored["cells"]]
-    return Study(**stored | {"config": _IMPLIED_EXTENT | stored["config"], "cells": cells})
+    return Study(**stored | {"cells": [Cell(**cell) for cell in stored["cells"]]})
 
 
 def _json_files(folder: Location, prefix: str = "") -> list[Location]:

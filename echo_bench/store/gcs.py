@@ -14,7 +14,7 @@ from requests import RequestException
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import HTTPError
 
-from echo_bench.store.client import CONNECTIONS, Entry, failure
+from echo_bench.store.client import CONNECTIONS, Entry, failure, patience
 
 SIGN_IN = (
     "Run `gcloud auth application-default login` or set GOOGLE_APPLICATION_CREDENTIALS. "
@@ -80,6 +80,7 @@ class Gcs:
                 raw_download=True,
                 if_generation_match=int(entry.version),
                 checksum=None,
+                timeout=patience(),
             )
 
     def write(self, key: str, file: IO[bytes], size: int, *, exclusive: bool) -> None:

@@ -10,7 +10,7 @@ from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
-from echo_bench.store.client import CONNECTIONS, Entry, failure
+from echo_bench.store.client import CONNECTIONS, Entry, failure, patience
 
 SIGN_IN = "Run `aws configure`, or set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 REACH = "Check the network. For a store other than Amazon's, set AWS_ENDPOINT_URL."
@@ -84,7 +84,8 @@ class S3:
     def _client(self, attempts: int) -> Any:
         config = Config(
             max_pool_connections=CONNECTIONS,
-            connect_timeout=10,
+            connect_timeout=patience(),
+            read_timeout=patience(),
             retries={"mode": "standard", "total_max_attempts": attempts},
             signature_version=None if self.has_credentials else UNSIGNED,
         )

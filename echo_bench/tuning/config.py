@@ -39,6 +39,7 @@ EXECUTION: dict[str, tuple[Kind, Any]] = {
     "data": (optional(values.text), None),
     "cache": (optional(values.text), None),
     "buffer_on_device": (values.flag, False),
+    "pilot": (values.flag, False),
     "prune": (values.flag, True),
     "cohort_size": (optional(whole(1)), None),
     "checkpoint_seconds": (whole(0), 600),

@@ -1,5 +1,7 @@
 """Runs one search: its due trials in cohorts, each stopped as soon as it cannot win."""
 
+import dataclasses
+
 from echo_bench.store.folder import Trials
 from echo_bench.store.records import Cell, Point, Position, Trial, metric_column
 from echo_bench.training import checkpoint, hosts
@@ -30,6 +32,15 @@ class Race:
 
     def outcome(self) -> Outcome:
         return settle(self._trials, self._rule, prune=self._prune)
+
+    @property
+    def size(self) -> int:
+        return self._rule.trials
+
+    def has_met_target(self) -> bool:
+        """Whether any trial has, also where the objective is the best value."""
+        rule = dataclasses.replace(self._rule, target=self.cell.settings["target"])
+        return bool(first_hits(self._trials, rule))
 
     def due(self) -> list[int]:
         """This worker's own trials, and any replacement: nobody is waited for."""

@@ -19,7 +19,7 @@ _FINGERPRINTED = {
 
 def continued(request: Request, stored: Study, where: str) -> dict[str, Any]:
     """The config of a request that continues a study. Only what it asks for grows the study."""
-    _check_same_workload(request.name, stored, where)
+    check_same_workload(request.name, stored, where)
     unasked = [key for key in ("arms", "trials", "searches") if key not in request.config["given"]]
     config = request.config | {key: stored.config[key] for key in unasked}
     return _extended(
@@ -46,14 +46,14 @@ def _extended(config: Mapping[str, Any], stored: Study, where: str) -> dict[str,
     }
 
 
-def _check_same_workload(name: str, stored: Study, where: str) -> None:
+def check_same_workload(name: str, stored: Study, where: str) -> None:
     if name != stored.workload:
         raise _refusal(where, f"its workload is {stored.workload}, not {name}")
 
 
 def merged(study: Study, stored: Study, where: str) -> Study:
     """Both studies as one. Refuses a change to anything that the stored trials depend on."""
-    _check_same_workload(study.workload, stored, where)
+    check_same_workload(study.workload, stored, where)
     config = _extended(study.config, stored, where)
     cells = {cell.name: cell for cell in study.cells}
     # Two sweeps that start at once may have no cell in common.

@@ -21,6 +21,10 @@ from echo_bench.tuning.worker import Shard, Worker
 _log = logging.getLogger(__name__)
 
 
+class PilotMissed(RuntimeError):
+    """The baseline did not reach the target, so no echoing arm could be compared with it."""
+
+
 def draft(request: Request, stored: Study | None, where: str, hardware: Hardware) -> Study:
     """The study that `request` makes of the stored one, without fingerprints: no data is read."""
     config = revision.continued(request, stored, where) if stored else request.config
@@ -97,6 +101,8 @@ class Sweep:
         if not due and not any(race.reruns_due() for race in self.races):
             return
         with self.worker.on_duty():
+            if self.study.config["pilot"] and due:
+                self._run_pilots(follow)
             for race in due:
                 race.run(self._environment, follow)
                 done(race)
@@ -107,6 +113,26 @@ class Sweep:
                         race.failures.append(rerun.result)
         # Another worker's extension of the study may have crossed ours.
         hosts.on_first(self._store_study)
+
+    def _run_pilots(self, watch: Watch) -> None:
+        """The first search of each baseline, which all workers share, must meet the target."""
+        venue = Venue(self.study, self.folder, self.rig, self.worker)
+        for cell in (each for each in self.study.cells if each.arm == "none"):
+            race = Race(venue, cell, 0, {}, 0)
+            race.refresh()
+            # Nobody is waited for: a worker whose own part fell short goes on to the others'.
+            for shard in (self.worker.shard, Shard()):
+                if not race.has_met_target() and not race.failures:
+                    race.own = shard.part(0, 1, race.size)
+                    race.run(self._environment, watch)
+            if race.failures:
+                raise PilotMissed(f"A trial of the pilot failed:\n{race.failures[0].error}")
+            if not race.has_met_target():
+                raise PilotMissed(
+                    f"In the pilot, no trial of {self.study.label(cell)} reached the target of "
+                    f"{cell.settings['target']:g}, so the rest was not started. Raise the budget, "
+                    "ease the target or widen the space; or go on with --set pilot=false."
+                )
 
     def _load_races(self) -> list[Race]:
         """This worker's searches. Each round of cells comes whole, so that pairs finish early."""

@@ -1,0 +1,38 @@
+"""`echo-bench replay`"""
+
+from typing import Annotated
+
+import typer
+
+from echo_bench.cli.options import Cache, DataPath, Distributed, Json, WorkloadName, changes
+
+
+def replay(
+    name: WorkloadName,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A study's trial or rerun, as JSON.")],
+    distributed: Distributed = False,
+    data: DataPath = None,
+    cache: Cache = None,
+    as_json: Json = False,
+) -> None:
+    """Run a stored trial again, with the repeats that `auto` chose, and compare the curves."""
+    from echo_bench.cli.printing import print_json, stdout_reserved
+    from echo_bench.training import hosts
+    from echo_bench.tuning.config import resolve
+    from echo_bench.tuning.replay import replay
+
+    with stdout_reserved():
+        if distributed:
+            hosts.connect()
+        document = replay(resolve(name, changes(None, data=data, cache=cache)), file)
+    if as_json:
+        print_json(document)
+    elif different := document["different"]:
+        print(
+            f"The replay differs in {', '.join(different)}. Losses and metrics are the same only "
+            "on the same hardware, number of devices and versions."
+        )
+    else:
+        print(f"The replay equals the stored trial over all {document['steps']:,} steps.")
+    if document["different"]:
+        raise typer.Exit(1)

@@ -1,0 +1,59 @@
+"""`echo-bench score`"""
+
+from typing import Annotated
+
+import typer
+
+from echo_bench.cli.options import Json
+
+
+def score(
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="DIR_OR_CSV...", help="Studies, tables of times, or AlgoPerf's logs."
+        ),
+    ],
+    by: Annotated[
+        str | None, typer.Option(metavar="COST", help="fresh_examples, steps or seconds.")
+    ] = None,
+    official: Annotated[
+        bool, typer.Option("--official", help="Round as AlgoPerf's published scores do.")
+    ] = False,
+    self_tuning: Annotated[
+        bool, typer.Option("--self-tuning", help="Allow one trial a search, and no tuning.")
+    ] = False,
+    held_out: Annotated[
+        list[str] | None,
+        typer.Option(metavar="VARIANT[=WORKLOAD]", help="A column that gates another."),
+    ] = None,
+    gate: Annotated[bool, typer.Option(help="Without it, variants score like workloads.")] = True,
+    targets: Annotated[
+        str | None, typer.Option(metavar="FILE", help="For logs: a workload_targets.json.")
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Write the tables and the figure here.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Rank entries over several workloads by their performance profiles."""
+    from echo_bench.cli.printing import note, print_json, print_titled, print_warnings
+    from echo_bench.report.scoring import profiles
+    from echo_bench.report.scoring.reading import read_times
+    from echo_bench.report.scoring.writing import score_table, write_scores
+    from echo_bench.store.files import as_path
+
+    times, cost = read_times(inputs, by, targets, self_tuning=self_tuning, official=official)
+    variants = profiles.find_variants(list(times.workloads), held_out or ()) if gate else {}
+    rules = {"by": cost, "tuning": "self" if self_tuning else "external"}
+    document = profiles.score(times, variants, official=official) | rules
+    if out:
+        write_scores(as_path(out), document)
+        note(f"The scores and the profiles are in {out}")
+    if as_json:
+        print_json(document)
+        return
+    print_titled(score_table(document))
+    if variants:
+        print(f"\nHeld out, to gate their workloads: {', '.join(variants)}")
+    print_warnings(document["warnings"])

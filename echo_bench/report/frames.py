@@ -1,0 +1,94 @@
+"""A study for notebooks: DataFrames, and plots onto your own axes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from echo_bench.errors import InputError, unknown
+from echo_bench.report.results import Results
+from echo_bench.report.summary import as_rows, summarize
+from echo_bench.store import tables
+from echo_bench.store.folder import Folder
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def load(
+    folder: str | os.PathLike[str],
+    *,
+    target: float | None = None,
+    cells: Sequence[str] | Mapping[str, str] | None = None,
+) -> "LoadedStudy":
+    """Reads a study, which may still be running. It needs no JAX.
+
+    Args:
+        folder: The `--out` of a sweep: a path, or a place in a bucket.
+        target: Another target to judge the stored curves by, up to where trials stopped.
+        cells: The labels or arms to keep, in order. A mapping also gives them new names.
+    """
+    results = Results.read(Folder(os.fspath(folder)))
+    if cells:
+        results = results.select([cells] if isinstance(cells, str) else cells)
+    return LoadedStudy(results if target is None else results.at_target(target))
+
+
+class LoadedStudy:
+    """What `load` returns."""
+
+    def __init__(self, results: Results) -> None:
+        self._results = results
+
+    def __repr__(self) -> str:
+        return f"<Study in {self._results.where}: {self.summary['answer']}>"
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What `report --json` prints."""
+        return summarize(self._results)
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """A row for each cell, with its counts and its gain."""
+        return pd.DataFrame(as_rows(self.summary))
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """A row for each trial: its status, its hyperparameters and its last evaluation."""
+        study, stored = self._results.study, self._results.stored
+        rows = tables.trial_rows(study, stored)
+        return pd.DataFrame(rows, columns=None if rows else tables.key_columns(study))
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """A row for each evaluation of each trial."""
+        header, rows = tables.curve_rows(self._results.study, self._results.stored)
+        return pd.DataFrame(rows, columns=header)
+
+    def plot(self, figure: str = "arms", ax: "Axes | None" = None, *, panel: int = 0) -> "Axes":
+        """Draws one panel of one of the report's figures, in your Matplotlib style.
+
+        Args:
+            figure: The name of a figure, such as "arms", "curves" or "factor_steps".
+            ax: Where to draw; by default pyplot's current axes.
+            panel: Which of the figure's panels, counting from 0. A grid gives several.
+        """
+        from matplotlib import pyplot
+
+        from echo_bench.report import figures
+
+        kinds = figures.kinds(self._results)
+        panels = figures.panels(kinds[figure], self._results) if figure in kinds else []
+        if not panels:
+            drawn = [name for name, kind in kinds.items() if figures.panels(kind, self._results)]
+            raise unknown("figure", figure, drawn, "this study")
+        if not 0 <= panel < len(panels):
+            raise InputError(f"panel is {panel}, and {figure} has panels 0 to {len(panels) - 1}.")
+        kinds[figure].draw(ax := ax or pyplot.gca(), panels[panel])
+        if entries := figures.legend_entries(ax):
+            for text in ax.legend(entries.values(), entries.keys()).get_texts():
+                text.set_parse_math(False)
+        return ax

@@ -1,0 +1,1 @@
+"""Performance profiles and benchmark scores, by the rules of AlgoPerf."""

@@ -1,0 +1,205 @@
+"""What each figure shows, as rows of plain data. A figure draws these rows and nothing else.
+
+Every row has a `panel`. Those of a cell have its `series` and its arm's `place`.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from echo_bench.report import coverage, paper
+from echo_bench.report.results import CellResult, Results
+from echo_bench.report.statistics import spread
+from echo_bench.store.records import Trial
+from echo_bench.tuning.space import extremes
+
+Row = dict[str, Any]
+Rows = Iterator[Row]
+
+_MOST_PANELS = 24
+
+
+def arms(results: Results) -> Rows:
+    """Each cell's fresh examples to the target, beside the ideal of baseline / factor."""
+    for result in results.cells if results.has_target else ():
+        row = _of(results, result) | asdict(spread(result.column("fresh_examples")))
+        ideal = _baseline_mean(results, result, "fresh_examples") if result.echoes else None
+        reached = f"{len(result.winners)} of {len(result.searches)} reached"
+        yield row | {
+            "ideal": ideal and ideal / result.factor,
+            "paper": _papers(results, result),
+            "note": None if result.complete else reached,
+        }
+
+
+def quality(results: Results) -> Rows:
+    for result in () if results.has_target else results.cells:
+        values = asdict(spread(result.column(result.metric_column)))
+        yield _of(results, result) | values | {"paper": _papers(results, result)}
+
+
+def wall_time(results: Results) -> Rows:
+    """The reruns' fresh examples, and beside them their seconds."""
+    timed = [result for result in results.cells if results.has_target and any(result.reruns)]
+    for group in dict.fromkeys(map(results.group, timed)):
+        for column, quantity in (("fresh_examples", "Fresh examples"), ("seconds", "Seconds")):
+            for result in (each for each in timed if results.group(each) == group):
+                values, misses = _hits(result, column)
+                baseline = results.baseline(result) if result.echoes else None
+                ideal = baseline and spread(_hits(baseline, column)[0]).mean
+                yield (
+                    _of(results, result)
+                    | asdict(spread(values))
+                    | {
+                        "quantity": f"{quantity} to target",
+                        "ideal": ideal / result.factor if ideal and not result.arm.auto else None,
+                        "note": f"{misses} missed" if misses else None,
+                    }
+                )
+
+
+def against_factor(results: Results, column: str) -> Rows:
+    """A line for each place, which starts at the baseline."""
+    done = [x for x in results.cells if results.has_target and x.complete and x.echoes]
+    started = set()
+    for result in done:
+        name = _name(results, result, factor=result.arm.auto)
+        line = _of(results, result) | {"series": name}
+        baseline = results.baseline(result)
+        if baseline and baseline.complete and (key := (line["panel"], name)) not in started:
+            started.add(key)
+            start = {"x": 1.0, **asdict(spread(baseline.column(column)))}
+            yield _of(results, baseline) | start | {"ideal": start["mean"]}
+            yield from () if result.arm.auto else [line | {"x": 1.0, "mean": start["mean"]}]
+        ideal = _baseline_mean(results, result, column)
+        counts = column == "fresh_examples"
+        yield (
+            line
+            | {"x": result.factor, **asdict(spread(result.column(column)))}
+            | {
+                "ideal": ideal and (ideal / result.factor if counts else ideal),
+                "paper": _papers(results, result) if counts else None,
+            }
+        )
+
+
+def against_setting(results: Results, key: str) -> Rows:
+    """A line for each arm, if the study varies this setting."""
+    for result in results.cells if results.has_target and key in results.study.studied else ():
+        reads_it = key != "batch_buffer_size" or result.arm.place == "batch"
+        if result.complete and reads_it:
+            row = _of(results, result, but=key) | {"x": result.cell.settings[key]}
+            row |= asdict(spread(result.column("fresh_examples")))
+            yield row | {"paper": _papers(results, result)}
+
+
+def curves(results: Results) -> Rows:
+    """The winners' mean and standard deviation. One that has stopped keeps its last value.
+
+    A cell without a winner is shown by the best trial of each search.
+    """
+    for result in results.cells:
+        rule, trials = result.rule, [winner.trial for winner in result.winners]
+        for search in [] if trials else result.searches:
+            if sound := [trial for trial in search.values() if rule.values(trial)]:
+                trials.append(max(sound, key=lambda x: max(map(rule.merit, rule.values(x)))))
+        if not trials:
+            continue
+        own = [(x.curve["fresh_examples"][: len(rule.values(x))], rule.values(x)) for x in trials]
+        # Under `auto`, each trial is evaluated at counts of its own.
+        places = max((fresh for fresh, _ in own), key=lambda fresh: fresh[-1])
+        values = np.array([np.interp(places, *curve) for curve in own])
+        deviations = values.std(axis=0, ddof=min(len(own) - 1, 1)).tolist()
+        line = _of(results, result) | {"target": rule.target}
+        line["series"] += "" if result.winners else " (no winner)"
+        for x, mean, deviation in zip(
+            places, values.mean(axis=0).tolist(), deviations, strict=True
+        ):
+            yield line | {"x": x, "mean": mean, "deviation": deviation}
+
+
+def hyperparameters(results: Results) -> Rows:
+    """Each trial's objective against each tuned value.
+
+    Pruned trials are censored. Where there are any, all trials show their best value up to the
+    count of their search's winner.
+    """
+    counts = results.has_target and not any(x.statuses["pruned"] for x in results.cells)
+    best = f"Best {results.cells[0].rule.metric.replace('_', ' ')}"
+    quantity = f"{best} by the winner's count" if results.has_target else best
+    tuned = {x.cell.name: _tuned(x) for x in results.cells}
+    panels = {(results.group(x), name) for x in results.cells for name in tuned[x.cell.name]}
+    for result in results.cells:
+        line = _of(results, result) | {
+            "quantity": "Fresh examples to target" if counts else quantity
+        }
+        many = len(panels) > _MOST_PANELS
+        line["panel"] = result.cell.settings["optimizer"] if many else results.group(result)
+        for trials, outcome in zip(result.searches, result.outcomes, strict=True):
+            leader = outcome.leader
+            limit = leader.at("fresh_examples") if leader and results.has_target else math.inf
+            for trial in (each for each in trials.values() if each.status != "failed"):
+                status = "winner" if leader and leader.trial is trial else trial.status
+                row = {"y": _objective(result, trial, None if counts else limit), "status": status}
+                for name, scaling in tuned[result.cell.name].items():
+                    if (x := result.point(trial).get(name)) is not None:
+                        yield line | {"hyperparameter": name, "scaling": scaling, "x": x} | row
+
+
+def best_of_k(results: Results) -> Rows:
+    for result in results.cells:
+        for k, value in (coverage.best_of_k(result) or {}).items():
+            yield _of(results, result) | {"x": k, "mean": value}
+
+
+def _of(results: Results, result: CellResult, but: str = "") -> Row:
+    rule = result.rule
+    goal = "" if rule.target is None else f" to {rule.metric.replace('_', ' ')} {rule.target:g}"
+    panel = ", ".join(filter(None, [results.study.workload + goal, results.group(result, but)]))
+    return {"panel": panel, "series": _name(results, result, but=but), "place": result.arm.place}
+
+
+def _name(results: Results, result: CellResult, factor: bool = True, but: str = "") -> str:
+    """An arm, with the settings of its echo that are not the usual ones."""
+    settings, arm = result.cell.settings, result.cell.arm
+    name = result.alias if result.alias and factor else arm if factor else result.arm.place
+    parts = [name, *["spaced"] * settings["spaced"]]
+    if settings["batch_buffer_size"] > 1 and but != "batch_buffer_size":
+        parts.append(f"buffer {settings['batch_buffer_size']}")
+    if result.arm.auto and "max_factor" in results.study.studied:
+        parts.append(f"up to {settings['max_factor']}")
+    return name if name == result.label and result.alias else ", ".join(parts)
+
+
+def _baseline_mean(results: Results, result: CellResult, column: str) -> float | None:
+    baseline = results.baseline(result)
+    return spread(baseline.column(column)).mean if baseline and baseline.complete else None
+
+
+def _papers(results: Results, result: CellResult) -> float | None:
+    found = paper.reference(results.study.workload, result)
+    return None if found is None else found.count.mean if found.count else found.best_value
+
+
+def _hits(result: CellResult, column: str) -> tuple[list[float], int]:
+    values = [x for runs in result.confirmed(column) for x in runs]
+    return [x for x in values if x < math.inf], values.count(math.inf)
+
+
+def _tuned(result: CellResult) -> dict[str, str]:
+    """The scaling of each name that the space varies."""
+    scalings = {name: spec["scaling"] for name, spec in coverage.ranges(result).items()}
+    values = extremes(result.cell.settings["space"])
+    return {name: scalings.get(name, "points") for name, x in values.items() if len(set(x)) > 1}
+
+
+def _objective(result: CellResult, trial: Trial, limit: float | None) -> float | None:
+    rule = result.rule
+    if limit is None:
+        row = rule.first_hit(trial)
+        return None if row is None else trial.position(row)[0]
+    pairs = zip(rule.values(trial), trial.curve["fresh_examples"], strict=False)
+    return max((x for x, fresh in pairs if fresh <= limit), key=rule.merit, default=None)

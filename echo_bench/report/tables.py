@@ -1,0 +1,136 @@
+"""A summary's tables as text, for the terminal, Markdown, LaTeX and HTML alike."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Summary = dict[str, Any]
+Columns = dict[str, Callable[[dict[str, Any]], str]]
+
+
+class Table(NamedTuple):
+    """The first column holds names, and the others numbers."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def tables(summary: Summary) -> list[Table]:
+    """The cells, and where there are any, the winners' reruns and the paper's numbers."""
+    found = [_cells(summary), *_reruns(summary), _paper(summary)]
+    return [table for table in found if table.rows]
+
+
+def winners_table(summary: Summary) -> Table:
+    winners = [(cell["label"], x) for cell in summary["cells"] for x in cell["winners"]]
+    names = list(dict.fromkeys(name for _, winner in winners for name in winner["hparams"]))
+    varied = [key for key in names if len({x["hparams"].get(key) for _, x in winners}) > 1] or names
+    counts = ("search", "trial", "fresh_examples", "steps")
+    rows = [
+        [label, *(f"{winner[key]:,}" for key in counts), number(winner["value"], ".4g")]
+        + [number(winner["hparams"].get(name), ".3g") for name in varied]
+        for label, winner in winners
+    ]
+    header = ["arm", "search", "trial", "fresh examples", "steps", summary["metric"], *varied]
+    return Table("The winner of each search", header, rows)
+
+
+def plural(count: int, noun: str) -> str:
+    ending = "" if count == 1 else "es" if noun.endswith("h") else "s"
+    return f"{count:,} {noun}{ending}"
+
+
+def number(value: Any, form: str = ",.0f") -> str:
+    return "-" if value is None else str(value) if isinstance(value, str) else f"{value:{form}}"
+
+
+def _cells(summary: Summary) -> Table:
+    cells, metric = summary["cells"], summary["metric"]
+    size = f"{plural(cells[0]['searches'], 'search')} of {plural(summary['trials'], 'trial')}"
+    if summary["objective"] == "best_metric":
+        columns: Columns = {
+            "finished": lambda x: f"{x['finished']}/{x['searches']}",
+            metric: lambda x: _spread(x["value"], ".4g"),
+            "at step": lambda x: _spread(x["steps"]),
+            "difference (95%)": lambda x: _estimate(x, "difference", "+.3g", " to "),
+        }
+        goal = f": best {metric} on an equal budget"
+    else:
+        columns = {
+            "reached": lambda x: f"{x['reached']}/{x['searches']}",
+            "fresh examples": lambda x: _spread(x["fresh_examples"]),
+            "reads": lambda x: number(x["reads"]["mean"]),
+            "steps": lambda x: _spread(x["steps"]),
+            "gain (95%)": lambda x: _estimate(x, "gain"),
+        }
+        goal = f" to {metric} " + " or ".join(dict.fromkeys(f"{x['target']:g}" for x in cells))
+    if any(cell["arm"].endswith(":auto") for cell in cells):
+        columns["factor"] = lambda x: number(x["factor"], ".2f")
+    return _table(f"{summary['workload']}{goal}, {size}: means and ranges", columns, cells)
+
+
+def _reruns(summary: Summary) -> list[Table]:
+    cells, metric = (
+        [x | x["confirmed"] for x in summary["cells"] if x["confirmed"]],
+        summary["metric"],
+    )
+    columns: Columns = {"reruns": lambda x: str(x["reruns"])}
+    if summary["objective"] == "best_metric":
+        columns[metric] = lambda x: _spread(x["value"], ".4g")
+    else:
+        columns |= {
+            "misses": lambda x: str(x["misses"]),
+            "fresh examples": lambda x: _spread(x["fresh_examples"]),
+            "gain (95%)": lambda x: _estimate(x, "gain"),
+            "seconds": lambda x: _spread(x["seconds"], ",.2f"),
+            "time gain (95%)": lambda x: _estimate(x, "time_gain"),
+        }
+    if any(cell["test"]["mean"] is not None for cell in cells):
+        columns[f"test {metric}"] = lambda x: _spread(x["test"], ".4g")
+    data = "streamed" if all(cell["streamed"] for cell in cells) else "local"
+    parts = cells[0]["time"] if cells else ()
+    times: Columns = {key: lambda x, key=key: f"{x['time'][key]:,.2f}" for key in parts}  # type: ignore[misc]
+    return [
+        _table(f"The winners again, alone and on new seeds, with {data} data", columns, cells),
+        _table("The seconds of a mean rerun", times, cells),
+    ]
+
+
+def _paper(summary: Summary) -> Table:
+    cells = [cell for cell in summary["cells"] if cell["paper"]]
+    columns: Columns = {
+        "our best value": lambda x: number(x["value"]["mean"], ".4g"),
+        "the paper's": lambda x: number(x["paper"]["best_value"], ".4g"),
+    }
+    if summary["objective"] == "fresh_examples":
+        columns = {
+            "our gain": lambda x: _estimate(x, "gain"),
+            "the paper's gain": lambda x: number(x["paper"]["gain"], ".2f"),
+            "our fresh examples": lambda x: number(x["fresh_examples"]["mean"]),
+            "the paper's": lambda x: _spread(x["paper"]["count"]),
+        }
+    if any(cell["paper"]["time_gain"] and cell["confirmed"] for cell in cells):
+        columns["our time gain"] = lambda x: number((x["confirmed"] or {}).get("time_gain"), ".2f")
+        columns["the paper's time gain"] = lambda x: number(x["paper"]["time_gain"], ".2f")
+    title = (
+        "Beside Choi et al., as measured from their figures. Compare gains, since their models "
+        "are not fully specified"
+    )
+    return _table(title, columns, cells)
+
+
+def _table(title: str, columns: Columns, cells: list[dict[str, Any]]) -> Table:
+    rows = [[cell["label"], *(text(cell) for text in columns.values())] for cell in cells]
+    return Table(title, ["arm", *columns], rows)
+
+
+def _spread(spread: dict[str, Any], form: str = ",.0f") -> str:
+    if spread["mean"] is None:
+        return "-"
+    return f"{spread['mean']:{form}} ({spread['min']:{form}}-{spread['max']:{form}})"
+
+
+def _estimate(cell: dict[str, Any], key: str, form: str = ".2f", dash: str = "-") -> str:
+    interval = None if cell["arm"] == "none" else cell[f"{key}_interval"]
+    ends = f" ({interval[0]:{form}}{dash}{interval[1]:{form}})" if interval else ""
+    return number(cell[key], form) + ends

@@ -1,0 +1,19 @@
+"""Figure 3 on COCO: where to echo, at a factor of 2.
+
+Command: echo-bench launch sky fig3_coco --data gs://BUCKET/DATA
+    --out gs://BUCKET/fig3_coco --accelerator v6e-8 --workers 4
+Hardware: 8 TPU v6e chips a trial. It has not been run.
+Cost: COST
+"""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.workload = "coco"
+    config.arms = ["none", "batch:2", "after_augment:2", "before_augment:2"]
+    config.trials = 50
+    config.budget = 8_704_000
+    config.pilot = True
+    return config

@@ -1,0 +1,19 @@
+"""Figure 3 on Common Crawl: where to echo, at a factor of 2.
+
+Command: echo-bench launch sky fig3_common_crawl --data gs://BUCKET/DATA
+    --out gs://BUCKET/fig3_common_crawl --accelerator v6e-8 --workers 4
+Hardware: 8 TPU v6e chips a trial. It has not been run.
+Cost: COST
+"""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.workload = "common_crawl"
+    config.arms = ["none", "batch:2", "before_augment:2"]
+    config.trials = 100
+    config.budget = 70_000_000
+    config.pilot = True
+    return config

@@ -1,0 +1,18 @@
+"""Figure 7 in small, for batch echoing: shuffling the echoed batches.
+
+Command: echo-bench sweep fig7_digits_batches --out runs/fig7_digits_batches
+Hardware: one or two CPU cores.
+Cost: COST
+"""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.workload = "digits"
+    config.arms = ["none", "batch:4"]
+    config.searches = 10
+    config.budget = 48_000
+    config.grid = {"batch_buffer_size": [1, 4, 16]}
+    return config
