@@ -19,7 +19,7 @@ from echo_bench.cli.options import changes
 from echo_bench.store.folder import Folder
 from echo_bench.training import devices
 from echo_bench.training.cohort import Cohort, Member
-from echo_bench.training.inputs import stacks
+from echo_bench.training.transfer import send_all, stacks
 from echo_bench.tuning.config import resolve
 from echo_bench.tuning.sweep import Sweep
 
@@ -39,8 +39,8 @@ def main() -> None:
     program, hparams = sweep.rig.trial(cell, {})
     course = dataclasses.replace(sweep.rig.course(cell), eval_every=arguments.steps)
     ours, bare = program.start(0, course.steps, [hparams, hparams])
-    depth = course.steps_per_call
-    stack = next(stacks(course.pipeline.batches(course.train, 0), iter([depth]), depth))
+    depth = course.pipeline.steps_per_call
+    stack = next(stacks(course.pipeline.batches(course.train, 0), iter([depth]), depth, send_all))
     count = devices.replicate(np.int32(depth))
 
     cohort = Cohort(course, 0, {0: Member(program, ours)})

@@ -1,6 +1,6 @@
 """Figure 3 in small, on a detector: where to echo, at a factor of 2.
 
-Command: echo-bench sweep fig3_bccd --data FOLDER_OF_BCCD --out runs/fig3_bccd
+Command: echo-bench sweep fig3_bccd --data FOLDER_OF_BCCD --out DIR
 Hardware: one or two CPU cores.
 Cost: COST
 """

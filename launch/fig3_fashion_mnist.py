@@ -1,6 +1,6 @@
 """Figure 3 in small, on a dense network: where to echo, at a factor of 2.
 
-Command: echo-bench sweep fig3_fashion_mnist --data FOLDER_OF_IDX_FILES --out runs/fig3_fashion_mnist
+Command: echo-bench sweep fig3_fashion_mnist --data IDX_FOLDER --out DIR
 Hardware: one or two CPU cores.
 Cost: COST
 """

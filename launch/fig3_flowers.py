@@ -1,6 +1,6 @@
 """Figure 3 in small, on a ResNet: where to echo, at a factor of 2.
 
-Command: echo-bench sweep fig3_flowers --data FOLDER_OF_FLOWERS --out runs/fig3_flowers
+Command: echo-bench sweep fig3_flowers --data FOLDER_OF_FLOWERS --out DIR
 Hardware: one or two CPU cores.
 Cost: COST
 """

@@ -1,6 +1,6 @@
 """Figure 5 in small: echo factors up to 16, whole and fractional, at two batch sizes.
 
-Command: echo-bench sweep fig5_digits --out runs/fig5_digits
+Command: echo-bench sweep fig5_digits --out DIR
 Hardware: one or two CPU cores.
 Cost: COST
 """

@@ -1,6 +1,6 @@
 """Figures 3 and 5 in small, on a Transformer: where to echo, and factors up to 16.
 
-Command: echo-bench sweep fig5_text --data FOLDER_OF_SPEECHES --out runs/fig5_text
+Command: echo-bench sweep fig5_text --data FOLDER_OF_SPEECHES --out DIR
 Hardware: one or two CPU cores.
 Cost: COST
 """

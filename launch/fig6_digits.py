@@ -1,6 +1,6 @@
 """Figure 6 in small: the batch size, at a factor of 2.
 
-Command: echo-bench sweep fig6_digits --out runs/fig6_digits
+Command: echo-bench sweep fig6_digits --out DIR
 Hardware: one or two CPU cores.
 Cost: COST
 """

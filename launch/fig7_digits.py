@@ -1,6 +1,6 @@
 """Figure 7 in small, for example echoing: the size of the shuffle buffer.
 
-Command: echo-bench sweep fig7_digits --out runs/fig7_digits
+Command: echo-bench sweep fig7_digits --out DIR
 Hardware: one or two CPU cores.
 Cost: COST
 """

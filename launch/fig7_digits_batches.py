@@ -1,6 +1,6 @@
 """Figure 7 in small, for batch echoing: shuffling the echoed batches.
 
-Command: echo-bench sweep fig7_digits_batches --out runs/fig7_digits_batches
+Command: echo-bench sweep fig7_digits_batches --out DIR
 Hardware: one or two CPU cores.
 Cost: COST
 """

@@ -1,6 +1,6 @@
 """Figure 8 in small: the best accuracy on an equal budget, at a factor of 4.
 
-Command: echo-bench sweep fig8_digits --out runs/fig8_digits
+Command: echo-bench sweep fig8_digits --out DIR
 Hardware: one or two CPU cores.
 Cost: COST
 """
@@ -13,5 +13,4 @@ def get_config() -> ConfigDict:
     config.workload = "digits"
     config.arms = ["none", "batch:4", "after_augment:4", "before_augment:4"]
     config.objective = "best_metric"
-    config.searches = 10
     return config

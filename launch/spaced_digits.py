@@ -1,6 +1,6 @@
 """Spaced echoing against the paper's shuffle buffer, with the same memory.
 
-Command: echo-bench sweep spaced_digits --out runs/spaced_digits
+Command: echo-bench sweep spaced_digits --out DIR
 Hardware: one or two CPU cores.
 Cost: COST
 """

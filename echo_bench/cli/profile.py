@@ -1,1 +1,109 @@
-def profile() -> None: ...
+"""`echo-bench profile`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from echo_bench.cli.options import Cache, DataPath, Json, Sets, changes
+from echo_bench.errors import InputError
+
+
+def profile(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="WORKLOAD_OR_LOADER",
+            help="A workload, or MODULE:FUNCTION for a function that returns your batches.",
+        ),
+    ],
+    step_time: Annotated[
+        str | None, typer.Option(metavar="SECONDS", help="With a loader: the time of your step.")
+    ] = None,
+    study: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Predict this study's times to the target.")
+    ] = None,
+    loaders: Annotated[
+        bool, typer.Option("--loaders", help="Also compare loaders, workers and batch sizes.")
+    ] = False,
+    seconds: Annotated[str, typer.Option(metavar="S", help="How long to time a stage.")] = "2",
+    out: Annotated[
+        str, typer.Option(metavar="DIR", help="Where the figure goes.")
+    ] = "runs/profile",
+    data: DataPath = None,
+    cache: Cache = None,
+    sets: Sets = None,
+    as_json: Json = False,
+) -> None:
+    """Measure where the time goes, and say whether to echo, where and how much."""
+    from echo_bench.cli.printing import note, print_json, spinner, stdout_reserved
+    from echo_bench.profiling import profile as profiling
+    from echo_bench.profiling.figure import write_profile
+    from echo_bench.profiling.subjects import LoaderSubject
+    from echo_bench.report.results import Results
+    from echo_bench.store.files import as_path
+    from echo_bench.store.folder import Folder
+    from echo_bench.tuning import values
+    from echo_bench.tuning.config import resolve
+
+    is_loader = ":" in name and not Path(name).is_file()
+    if is_loader and (step_time is None or data or cache or sets):
+        raise InputError(f"{name} is a loader: it needs --step-time, and takes no --data or --set.")
+    if step_time is not None and not is_loader:
+        raise InputError("A workload's step is measured. Give --step-time with MODULE:FUNCTION.")
+    if (folder := as_path(out)).is_file():
+        raise InputError(f"--out {out} is a file. Name a folder.")
+    duration, results = values.positive("--seconds", seconds), study and Results.read(Folder(study))
+    flags = [("--data", data), ("--cache", cache), *(("--set", entry) for entry in sets or ())]
+    arguments = ["YOUR_WORKLOAD.py" if is_loader else name]
+    arguments += [word for flag, value in flags if value for word in (flag, value)]
+    with stdout_reserved(), spinner("Measuring"):
+        what = (
+            LoaderSubject(name, values.positive("--step-time", step_time))
+            if is_loader
+            else resolve(name, changes(sets, data=data, cache=cache))
+        )
+        document = profiling.profile(what, arguments, duration, results or None, loaders)
+    write_profile(folder, document)
+    note(f"The figure is {folder / 'profile.png'}")
+    (print_json if as_json else _print)(document)
+
+
+def _print(document: dict[str, Any]) -> None:
+    from echo_bench.cli.printing import print_table
+    from echo_bench.profiling.figure import STAGE_NAMES
+    from echo_bench.report.tables import number
+
+    print(f"{document['name']} on {document['devices']}, a batch of {document['batch_size']:,}\n")
+    times = document["seconds"]
+    names = STAGE_NAMES | ({"read": "reading and decoding"} if times["decode"] is None else {})
+    rows = [[names[key], f"{1000 * x:,.3f}"] for key, x in times.items() if x]
+    print_table(["stage", "milliseconds"], rows)
+    if document["loaders"]:
+        print()
+        header = ["loader", "storage", "classes", "workers", "batch", "start-up (s)", "a second"]
+        forms = {"workers": "", "batch_size": ",", "start_up_seconds": ".3f"}
+        forms |= {"examples_a_second": ",.0f", "with_step": ",.0f"}
+        forms = dict.fromkeys(("loader", "storage", "classes"), "") | forms
+        rows = [[number(row[key], forms[key]) for key in forms] for row in document["loaders"]]
+        print_table([*header, "with the step"], rows, text_columns=3)
+    if predicted := document["prediction"]:
+        print()
+        rows = [[cell["label"], number(cell["seconds"], ",.3g")] for cell in predicted["cells"]]
+        print_table(["arm", "predicted seconds to the target"], rows)
+        print(f"\nOf the study's arms, {predicted['best']} would be the fastest here.")
+    print(
+        f"\nThe bottleneck is {names[document['bottleneck']]}. The device idles "
+        f"{document['idle_share']:.0%} of the time, and R = {document['R']:.2f}."
+    )
+    for sentence in document["notes"]:
+        print(f"\nNote: {sentence}")
+    if not document["arm"]:
+        print("\nEchoing cannot help here: the device hardly waits for its input.")
+        return
+    print(
+        f"\nUse {document['arm']}. Training would take at most {document['most_saved']:.1f} times "
+        f"less time.\nIn your own loop:\n\n    {document['call']}\n\n"
+        f"A repeat is worth less than a fresh example. To measure by how much:\n\n"
+        f"    {document['pilot']}"
+    )

@@ -56,4 +56,4 @@ def score(
     print_titled(score_table(document))
     if variants:
         print(f"\nHeld out, to gate their workloads: {', '.join(variants)}")
-    print_warnings(document["warnings"])
+    print_warnings(times.warnings)

@@ -205,6 +205,9 @@ class Indexable(Split):
         examples = grain.MapDataset.range(self.size).map(self._read)
         return self._in_chunks(examples, chunk_size, workers)
 
+    def take(self, rows: np.ndarray) -> Batch:
+        return stack([self._read(row) for row in rows])
+
     def _read(self, index: int) -> Batch:
         return as_batch(self.source[int(index if self._indices is None else self._indices[index])])
 
@@ -319,13 +322,13 @@ def _select(chunks: Iterator[Batch], earlier: np.ndarray, start: int) -> Iterato
 
 
 def _in_threads(read: Callable[[Any], Batch], tasks: Iterator[Any], workers: int) -> Chunks:
-    """`map`, with `workers` tasks under way."""
+    """`map`, in `workers` threads that run a little ahead."""
     if not workers:
         yield from map(read, tasks)
         return
     with ThreadPoolExecutor(workers, "echo-bench read") as pool:
         started = (pool.submit(read, task) for task in tasks)
-        under_way = deque(itertools.islice(started, workers))
+        under_way = deque(itertools.islice(started, 2 * workers))
         for future in started:
             under_way.append(future)
             yield under_way.popleft().result()

@@ -11,6 +11,8 @@ from echo_bench.echoing.plan import USE_BITS, Move, Seed, ShufflePlan, held
 
 # A repeat takes the least used of this many batches, so uses stay even if reads come in bursts.
 _RECENT = 8
+# The batches that are read ahead of the echo, so that a burst of reads is not held up.
+READ_AHEAD = 8
 
 
 class Pace:

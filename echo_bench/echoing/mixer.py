@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from echo_bench.echoing.arm import Arm, reads_for
-from echo_bench.echoing.auto import Pace
+from echo_bench.echoing.auto import READ_AHEAD, Pace
 from echo_bench.echoing.buffer import Buffer, Columns, Feed, rebatched, row_bytes
 from echo_bench.echoing.layout import Layout, length
 from echo_bench.echoing.memory import check_buffer_fits, size_of
@@ -18,9 +18,6 @@ from echo_bench.echoing.plan import Seed
 from echo_bench.echoing.prefetch import Prefetch
 from echo_bench.echoing.spaced import check_room
 from echo_bench.echoing.stages import echo_plan
-
-# Under `auto`, this many batches are read ahead, so that a burst of reads is not held up.
-_READ_AHEAD = 8
 
 
 @dataclass(frozen=True)
@@ -143,7 +140,7 @@ class Mixer:
         if self._options.arm.auto:
             unit = 1 if as_they_come else size
             weight = (lambda batch: min(length(batch), 1)) if as_they_come else length
-            ahead = self._ahead = Prefetch(map(copy.deepcopy, batches), _READ_AHEAD * unit, weight)
+            ahead = self._ahead = Prefetch(map(copy.deepcopy, batches), READ_AHEAD * unit, weight)
             self._pace.follow(lambda count: ahead.has(count * unit))
             batches = ahead
         if as_they_come:

@@ -40,17 +40,17 @@ def dots(ax: Axes, rows: list[Row]) -> None:
 
 def lines(ax: Axes, rows: list[Row], *, log: bool = True) -> None:
     """Means with their ranges against `x`, which has a log scale."""
-    for name, points, dashes in _series(rows):
+    for name, points, rank in _series(rows):
         points.sort(key=lambda row: row["x"])
-        look = _look(points[0]) | {"linestyle": dashes, "markersize": 4.5}
+        look: Row = _look(points[0], rank) | {"linestyle": style.dashes(rank), "markersize": 4.5}
         ranged = [row for row in points if "min" in row]
         # A point without a range, among others with one, only joins the line to the baseline.
         marked = [index for index, row in enumerate(points) if "min" in row or not ranged]
         look |= {"linestyle": "none"} if points[0]["x"] == points[-1]["x"] else {}
         ax.plot(*_columns(points, "x", "mean"), label=name, markevery=marked, **look)
         if ranged:
-            whiskers = {"color": look["color"], "elinewidth": 1, "capsize": 2.5, "fmt": "none"}
-            ax.errorbar(*_columns(ranged, "x", "mean"), _range(ranged), **whiskers)
+            x, mean = _columns(ranged, "x", "mean")
+            ax.errorbar(x, mean, _range(ranged), fmt="none", c=look["color"], lw=1, capsize=2.5)
     if ideal := sorted({(row["x"], row["ideal"]) for row in rows if row.get("ideal")}):
         ax.plot(*zip(*ideal, strict=True), **style.IDEAL, label=_IDEAL)
     if stated := [row for row in rows if row.get("paper")]:
@@ -69,10 +69,10 @@ def lines(ax: Axes, rows: list[Row], *, log: bool = True) -> None:
 def bands(ax: Axes, rows: list[Row], *, sign: float = 1) -> None:
     """Curves with a deviation to either side. `sign` is that of an improvement."""
     ends = []
-    for name, points, dashes in _series(rows):
+    for name, points, rank in _series(rows):
         x, mean, deviation = _columns(points, "x", "mean", "deviation")
         colour, marker = style.COLOURS[points[0]["place"]], "o" if len(x) == 1 else None
-        ax.plot(x, mean, color=colour, linestyle=dashes, marker=marker, label=name)
+        ax.plot(x, mean, color=colour, linestyle=style.dashes(rank), marker=marker, label=name)
         ax.fill_between(x, mean - deviation, mean + deviation, color=colour, alpha=0.15, lw=0)
         ends.append(sign * mean[-1])
     if (target := rows[0]["target"]) is not None:
@@ -110,14 +110,15 @@ def scatter(ax: Axes, rows: list[Row], *, sign: float = 1) -> None:
     merits = [sign * row["y"] for row in rows if row["y"] is not None]
     worst = -np.inf if counts or not merits else np.quantile(merits, 0.15)
     edge: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "linestyle": "none"}
-    for name, points, _ in _series(rows):
-        look, kinds = _look(points[0]) | {"markersize": 3}, _by_kind(points, sign, worst)
+    for name, points, rank in _series(rows):
+        look: Row = _look(points[0], rank) | {"markersize": 3}
+        kinds = _by_kind(points, sign, worst)
         ax.plot(*_columns(kinds["shown"], "x", "y"), ls="none", alpha=0.45, label=name, **look)
-        ring = look | {"markersize": 6, "markeredgecolor": "black", "zorder": 3}
+        ring: Row = look | {"markersize": 6, "markeredgecolor": "black", "zorder": 3}
         ax.plot(*_columns(kinds["winner"], "x", "y"), ls="none", **ring)
         for kind, marker in (("diverged", "x"), ("off", "|")):
             (x,) = _columns(kinds[kind], "x")
-            rug = look | {"marker": marker, "markersize": 5}
+            rug: Row = look | {"marker": marker, "markersize": 5}
             ax.plot(x, np.full(len(x), 0.03 if sign > 0 else 0.97), **edge, **rug)
     key: dict[str, Any] = {"color": "black", "linestyle": "none"}
     ax.plot([], [], marker="o", markerfacecolor="none", label="Winner", **key)
@@ -137,12 +138,12 @@ def _by_kind(points: list[Row], sign: float, worst: float) -> dict[str, list[Row
     return kinds
 
 
-def _series(rows: list[Row]) -> Iterator[tuple[str, list[Row], Any]]:
-    """Each series with its dashes, which tell apart those of one colour."""
+def _series(rows: list[Row]) -> Iterator[tuple[str, list[Row], int]]:
+    """Each series with its rank among those of its colour, which dashes and markers show."""
     ranks: Counter[str] = Counter()
     for name in dict.fromkeys(row["series"] for row in rows):
         points = [row for row in rows if row["series"] == name]
-        yield name, points, style.dashes(ranks[points[0]["place"]])
+        yield name, points, ranks[points[0]["place"]]
         ranks[points[0]["place"]] += 1
 
 
@@ -171,8 +172,8 @@ def _log_counts(ax: Axes) -> None:
     ax.yaxis.set_major_formatter(style.counts())
 
 
-def _look(row: Row) -> dict[str, Any]:
-    return {"color": style.COLOURS[row["place"]], "marker": style.MARKERS[row["place"]]}
+def _look(row: Row, rank: int = 0) -> dict[str, Any]:
+    return {"color": style.COLOURS[row["place"]], "marker": style.marker(row["place"], rank)}
 
 
 def _columns(rows: list[Row], *names: str) -> list[np.ndarray]:

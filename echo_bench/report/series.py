@@ -48,7 +48,9 @@ def wall_time(results: Results) -> Rows:
         for column, quantity in (("fresh_examples", "Fresh examples"), ("seconds", "Seconds")):
             for result in (each for each in timed if results.group(each) == group):
                 values, misses = _hits(result, column)
-                baseline = results.baseline(result) if result.echoes else None
+                # Time can fall with the reads only where it is spent on reading.
+                bound = column != "seconds" or all(x.streamed for xs in result.reruns for x in xs)
+                baseline = results.baseline(result) if result.echoes and bound else None
                 ideal = baseline and spread(_hits(baseline, column)[0]).mean
                 yield (
                     _of(results, result)
@@ -113,7 +115,7 @@ def curves(results: Results) -> Rows:
         places = max((fresh for fresh, _ in own), key=lambda fresh: fresh[-1])
         values = np.array([np.interp(places, *curve) for curve in own])
         deviations = values.std(axis=0, ddof=min(len(own) - 1, 1)).tolist()
-        line = _of(results, result) | {"target": rule.target}
+        line: Row = _of(results, result) | {"target": rule.target}
         line["series"] += "" if result.winners else " (no winner)"
         for x, mean, deviation in zip(
             places, values.mean(axis=0).tolist(), deviations, strict=True

@@ -20,7 +20,7 @@ COLOURS = {
     "before_augment": "#0072B2",
 }
 OTHERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MARKERS = {"none": "o", "batch": "s", "after_augment": "^", "before_augment": "D"}
+_MARKERS = {"none": "o", "batch": "s", "after_augment": "^", "before_augment": "D"}
 IDEAL: dict[str, Any] = {"color": "black", "linestyle": (0, (4, 2)), "linewidth": 1}
 PAPER: dict[str, Any] = {"marker": "X", "color": "#CC79A7", "linestyle": "none", "zorder": 4}
 FORMATS = ("png", "pdf")
@@ -75,6 +75,10 @@ class Look:
 
 def dashes(rank: int) -> Any:
     return _DASHES[rank % len(_DASHES)]
+
+
+def marker(place: str, rank: int) -> str:
+    return "vP<>*h"[(rank - 1) % 6] if rank else _MARKERS[place]
 
 
 def counts() -> EngFormatter:

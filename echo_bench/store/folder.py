@@ -212,7 +212,8 @@ def _write_result(path: Location, trial: Trial) -> None:
 
 
 def _as_study(stored: dict[str, Any]) -> Study:
-    return Study(**stored | {"cells": [Cell(**cell) for cell in stored["cells"]]})
+    cells = [Cell(**cell) for cell in stored.pop("cells")]
+    return Study(cells=cells, **stored)
 
 
 def _json_files(folder: Location, prefix: str = "") -> list[Location]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from echo_bench.data.splits import Batch, OnClock, Reading, Split
 from echo_bench.echoing.arm import Arm
-from echo_bench.echoing.auto import Pace
+from echo_bench.echoing.auto import READ_AHEAD, Pace
 from echo_bench.echoing.buffer import Buffer, Columns, Feed
 from echo_bench.echoing.plan import USE_BITS, Move, Plan, held, replay
 from echo_bench.echoing.prefetch import Prefetch
@@ -207,7 +207,7 @@ class _Shard:
 
     def _batch(self, move: Move, keys: np.ndarray) -> Batch:
         if self._pipeline.on_device:
-            return {"row": np.int32(move.rows + self._first_row)}
+            return {"row": (move.rows + self._first_row).astype(np.int32)}
         batch = dict(zip(self._names, self._buffer.gather(move.rows), strict=True))
         if self._augment and self._pipeline.arm.place == "before_augment":
             with self._reading.on_clock():
@@ -226,8 +226,9 @@ class _Shard:
     def _read_ahead(self, chunks: Iterator[Columns], first: int) -> Iterator[Columns]:
         """Reads in a thread, and tells the pace what has arrived beyond the `first` reads."""
         size = self._reading.chunk_size
-        depth = (2 * self._pipeline.steps_per_call + 6) * size
         copies = ([column.copy() for column in chunk] for chunk in chunks)
-        ahead = self._open.enter_context(closing(Prefetch(copies, depth, lambda x: len(x[0]))))
+        ahead = self._open.enter_context(
+            closing(Prefetch(copies, READ_AHEAD * size, lambda x: len(x[0])))
+        )
         self._pace.follow(lambda count: ahead.has(first + count * size))
         return ahead

@@ -132,6 +132,8 @@ def _for_arm(arm: Arm, settings: Settings) -> Settings:
         "batch_buffer_size": batches,
         "spaced": settings["spaced"] and shuffles_copies and not arm.auto,
         "max_factor": settings["max_factor"] if arm.auto else None,
+        # Fused steps would have their repeats decided long before they are due.
+        "steps_per_call": 1 if arm.auto else settings["steps_per_call"],
     }
 
 

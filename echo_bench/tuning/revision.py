@@ -82,7 +82,7 @@ def check_hosts_agree(cells: list[list[Cell]]) -> None:
 
 
 def _without_grid(old: Cell, new: Cell, studied: list[str]) -> tuple[Cell, Cell]:
-    own = {key: old.settings[key] for key in (*studied, *ECHO_SETTINGS)}
+    own = {key: old.settings[key] for key in (*studied, *ECHO_SETTINGS, "steps_per_call")}
     return old, dataclasses.replace(new, arm=old.arm, settings=new.settings | own)
 
 

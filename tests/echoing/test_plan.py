@@ -1,5 +1,6 @@
 import math
 import random
+from collections import Counter
 from fractions import Fraction
 
 import numpy as np
@@ -9,7 +10,10 @@ from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
 from echo_bench.echoing.arm import Arm
-from echo_bench.echoing.plan import ShufflePlan, plan_for
+from echo_bench.echoing.auto import AutoPlan, Pace
+from echo_bench.echoing.plan import ShufflePlan
+from echo_bench.echoing.spaced import SpacedPlan
+from echo_bench.echoing.stages import BatchPlan, echo_plan
 
 factors = st.fractions(1, 6, max_denominator=10)
 
@@ -64,25 +68,61 @@ def test_copies_are_spaced_as_by_an_independent_repeat_then_shuffle(factor):
 
 @given(
     st.sampled_from(["before_augment", "batch"]),
+    st.sampled_from(["shuffled", "spaced", "auto"]),
     factors,
     st.integers(1, 200),
     st.integers(1, 9),
     st.integers(1, 40),
 )
-def test_no_row_is_overwritten_while_a_copy_waits(place, factor, buffer_size, batch, batches):
-    plan = plan_for(
-        Arm(place, factor),
-        buffer_size=buffer_size,
-        batch_size=batch,
-        batch_buffer_size=batches,
-        seed=0,
-    )
+def test_no_row_is_overwritten_while_a_copy_waits(place, kind, factor, buffer_size, batch, batches):
+    arm = Arm(place, Fraction(math.ceil(factor)), True) if kind == "auto" else Arm(place, factor)
+    options = {"spaced": kind == "spaced", "pace": random_pace(buffer_size, 0.4)}
+    plan = echo_plan(arm, buffer_size, batch, 0, **options)
+    if place == "batch":
+        plan = BatchPlan(echo_plan(arm, batches, 1, 1, **options), buffer_size, batch, 0)
     rows, reads = np.full(plan.capacity, -1), 0
     for _ in range(300):
         move = next(plan)
         rows[move.fill] = np.arange(reads, reads + len(move.fill))
         reads += len(move.fill)
         assert (rows[move.rows] == move.reads).all()
+    assert reads <= plan.reads(300)
+
+
+def random_pace(seed, share):
+    pace, draws = Pace(), random.Random(seed)
+    pace.follow(lambda count: draws.random() < share)
+    return pace
+
+
+@given(st.integers(1, 9), st.floats(0, 1), st.integers(1, 60), st.integers(1, 5))
+def test_auto_keeps_to_its_limit_and_its_record_repeats_it(most, share, buffer_size, batch):
+    def copies(pace):
+        plan = AutoPlan(most, buffer_size, batch, 0, pace)
+        moves = [next(plan) for _ in range(100)]
+        return [pair for move in moves for pair in zip(move.reads, move.uses, strict=True)]
+
+    first = copies(pace := random_pace(0, share))
+    assert len(set(first)) == len(first)
+    assert max(use for _, use in first) < most
+    assert copies(Pace(str(pace))) == first
+
+
+def test_auto_spreads_repeats_evenly_over_a_burst_of_reads():
+    plan = AutoPlan(8, 1, 1, 0, Pace("111000000" * 20))
+    assert set(Counter(next(plan).reads.item() for _ in range(180)).values()) == {3}
+
+
+@pytest.mark.parametrize("factor", [2, Fraction(9, 2), 8])
+def test_spaced_copies_lie_about_a_buffer_apart_in_the_papers_memory(factor):
+    def distances(plan):
+        reads = np.concatenate([next(plan).reads for _ in range(1000)])
+        return np.array(gaps(reads[20_000:]))
+
+    spaced, shuffled = (kind(Fraction(factor), 2000, 50, 0) for kind in (SpacedPlan, ShufflePlan))
+    assert spaced.capacity <= shuffled.capacity
+    assert distances(spaced).min() > 0.7 * 2000
+    assert np.median(distances(shuffled)) < 0.7 * 2000
 
 
 def test_the_buffer_has_at_most_an_eighth_more_rows_than_slots():

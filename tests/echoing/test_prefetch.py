@@ -21,3 +21,13 @@ def test_closing_ends_the_thread_and_bounds_the_reading(depth):
     items.close()
     assert set(threading.enumerate()) <= before
     assert next(source) <= depth + 2
+
+
+def test_a_pause_ends_the_thread_and_loses_nothing():
+    before, items = set(threading.enumerate()), Prefetch(iter(range(50)), 4)
+    taken = []
+    for item in items:
+        taken.append(item)
+        items.pause()
+        assert set(threading.enumerate()) <= before
+    assert taken == list(range(50))

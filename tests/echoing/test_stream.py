@@ -102,11 +102,54 @@ def test_batches_may_change_shape_only_at_batch_level():
         ([{"a": np.zeros(2)}, {"b": np.zeros(2)}], {}, "nested differently"),
         ([np.zeros(2, int), np.full(2, 0.5)], {}, "int64.* to float64"),
         ([1, 2], {}, "not single examples"),
+        ([{"a": 1}], {"level": "batch"}, "not single examples"),
+        (3, {}, "iterable of batches"),
+        ([], {"transform": 3}, "transform must be"),
+        ([], {"steps": 0}, "steps"),
+        ([], {"factor": "auto", "spaced": True}, "fixed factor"),
+        ([], {"pace": ["10"]}, 'factor "auto"'),
+        ([np.zeros(8)], {"spaced": True, "buffer_size": 15}, "at least 16"),
+        (iter([np.zeros(8)]), {"steps": 3}, "ended after 2 of 3 steps"),
+        ([[[np.zeros(3), np.zeros(4)], [{}, {}]]], {}, "echo whole batches"),
     ],
 )
 def test_bad_input_is_named(batches, options, message):
     with pytest.raises(InputError, match=message):
         list(echo(batches, **{"factor": 2, **options}))
+
+
+@given(st.integers(0, 400), factors, st.integers(1, 9), st.integers(0, 90), st.integers(0, 9))
+def test_spaced_echoing_loses_nothing_and_keeps_copies_out_of_one_batch(
+    more, factor, batch, extra, seed
+):
+    count, buffer_size = 2 * batch + more, math.ceil(factor) * batch + extra
+    options = {"buffer_size": buffer_size, "batch_size": batch, "seed": seed}
+    batches = [x.tolist() for x in echo(Counting([count]), factor, spaced=True, **options)]
+    assert all(len(set(each)) == len(each) for each in batches)
+    assert {len(each) for each in batches[:-1]} == {batch}
+    plain = np.concatenate(list(echo(Counting([count]), factor, **options)))
+    assert sorted(np.concatenate(batches)) == sorted(plain)
+
+
+@pytest.mark.parametrize("level", ["example", "batch"])
+def test_lists_stay_lists_even_where_they_are_square(level):
+    batches = [
+        {"tokens": [[i, 0], [i + 1, 0]], "text": np.array([f"{i}", f"{i + 1}"])} for i in (0, 9)
+    ]
+    for batch in echo(batches, 3, level=level):
+        assert batch["tokens"] == [[int(text), 0] for text in batch["text"]]
+        assert batch["text"].dtype.kind == "U"
+        batch["tokens"][0].append("changed")
+
+
+def test_ragged_batches_are_echoed_whole_and_counted():
+    batch = (
+        [np.zeros((3, 4, 5)), np.zeros((3, 6, 2))],
+        [{"boxes": np.ones((n, 4))} for n in (1, 7)],
+    )
+    stream = echo([batch] * 3, 2, level="batch")
+    assert [images[1].shape for images, _ in stream] == [(3, 6, 2)] * 6
+    assert stream.reads == 6
 
 
 def test_echo_does_not_import_jax():

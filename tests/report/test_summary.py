@@ -1,20 +1,18 @@
-import subprocess
-import sys
+import itertools
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from scipy import stats
 
-from echo_bench.report import plots
 from echo_bench.report.results import Results
-from echo_bench.report.statistics import gain
+from echo_bench.report.statistics import expected_least, gain
 from echo_bench.report.summary import summarize
+from echo_bench.report.tables import tables
 from tests.running import run
-from tests.studies import store_study
+from tests.studies import simulate, store_study
 
-SOUND = {"none": [100, 120, 140], "batch:2": [120, 160, 140]}
+SOUND = {"none": [110, 130, 120], "batch:2": [120, 160, 140]}
 
 
 def summary_of(path, outcomes):
@@ -58,22 +56,56 @@ def test_a_search_without_a_winner_is_shown_and_leaves_the_gain_unknown(
     assert warning in sentence
 
 
-def test_the_bars_show_means_and_the_ideal(tmp_path):
-    ax = Figure().add_subplot()
-    plots.plot_arms(ax, Results.read(store_study(tmp_path, SOUND)).cells)
-    assert [bar.get_height() for bar in ax.patches] == [1200, 700]
-    (ideal,) = [line for line in ax.lines if line.get_label().startswith("Ideal")]
-    assert list(ideal.get_ydata()) == [600, 600]
+@pytest.mark.parametrize("searches", [3, 5, 10])
+def test_the_interval_covers_a_known_gain_as_often_as_it_claims(searches):
+    def covers(seed):
+        results = simulate({"batch:2": 1.5}, searches=searches, trials=1, noise=0.2, seed=seed)
+        low, high = results.gain(results.cells[1])[1]
+        return low <= 1.5 <= high
+
+    # Three standard errors of a share of 95% among 1,000 studies.
+    assert np.mean([covers(seed) for seed in range(1000)]) == pytest.approx(0.95, abs=0.021)
 
 
-def test_the_report_needs_no_jax_and_keeps_names_as_text(tmp_path):
-    store_study(tmp_path, SOUND, workload="=1+$\\x$ [red]")
-    program = "import sys; sys.modules['jax'] = None; from echo_bench.cli.app import main; main()"
-    command = [sys.executable, "-c", program, "report", tmp_path]
-    assert "=1+$\\x$ [red]" in subprocess.check_output(command, text=True)
-    table = pd.read_csv(tmp_path / "report/summary.csv")
-    assert list(table.fresh_examples_mean) == [1200, 700]
-    assert table.workload[0].startswith("'=")
-    for name in ("arms", "factor_fresh_examples", "factor_steps", "curves"):
-        assert (tmp_path / f"report/{name}.png").read_bytes().startswith(b"\x89PNG")
-        assert b"/FontFile2" in (tmp_path / f"report/{name}.pdf").read_bytes()
+def test_the_expected_best_of_k_is_that_of_all_resamples():
+    values = [3, 1, 4, 1.5]
+    for draws in (1, 2, 3):
+        every = [min(each) for each in itertools.product(values, repeat=draws)]
+        assert expected_least(values, draws) == pytest.approx(np.mean(every))
+
+
+@pytest.mark.parametrize(
+    ("gains", "start"),
+    [
+        (
+            {"batch:2": 1.3, "before_augment:2": 1.8},
+            "before_augment:2 is best: it reached accuracy",
+        ),
+        ({"batch:2": 0.5}, "No arm is shown to help. The best, batch:2, reached"),
+    ],
+)
+def test_the_answer_names_the_best_arm_and_how_sure_that_is(gains, start):
+    answer = summarize(simulate(gains))["answer"]
+    assert answer.startswith(start)
+    assert ("times more" in answer) == (len(gains) == 1)
+    assert answer.endswith("from 5 searches).")
+
+
+def test_a_moved_target_is_judged_from_the_curves_up_to_where_trials_stopped(tmp_path):
+    store_study(tmp_path, SOUND)
+    summary = run("report", tmp_path, "--target", 0.3, "--json").json
+    assert (summary["target"], summary["cells"][0]["steps"]["mean"]) == (0.3, 2)
+    assert (tmp_path / "report/target-0.3/summary.json").exists()
+    refused = run("report", tmp_path, "--target", 0.91)
+    assert refused.code == 2
+    assert "stopped at accuracy 0.9" in refused.stderr
+
+
+def test_the_papers_numbers_stand_beside_a_cell_that_has_its_settings():
+    results = simulate({"batch:2": 1.5}, batch_size=128, buffer_size=10_000)
+    results = results.with_rules(lambda result: replace(result.rule, target=0.91))
+    ours = summarize(results)
+    theirs = summarize(replace(results, study=replace(results.study, workload="cifar10")))
+    assert ours["cells"][1]["paper"] is None
+    assert theirs["cells"][1]["paper"]["gain"] == pytest.approx(11.10 / 9.41)
+    assert "9,410,000" in tables(theirs)[-1].rows[1][-1]

@@ -1,4 +1,5 @@
 import threading
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -50,14 +51,31 @@ def test_a_batch_must_divide_among_the_devices(tmp_path, monkeypatch):
     assert "batch_size 16 does not divide among 3 devices" in result.stderr
 
 
-def test_readers_wait_while_the_clock_is_stopped():
-    clock = Clock()
-    reader = threading.Thread(target=clock.wait_until_running)
-    reader.start()
+@pytest.mark.parametrize("under_way", [False, True])
+def test_no_read_starts_or_arrives_while_the_clock_is_stopped(under_way):
+    clock, started, finish_read = Clock(), threading.Event(), threading.Event()
+
+    def read():
+        with clock.on_clock():
+            started.set()
+            finish_read.wait()
+
+    reader = threading.Thread(target=read)
+    with clock.running() if under_way else nullcontext():
+        reader.start()
+        assert started.wait(None if under_way else 0.05) == under_way
+    finish_read.set()
     reader.join(0.05)
     assert reader.is_alive()
     with clock.running():
         reader.join()
+
+
+def test_the_parts_of_a_trials_time_add_up_to_no_more_than_it_took(tmp_path):
+    time = run("train", BLOBS, *sets(target=2), "--out", tmp_path, "--json").json["time"]
+    parts = [time[key] for key in ("waiting", "stepping", "compiling", "evaluating")]
+    assert min(parts) > 0
+    assert sum(parts) + time["other"] == pytest.approx(time["elapsed"], abs=0.002)
 
 
 def test_an_idle_accelerator_is_noticed(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Real processes that talk over loopback."""
 
+import json
 import signal
 
 import numpy as np
@@ -10,6 +11,7 @@ from tests.running import BLOBS, curves, finish, run, sets, start, start_hosts, 
 pytestmark = pytest.mark.slow
 
 NORMED = BLOBS.with_name("normed.py")
+SLOW = BLOBS.with_name("slow_blobs.py")
 ENDLESS = sets(target=2, budget=1e9, eval_every=10_000)
 
 
@@ -70,3 +72,19 @@ def test_when_a_host_dies_the_other_exits_with_an_error(tmp_path, victim):
     wait_for(tmp_path, "cells/*/*/points.json", *processes)
     processes[victim].kill()
     assert 0 not in [finish(process).code for process in processes]
+
+
+def test_each_host_paces_its_own_shard_and_one_host_replays_both(tmp_path):
+    command = ["train", SLOW, "--arm", "example:auto", "--out", tmp_path, "--json"]
+    command += sets(buffer_on_device=True, schedule="linear", target=2)
+    first, _ = map(finish, start_hosts(2, *command, devices=2))
+    trial = first.json["trial"]
+    assert ["0" in pace for pace in trial["pace"]] == [True, True]
+    steps = trial["curve"]["step"][-1]
+    fresh = sum(8 * pace[:steps].count("1") for pace in trial["pace"])
+    assert trial["curve"]["fresh_examples"][-1] == fresh >= 960
+    (file,) = tmp_path.glob("cells/*/*/trial-000.json")
+    replayed = json.loads(run("replay", SLOW, file, "--json").stdout)["curve"]
+    assert_close(
+        {0: {k: x for k, x in replayed.items() if "seconds" not in k}}, {0: trial["curve"]}
+    )

@@ -1,6 +1,7 @@
 import itertools
 import math
 from collections import Counter, defaultdict
+from contextlib import closing
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from echo_bench.data.splits import as_split
 from echo_bench.echoing.arm import Arm
+from echo_bench.echoing.auto import Pace
 from echo_bench.training import hosts
 from echo_bench.training.inputs import Pipeline
 from echo_bench.training.program import augment_stack
@@ -138,3 +140,43 @@ def test_hosts_shares_of_a_pass_hold_each_example_once(kind, parts):
     split = as_split(SOURCES[kind])
     chunks = [chunk["id"] for part in range(parts) for chunk in split.one_part(part, parts, 4, 0)]
     assert sorted(np.concatenate(chunks)) == list(range(21))
+
+
+def noisy(calls):
+    def host_augment(rng, example):
+        calls.append(int(example["id"]))
+        return {"id": example["id"], "noise": rng.random()}
+
+    return host_augment
+
+
+@pytest.mark.parametrize(("place", "runs"), list(zip(PLACES, [1, 1, 3], strict=True)))
+def test_host_augmentation_runs_once_a_read_or_once_a_use(place, runs):
+    calls, noises = [], defaultdict(list)
+    batches = take(f"{place}:3", 100, host_augment=noisy(calls))
+    for each in batches:
+        for example, noise in zip(each.batch["id"], each.batch["noise"], strict=True):
+            noises[example].append(noise)
+    whole = [example for example, found in noises.items() if len(found) == 3 and example]
+    assert {calls.count(example) for example in whole} == {runs}
+    assert {len(set(noises[example])) for example in whole} == {runs}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_host_augmentation_depends_neither_on_threads_nor_on_a_restart(place):
+    whole = take(f"{place}:2", 20, host_augment=noisy([]))
+    np.testing.assert_equal(
+        take(f"{place}:2", 9, step=11, host_augment=noisy([]), workers=3), whole[11:]
+    )
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_spaced_and_recorded_automatic_streams_resume(place):
+    def batches(step, arm, **options):
+        pipeline = Pipeline(Arm.parse(arm).capped(4), 8, 24, batch_buffer_size=3, **options)
+        stream = pipeline.batches(MANY, 0, step, paces={0: Pace("1001010" * 20)})
+        with closing(stream):
+            return list(itertools.islice(stream, 30 - step))
+
+    for arm, options in ((f"{place}:auto", {}), (f"{place}:2.5", {"spaced": True})):
+        np.testing.assert_equal(batches(13, arm, **options), batches(0, arm, **options)[13:])

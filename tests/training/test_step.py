@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import optax
 import pytest
 
 from echo_bench import Model, Task
@@ -7,7 +8,7 @@ from echo_bench.training import devices
 from echo_bench.training.optimizers import OPTIMIZERS
 from echo_bench.training.program import Program
 from echo_bench.training.schedules import SCHEDULES
-from echo_bench.training.step import Learner
+from echo_bench.training.step import SPENT, Learner
 
 RANDOM = np.random.RandomState(0)
 X, Y = np.float32(RANDOM.randn(5, 8, 3)), np.float32(RANDOM.randn(5, 8))
@@ -15,22 +16,22 @@ WEIGHT = np.float32(RANDOM.randint(3, size=(5, 8)))
 HPARAMS = {"learning_rate": 0.05, "momentum": 0.8, "weight_decay": 0.1, "warmup_factor": 0.0}
 
 
-def program(optimizer, microbatch_size=None):
+def program(optimizer, microbatch_size=None, names=tuple(HPARAMS), schedule="constant"):
     model = Model(
         lambda key, x: ({"w": np.ones((3, 1), np.float32)}, {}),
         lambda params, state, x, **_: ((x @ params["w"])[:, 0], state),
     )
     task = Task(
         loss=lambda out, batch, _: (batch["weight"] * (out - batch["y"]) ** 2, batch["weight"]),
-        measure=lambda out, batch: {},
+        measure=lambda out, batch: {"out": out},
         inputs=lambda batch: batch["x"],
     )
     learner = Learner(
         model,
         task,
         OPTIMIZERS[optimizer],
-        SCHEDULES["constant"],
-        tuple(HPARAMS),
+        SCHEDULES[schedule],
+        names,
         8,
         microbatch_size,
     )
@@ -61,6 +62,56 @@ def test_updates_match_the_textbook_with_and_without_accumulation(optimizer, mic
         state = advance(compiled, state, [step], 1)
     expected = by_hand(optimizer == "nesterov", 5)
     np.testing.assert_allclose(np.asarray(state.params["w"])[:, 0], expected, atol=1e-5)
+
+
+def gradient_at(params, step):
+    x, y, weight = X[step], Y[step], WEIGHT[step]
+    return {"w": (2 * x.T @ (weight * (x @ params["w"][:, 0] - y)) / weight.sum())[:, None]}
+
+
+ADAM = {"b1": 0.8, "b2": 0.99, "eps": 1e-6, "weight_decay": 0.1}
+REFERENCES = {
+    "adamw": optax.adamw(0.05, **ADAM),
+    "nadamw": optax.nadamw(0.05, **ADAM),
+    "lamb": optax.lamb(0.05, **ADAM),
+    "adafactor": optax.adafactor(
+        0.05, multiply_by_parameter_scale=False, momentum=0.8, weight_decay_rate=0.05 * 0.1
+    ),
+    "sam": optax.adamw(0.05, **ADAM),
+    "schedule_free_adamw": optax.contrib.schedule_free_adamw(0.05, **ADAM),
+}
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_each_optimizer_evaluates_what_optaxs_own_recipe_would(name):
+    hparams = HPARAMS | {"beta1": 0.8, "beta2": 0.99, "epsilon": 1e-6, "rho": 0.5}
+    compiled, reference = program(name, names=tuple(hparams)), REFERENCES[name]
+    (state,) = compiled.start(0, 5, [hparams])
+    params = {"w": np.ones((3, 1), np.float32)}
+    theirs = reference.init(params)
+    for step in range(5):
+        state, gradient = advance(compiled, state, [step], 1), gradient_at(params, step)
+        if name == "sam":
+            uphill = 0.5 * gradient["w"] / np.linalg.norm(gradient["w"])
+            gradient = gradient_at({"w": params["w"] + uphill}, step)
+        updates, theirs = reference.update(gradient, theirs, params)
+        params = optax.apply_updates(params, updates)
+    if name == "schedule_free_adamw":
+        params = optax.contrib.schedule_free_eval_params(theirs, params)
+    outputs = compiled.measure(devices.shard({"x": np.eye(3, dtype=np.float32)[None]}), state)
+    np.testing.assert_allclose(outputs["out"][0], params["w"][:, 0], atol=1e-5)
+
+
+def test_under_auto_the_schedule_follows_the_fresh_examples():
+    hparams = HPARAMS | {"weight_decay": 0, "decay_steps_factor": 1, "end_factor": 0}
+    compiled = program("heavy_ball", names=tuple(hparams), schedule="linear")
+    (state,) = compiled.start(0, 10, [hparams])
+    batches = {"x": X[None, :1], "y": Y[None, :1], "weight": WEIGHT[None, :1]}
+    batches[SPENT] = np.float32([[60]])
+    state, _ = compiled.advance(devices.shard(batches), devices.replicate(np.int32(1)), state)
+    # 60 of a budget of 10 batches of 8 leave a quarter of the rate, at the very first step.
+    expected = 1 - 0.05 / 4 * gradient_at({"w": np.ones((3, 1))}, 0)["w"]
+    np.testing.assert_allclose(state.params["w"], expected, atol=1e-6)
 
 
 def test_a_fused_call_ignores_its_padding_and_donates_only_its_own_state():

@@ -1,0 +1,91 @@
+"""A web server on loopback with a limited bandwidth, which all its connections share.
+
+It runs in a process of its own. Idle time earns no credit, as on a real link.
+"""
+
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+from urllib.request import urlopen
+
+
+@dataclass
+class Server:
+    url: str
+
+    def limit(self, bytes_a_second: float, halve_after: float = float("inf")) -> None:
+        """Sets the bandwidth, which halves once `halve_after` more bytes have been sent."""
+        urlopen(f"{self.url}/.limit/{bytes_a_second}/{halve_after}").close()
+
+
+@contextmanager
+def serving(folder: Path) -> Iterator[Server]:
+    command = [sys.executable, __file__, str(folder)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout
+            yield Server(f"http://127.0.0.1:{int(process.stdout.readline())}")
+        finally:
+            process.kill()
+
+
+class _Link:
+    rate = halve_after = float("inf")
+    free_at = 0.0
+    lock = threading.Lock()
+
+    def carry(self, count: int) -> None:
+        with self.lock:
+            self.halve_after -= count
+            rate = self.rate / 2 if self.halve_after < 0 else self.rate
+            done = self.free_at = max(self.free_at, time.monotonic()) + count / rate
+        time.sleep(max(done - time.monotonic(), 0))
+
+
+class _Handler(SimpleHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    link = _Link()
+
+    def do_GET(self) -> None:
+        if self.path.startswith("/.limit/"):
+            self.link.rate, self.link.halve_after = map(float, self.path.split("/")[2:])
+            return self._send(200, memoryview(b""), {})
+        if not (path := Path(self.translate_path(self.path))).is_file():
+            return super().do_GET()
+        content = _content(path)
+        if asked := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+            part = {"Content-Range": f"bytes {asked[1]}-{asked[2]}/{len(content)}"}
+            return self._send(206, content[int(asked[1]) : int(asked[2]) + 1], part)
+        return self._send(200, content, {})
+
+    def log_message(self, *arguments: Any) -> None:
+        pass
+
+    def _send(self, status: int, body: memoryview, headers: dict[str, str]) -> None:
+        self.link.carry(len(body))
+        self.send_response(status)
+        for name, value in {"Content-Length": str(len(body)), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@cache
+def _content(path: Path) -> memoryview:
+    return memoryview(path.read_bytes())
+
+
+if __name__ == "__main__":
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=sys.argv[1]))
+    print(server.server_port, flush=True)
+    server.serve_forever()

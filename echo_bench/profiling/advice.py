@@ -1,0 +1,48 @@
+"""What the stages' times say: whether to echo, where, and by how much."""
+
+from dataclasses import asdict
+from typing import Any
+
+from echo_bench.echoing.arm import Arm, as_factor
+from echo_bench.profiling.stages import Stages
+
+# Less than this is within the noise of a short measurement.
+_LEAST_SAVING = 1.15
+# The paper found no use for more.
+_MOST_FACTOR = 16
+# Earlier places need fewer fresh examples, so a later one must be faster by more than this.
+_WORTH_A_LATER_PLACE = 1.15
+_PLACES = ("before_augment", "after_augment", "batch")
+
+
+def advise(stages: Stages, places: tuple[str, ...] = _PLACES) -> dict[str, Any]:
+    """`most_saved` is the ratio of times if a repeat is worth as much as a fresh example."""
+    times = {name: x for name, x in asdict(stages).items() if name != "batch_size"}
+    plain = stages.step_seconds(Arm())
+    least = {place: stages.least_step_seconds(place) for place in places}
+    place = next(x for x in places if least[x] <= _WORTH_A_LATER_PLACE * min(least.values()))
+    arm = None
+    if plain / least[place] >= _LEAST_SAVING:
+        factors = [1.25, *(halves / 2 for halves in range(3, 2 * _MOST_FACTOR + 1))]
+        enough = (x for x in factors if stages.step_seconds(Arm(place), x) <= 1.05 * least[place])
+        arm = Arm(place, as_factor(next(enough, _MOST_FACTOR)))
+    slowest = max(
+        ("read", "decode", "host_augment", "batch", "transfer"), key=lambda x: times[x] or 0
+    )
+    return {
+        "batch_size": stages.batch_size,
+        "seconds": times,
+        "bottleneck": "step" if plain <= stages.device else slowest,
+        "idle_share": 1 - stages.device / plain,
+        "R": (stages.source + stages.host_augment) / stages.device,
+        "arm": arm and str(arm),
+        "most_saved": plain / stages.step_seconds(arm) if arm else 1.0,
+    }
+
+
+def echo_call(arm: Arm, buffer_size: int) -> str:
+    """The stage for the user's own loop."""
+    start = f"echo_bench.echo(loader, {float(arm.factor):g}"
+    if arm.place == "batch":
+        return f'{start}, level="batch", prefetch=2)'
+    return f'{start}, level="example", buffer_size={buffer_size}, prefetch=2)'

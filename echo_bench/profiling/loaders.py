@@ -1,0 +1,129 @@
+"""Compares loaders: start-up time and examples a second, with and without the model's step.
+
+One thing changes at a time: the workers, the batch size, filtering by class, or the storage.
+"""
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from echo_bench.data.splits import Arrays, Gathered, Indexable, Split
+from echo_bench.echoing.layout import length
+from echo_bench.profiling import peers
+from echo_bench.profiling.stages import seconds_per_example
+from echo_bench.profiling.subjects import LoaderSubject, WorkloadSubject
+from echo_bench.training import devices
+
+
+@dataclass(frozen=True)
+class Case:
+    workers: int | None
+    batch_size: int
+    storage: str = "local"
+    classes: str = "all"
+
+
+Starts = Iterator[tuple[str, Case, Callable[[], Iterator[Any]]]]
+
+
+def compare(subject: WorkloadSubject | LoaderSubject, seconds: float) -> list[dict[str, Any]]:
+    """A row for each loader in each case."""
+    starts = _of_workload(subject) if isinstance(subject, WorkloadSubject) else _of_loader(subject)
+    step_at, rows = cache(subject.step_at), []
+    for name, case, start in starts:
+        step = step_at(case.batch_size)
+        step()
+        began = time.perf_counter()
+        with closing(start()) as batches:  # type: ignore[type-var]
+            next(batches)
+            start_up = time.perf_counter() - began
+            alone = seconds_per_example(map(length, batches), seconds)
+            stepping = seconds_per_example((step() or length(x) for x in batches), seconds)  # type: ignore[misc]
+        rates = {"examples_a_second": 1 / alone, "with_step": 1 / stepping}
+        rows.append({"loader": name, **asdict(case), "start_up_seconds": start_up, **rates})
+    return rows
+
+
+def _of_workload(subject: WorkloadSubject) -> Starts:
+    data, pipeline = subject.rig.data(subject.cell.settings), subject.course.pipeline
+    storages = {"remote": data.streamed} if data.streamed else {}
+    # Data that is read in place has no local copy.
+    in_place = getattr(getattr(data.train.source, "images", None), "remote", False)
+    storages |= {} if in_place else {"local": data.train}
+    return _over_cases(storages, _labels(data.train), pipeline.workers, pipeline.batch_size)
+
+
+def _of_loader(subject: LoaderSubject) -> Starts:
+    def start(**options: Any) -> Iterator[Any]:
+        return subject.batches(subject.make(**options), **options)
+
+    workers = next((x for x in ("workers", "num_workers") if x in subject.parameters), None)
+    usual = Case(getattr(subject.loader, "num_workers", None), subject.batch_size, "its own")
+    yield subject.name, usual, start
+    for count in _worker_counts(os.cpu_count() or 1) if workers else ():
+        case = dataclasses.replace(usual, workers=count)
+        yield subject.name, case, partial(start, **{workers or "": count})
+    for size in _other_sizes(subject.batch_size) if "batch_size" in subject.parameters else ():
+        yield (
+            subject.name,
+            dataclasses.replace(usual, batch_size=size),
+            partial(start, batch_size=size),
+        )
+    if split := subject.examples():
+        cores = min(os.cpu_count() or 1, 32)
+        yield from _over_cases({"its own": split}, _labels(split), cores, subject.batch_size)
+
+
+def _over_cases(
+    storages: dict[str, Split], labels: np.ndarray | None, workers: int, batch_size: int
+) -> Starts:
+    usual = Case(workers, batch_size, next(iter(storages)))
+    changes: list[dict[str, Any]] = [
+        *({"workers": count} for count in _worker_counts(workers)),
+        *({"batch_size": size} for size in _other_sizes(batch_size)),
+        *([{"classes": "half"}] if labels is not None else []),
+        *({"storage": storage} for storage in storages),
+    ]
+    loaders = peers.installed()
+
+    def start(loader: peers.Loader, case: Case) -> Iterator[Any]:
+        source: Any = storages[case.storage]
+        if labels is not None and case.classes == "half":
+            kept = np.flatnonzero(labels <= np.median(np.unique(labels)))
+            indexable = isinstance(source, Indexable)
+            source = source.subset(kept) if indexable else peers.Filtered(source, kept)
+        return loader(source, case.batch_size, case.workers or 0)
+
+    for case in dict.fromkeys([usual, *(dataclasses.replace(usual, **each) for each in changes)]):
+        # The others need to reach examples by index.
+        indexed = isinstance(storages[case.storage], Gathered | Indexable)
+        for name, loader in list(loaders.items())[: None if indexed else 1]:
+            yield name, case, partial(start, loader, case)
+
+
+def _worker_counts(usual: int) -> list[int]:
+    return sorted({0, max(usual // 2, 1), usual, min(4 * max(usual, 1), 64)})
+
+
+def _other_sizes(batch_size: int) -> list[int]:
+    sizes = (batch_size // 4, batch_size // 2)
+    return [size for size in sizes if size and size % devices.count() == 0]
+
+
+def _labels(split: Split) -> np.ndarray | None:
+    """Each example's class, where that is known without reading the examples."""
+    if isinstance(split, Arrays):
+        labels = split.arrays.get("label")
+    elif hasattr(getattr(split.source, "images", None), "labels"):
+        labels = np.asarray(split.source.images.labels)[split.source.indices]
+    else:
+        # torchvision's data sets have these.
+        labels = getattr(split.source, "targets", None)
+    return None if labels is None or np.ndim(labels) != 1 else np.asarray(labels)

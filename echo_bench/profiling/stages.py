@@ -1,0 +1,76 @@
+"""The time of each input stage, and what those times make of a step under an arm."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from echo_bench.echoing.arm import Arm
+
+_LEAST_BATCHES = 8
+# A slow source gets this many times the usual time, to give those few batches.
+_MOST_OVERTIME = 20
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Seconds for one batch. `decode` is None where it cannot be told from reading."""
+
+    batch_size: int
+    read: float
+    decode: float | None
+    host_augment: float
+    batch: float
+    transfer: float
+    augment: float
+    step: float
+
+    @property
+    def source(self) -> float:
+        return self.read + (self.decode or 0)
+
+    @property
+    def device(self) -> float:
+        return self.augment + self.step
+
+    def at_batch_size(self, size: int) -> "Stages":
+        """The host's stages in proportion. The device's are left as they are."""
+        scale = size / self.batch_size
+        host = ("read", "decode", "host_augment", "batch", "transfer")
+        scaled = {name: x * scale for name in host if (x := getattr(self, name)) is not None}
+        return replace(self, batch_size=size, **scaled)
+
+    def step_seconds(self, arm: Arm, factor: float | None = None) -> float:
+        """Readers, the thread that makes batches, and the device work side by side.
+
+        The slowest sets the pace. What comes before the echo runs once in `factor` steps.
+        """
+        factor = factor or float(arm.factor)
+        augmenting = self.host_augment / (1 if arm.place == "before_augment" else factor)
+        batching = (self.batch + self.transfer) / (factor if arm.place == "batch" else 1)
+        return max(self.source / factor, augmenting + batching, self.device)
+
+    def least_step_seconds(self, place: str) -> float:
+        return self.step_seconds(Arm(place), math.inf)
+
+
+def seconds_per_call(call: Callable[[], object], seconds: float) -> float:
+    """The mean over about `seconds`, after one call to warm up."""
+    call()
+
+    def calls() -> Iterator[int]:
+        while True:
+            call()
+            yield 1
+
+    return seconds_per_example(calls(), seconds, least=3)
+
+
+def seconds_per_example(sizes: Iterator[int], seconds: float, least: int = _LEAST_BATCHES) -> float:
+    """Takes batches' sizes for about `seconds`, and at least a few."""
+    start, examples = time.perf_counter(), 0
+    for count, size in enumerate(sizes, 1):
+        examples, elapsed = examples + size, time.perf_counter() - start
+        if elapsed >= seconds * (1 if count >= least else _MOST_OVERTIME):
+            break
+    return (time.perf_counter() - start) / examples

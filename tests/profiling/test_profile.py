@@ -1,0 +1,111 @@
+import shlex
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import echo_bench
+from echo_bench.profiling.advice import advise
+from echo_bench.profiling.prediction import predict
+from echo_bench.profiling.stages import Stages
+from echo_bench.profiling.subjects import WorkloadSubject
+from echo_bench.report.results import Results
+from tests.running import BLOBS, run
+from tests.studies import store_study
+
+IDLE = Stages(10, read=0, decode=0, host_augment=0, batch=0, transfer=0, augment=0.25, step=0.75)
+LOADER = """import time, numpy as np
+def batches(workers=0, batch_size=8):
+    for _ in range(5):
+        time.sleep(0.01)
+        yield {"x": np.ones((batch_size, 3)), "name": ["a"] * batch_size}
+"""
+
+
+@pytest.mark.parametrize(
+    ("times", "bottleneck", "arm", "saved"),
+    [
+        ({"read": 0.9}, "step", None, 1),
+        ({"read": 4, "decode": 2}, "read", "before_augment:6", 6),
+        ({"read": 1, "decode": 1.5}, "decode", "before_augment:2.5", 2.5),
+        ({"read": 1, "host_augment": 4}, "host_augment", "after_augment:4", 4),
+        ({"transfer": 3}, "transfer", "batch:3", 3),
+        ({"read": 100}, "read", "before_augment:16", 16),
+    ],
+)
+def test_the_advice_is_the_earliest_echo_that_ends_the_wait(times, bottleneck, arm, saved):
+    found = advise(replace(IDLE, **times))
+    assert (found["bottleneck"], found["arm"], found["most_saved"]) == (bottleneck, arm, saved)
+
+
+def test_r_and_the_idle_share_are_the_papers():
+    found = advise(replace(IDLE, read=4, decode=2))
+    assert (found["R"], found["idle_share"]) == pytest.approx((6, 5 / 6))
+
+
+@pytest.mark.parametrize(
+    ("read", "seconds", "best"),
+    [
+        (6, [600, 360, 400], "batch:2"),
+        (0.5, [100, 120, 400], "none"),
+        (16, [1600, 960, 800], "batch:8"),
+    ],
+)
+def test_the_best_arm_of_a_study_depends_on_r(tmp_path, read, seconds, best):
+    results = Results.read(
+        store_study(tmp_path, {"none": [100], "batch:2": [120], "batch:8": [400]})
+    )
+    found = predict(results, replace(IDLE, read=read), lambda cell: (0.25, 0.75))
+    assert ([cell["seconds"] for cell in found["cells"]], found["best"]) == (seconds, best)
+
+
+def test_a_starved_workload_gets_a_call_and_a_pilot_that_run(tmp_path, monkeypatch):
+    measure = WorkloadSubject.measure
+
+    def starved(self, seconds):
+        stages = measure(self, seconds)
+        assert min(stages.read, stages.batch, stages.transfer, stages.device) > 0
+        return replace(IDLE, batch_size=16, read=3)
+
+    monkeypatch.setattr(WorkloadSubject, "measure", starved)
+    monkeypatch.chdir(tmp_path)
+    command = ["profile", BLOBS, "--seconds", 0.02, "--set", "target=0.8"]
+    document = run(*command, "--json").json
+    stream = eval(document["call"], {"echo_bench": echo_bench, "loader": [np.ones(4)]})
+    assert len(list(stream)) == 3
+    assert (tmp_path / "runs/profile/profile.png").exists()
+    assert run(*shlex.split(document["pilot"])[1:]).code == 0
+    assert "before_augment:3 would be the fastest" in run(*command, "--study", "runs/pilot").stdout
+    assert (
+        "a study of blobs, not digits" in run("profile", "digits", "--study", "runs/pilot").stderr
+    )
+
+
+def test_your_own_loader_is_profiled_against_a_step_time(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(LOADER)
+    monkeypatch.chdir(tmp_path)
+    command = ["profile", "mine:batches", "--seconds", 0.01, "--step-time"]
+    document = run(*command, 0.002, "--loaders", "--json").json
+    # Sleeping takes at least as long as was asked for.
+    assert document["R"] >= 5
+    assert {row["batch_size"] for row in document["loaders"]} == {2, 4, 8}
+    assert len({row["workers"] for row in document["loaders"]}) > 2
+    assert "Echoing cannot help" in run(*command, 100).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["mine:batches"], "needs --step-time"),
+        (["mine.py:batchs", "--step-time", 1], "Did you mean 'batches'"),
+        (["missing:batches", "--step-time", 1], "Cannot import missing"),
+        (["mine:broken", "--step-time", 1], "line 6: mine:broken raised ZeroDivisionError"),
+        (["digits", "--step-time", 1], "step is measured"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, monkeypatch, arguments, message):
+    (tmp_path / "mine.py").write_text(LOADER + "def broken(): 1 / 0")
+    monkeypatch.chdir(tmp_path)
+    result = run("profile", *arguments)
+    assert result.code == 2
+    assert message in result.stderr
