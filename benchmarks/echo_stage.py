@@ -5,6 +5,7 @@ python benchmarks/echo_stage.py    (needs the `benchmarks` extra)
 
 import itertools
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,15 +16,18 @@ import tensorflow as tf
 from echo_bench import echo
 
 FACTOR = 4
-SECONDS = 0.7
-ROUNDS = 3
+SECONDS = 0.3
+ROUNDS = 5
+PREFETCH = 2
 # The shape of an example, the batch size and the buffer size.
 CASES = [((32, 32, 3), 128, 10_000), ((64,), 1024, 100_000), ((224, 224, 3), 128, 10_000)]
 
+Peer = Callable[[np.ndarray, int, int], Iterator[Any]]
 
-def ours(data: np.ndarray, batch_size: int, buffer_size: int) -> Iterator[Any]:
+
+def ours(data: np.ndarray, batch_size: int, buffer_size: int, **options: Any) -> Any:
     batches = itertools.cycle(np.split(data, len(data) // batch_size))
-    return echo(batches, FACTOR, buffer_size=buffer_size)
+    return echo(batches, FACTOR, buffer_size=buffer_size, **options)
 
 
 def tf_data(data: np.ndarray, batch_size: int, buffer_size: int) -> Iterator[Any]:
@@ -57,6 +61,10 @@ def bare_gather(data: np.ndarray, batch_size: int, buffer_size: int) -> Iterator
 
 
 def rate(batches: Iterator[Any], batch_size: int) -> float:
+    # What a peer has prefetched during the other's turn does not count.
+    began = time.perf_counter()
+    while time.perf_counter() < began + SECONDS / 3:
+        next(batches)
     start, count = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < SECONDS:
         next(batches)
@@ -64,21 +72,36 @@ def rate(batches: Iterator[Any], batch_size: int) -> float:
     return count / elapsed
 
 
+def memory_ratio(data: np.ndarray, batch_size: int, buffer_size: int) -> float:
+    """The most that is allocated, over the bytes of the buffer's and the prefetched examples."""
+    tracemalloc.start()
+    with ours(data, batch_size, buffer_size, prefetch=PREFETCH) as stream:
+        for _ in range(2 * FACTOR * buffer_size // batch_size):
+            next(stream)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / ((buffer_size + PREFETCH * batch_size) * data[0].nbytes)
+
+
+def rates(peer: Peer, data: np.ndarray, batch_size: int, buffer_size: int) -> tuple[float, float]:
+    """The peer's examples a second, and ours over that. The two take turns."""
+    streams = [each(data, batch_size, buffer_size) for each in (ours, peer)]
+    # Past the first fill, and until the buffer's memory has been touched.
+    for batches, fills in zip(streams, (FACTOR + 1, 1), strict=True):
+        for _ in range(fills * buffer_size // batch_size):
+            next(batches)
+    turns = np.array([[rate(x, batch_size) for x in streams] for _ in range(ROUNDS)])
+    return float(np.median(turns[:, 1])), float(np.median(turns[:, 0] / turns[:, 1]))
+
+
 def main() -> None:
-    peers: list[Callable[..., Iterator[Any]]] = [ours, tf_data, plain_grain, bare_gather]
-    for shape, batch_size, buffer_size in CASES:
+    for shape, *sizes in CASES:
         data = np.random.default_rng(0).integers(256, size=(4096, *shape), dtype=np.uint8)
-        rates = {}
-        for peer in peers:
-            batches = peer(data, batch_size, buffer_size)
-            # Past the first fill, and until the buffer's memory has been touched.
-            for _ in range((FACTOR + 1 if peer is ours else 1) * buffer_size // batch_size):
-                next(batches)
-            rates[peer.__name__] = np.median([rate(batches, batch_size) for _ in range(ROUNDS)])
-            del batches
-        print(f"{'x'.join(map(str, shape))}, batch {batch_size}, buffer {buffer_size:,}")
-        for name, value in rates.items():
-            print(f"  {name:12} {value:12,.0f} a second   ours / this: {rates['ours'] / value:.2f}")
+        print(f"{'x'.join(map(str, shape))}, batch {sizes[0]}, buffer {sizes[1]:,}")
+        for peer in (bare_gather, plain_grain, tf_data):
+            speed, ratio = rates(peer, data, *sizes)
+            print(f"  {peer.__name__:12} {speed:12,.0f} a second   ours / this: {ratio:.2f}")
+        print(f"  memory / (buffer + prefetch): {memory_ratio(data, *sizes):.2f}")
 
 
 if __name__ == "__main__":

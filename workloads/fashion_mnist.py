@@ -57,10 +57,10 @@ workload = Workload(
     space="fashion_mnist",
     hparams={"learning_rate": 0.03, "dropout_rate": None},
     variants={
-        "gelu": {"activation": "gelu", "target": 0.87},
-        "layer_norm": {"normalization": "layer", "target": 0.87},
-        "narrow": {"width": 128, "target": 0.87},
-        "small_init": {"init_scale": 0.25, "target": 0.87},
+        "gelu": {"activation": "gelu", "target": 0.876},
+        "layer_norm": {"normalization": "layer", "target": 0.88},
+        "narrow": {"width": 128, "target": 0.876},
+        "small_init": {"init_scale": 0.25, "target": 0.875},
     },
     steps_per_call=10,
 )

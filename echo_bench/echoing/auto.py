@@ -36,7 +36,9 @@ class Pace:
     def decide(self, must_be_fresh: bool) -> bool:
         if self._asked == len(self._bits):
             self._bits += b"1" if must_be_fresh or self._ready(self._fresh + 1) else b"0"
-        fresh = must_be_fresh or self.is_fresh(self._asked)
+        elif must_be_fresh:
+            self._bits[self._asked] = ord("1")
+        fresh = self.is_fresh(self._asked)
         self._asked += 1
         self._fresh += fresh
         return fresh

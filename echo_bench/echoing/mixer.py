@@ -126,9 +126,7 @@ class Mixer:
         owed = plan.drain(move, at.taken)
         for start in range(at.drained * rows, len(owed), rows):
             at.drained += 1
-            yield self._counted(
-                buffer.gather(owed[start : start + rows]), start + rows >= len(owed)
-            )
+            yield self._counted(buffer.gather(owed[start : start + rows]))
 
     def _feed(self, size: int) -> Feed:
         """The stages between the source and the buffer."""
@@ -166,7 +164,7 @@ class Mixer:
         self._pulled += examples
         return examples
 
-    def _counted(self, columns: Columns, last: bool = False) -> Counted:
+    def _counted(self, columns: Columns) -> Counted:
         at, arm = self._at, self._options.arm
         batch = copy.deepcopy(columns[0][0]) if self._whole else self._layout.unflatten(columns)
         size = length(batch) if self._whole else len(columns[0])
@@ -175,7 +173,7 @@ class Mixer:
             at.fresh_examples = reads_for(at.used, arm.factor)
         elif self._pace.is_fresh(at.moves + at.drained - 1):
             at.fresh_examples += size
-        at.fresh_examples = at.reads if last else min(at.fresh_examples, at.reads)
+        at.fresh_examples = min(at.fresh_examples, at.reads)
         return Counted(batch, at.fresh_examples, at.reads)
 
 

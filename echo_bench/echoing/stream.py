@@ -186,6 +186,7 @@ class EchoStream:
         """The position after the last batch, as plain data, with the source's and the buffer."""
         if not self._open and (not self._paces or isinstance(self._batches, Iterator)):
             self._start()
+            self._begun = True
         return {
             "settings": self._settings(),
             "epoch": self._open[0].get_state() if self._open else None,
@@ -234,6 +235,7 @@ class EchoStream:
             batch, fresh, reads = next(epoch.batches)
         except StopIteration:
             self._examples, self._over = self._examples or epoch.examples, True
+            self.fresh_examples = self.reads
             self.close()
             if self._steps:
                 raise InputError(
