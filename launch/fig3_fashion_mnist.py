@@ -12,4 +12,9 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.workload = "fashion_mnist"
     config.arms = ["none", "batch:2", "after_augment:2", "before_augment:2"]
+    config.width = 128
+    config.batch_size = 512
+    config.target = 0.86
+    config.eval_every = 10
+    config.steps_per_call = 1
     return config

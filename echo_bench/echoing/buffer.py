@@ -2,15 +2,12 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from echo_bench.errors import InputError
 
 Columns = list[np.ndarray]
-# One core cannot copy as fast as memory allows, so two share a gather of this size.
-_SHARED_BYTES = 8_000_000
 
 
 class Feed:
@@ -70,7 +67,7 @@ class Buffer:
         return done == len(rows)
 
     def gather(self, rows: np.ndarray) -> Columns:
-        return [_take(column, rows) for column in self.columns]
+        return [column.take(rows, axis=0) for column in self.columns]
 
 
 def rebatch(chunks: Iterator[Columns], size: int, names: list[str]) -> Iterator[Columns]:
@@ -92,18 +89,6 @@ def rebatched(feed: Feed, buffer: Buffer) -> Iterator[Columns]:
 def row_bytes(columns: Iterable[np.ndarray]) -> int:
     """The size of one example."""
     return sum(column[:1].nbytes for column in columns)
-
-
-def _take(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    if column.strides[0] * len(rows) < _SHARED_BYTES or column.dtype.hasobject:
-        return column.take(rows, axis=0)
-    taken, half = np.empty((len(rows), *column.shape[1:]), column.dtype), len(rows) // 2
-    # In its default mode, `take` would write to a temporary array first.
-    with ThreadPoolExecutor(1) as helper:
-        other = helper.submit(column.take, rows[half:], 0, taken[half:], "clip")
-        column.take(rows[:half], 0, taken[:half], "clip")
-        other.result()
-    return taken
 
 
 def _kind(values: np.ndarray) -> str:

@@ -152,12 +152,6 @@ def test_ragged_batches_are_echoed_whole_and_counted():
     assert stream.reads == 6
 
 
-def test_large_examples_are_gathered_whole():
-    images = np.arange(9, dtype=np.uint8)[:, None].repeat(1_000_000, axis=1)
-    batches = list(echo([(images, np.arange(9))], 2, buffer_size=9))
-    assert [(x == ids[:, None]).all() for x, ids in batches] == [True, True]
-
-
 def test_echo_does_not_import_jax():
     program = "import sys, echo_bench; list(echo_bench.echo([[1]], 2)); exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
