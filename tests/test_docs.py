@@ -8,7 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
+from PIL import Image
 
+from echo_bench.cli.app import app
 from echo_bench.tuning.config import CELL, EXECUTION
 from echo_bench.tuning.space import load_space
 from tests.running import run
@@ -34,7 +37,7 @@ def test_the_guides_workload_runs_under_every_command(tmp_path, monkeypatch):
 
 
 def test_the_guides_linen_model_learns_from_tar_shards(tmp_path):
-    source = blocks("docs/own-workload.md", "python")[1]
+    source = blocks("docs/own-workload.md", "python")[2]
     assert len(source.splitlines()) <= 40
     (tmp_path / "shards.py").write_text(source)
     random = np.random.default_rng(0)
@@ -50,8 +53,40 @@ def test_the_guides_linen_model_learns_from_tar_shards(tmp_path):
     assert run("train", *arguments, "--out", tmp_path / "out").json["trial"]["status"] == "reached"
 
 
-def test_the_echo_example_holds():
-    exec(blocks("docs/api.md", "python")[0])
+@pytest.mark.parametrize("index", [0, 1])
+def test_the_loops_hold(index):
+    exec(blocks("docs/own-loop.md", "python")[index], {})
+
+
+def test_the_guides_reader_takes_an_image_folder(tmp_path):
+    for number in range(4):
+        (tmp_path / str(number % 2)).mkdir(exist_ok=True)
+        Image.new("RGB", (50, 40)).save(tmp_path / f"{number % 2}/{number}.jpg")
+    exec(blocks("docs/own-workload.md", "python")[1], names := {})
+    assert names["data"](str(tmp_path)).train["image"].shape == (3, 32, 32, 3)
+
+
+@pytest.mark.slow
+def test_the_notebook_and_the_reports_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("docs/api.md", "python")[0], {})
+    assert Path("figure.pdf").exists()
+    for command in "".join(blocks("docs/reports.md", "sh")).replace("\\\n", "").splitlines():
+        result = run(*shlex.split(command, comments=True)[1:])
+        assert result.code == 0, result.stderr
+    assert Path("paper/summary.tex").exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_and_their_options_exist(page):
+    text = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)).replace("\\\n", "")
+    for line in re.findall(r"^ *echo-bench (.*)", text, re.MULTILINE):
+        words = shlex.split(line, comments=True)
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        known = {flag for x in command.params for flag in (*x.opts, *x.secondary_opts)}
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= known
 
 
 def test_the_study_file_and_the_cost_example_plan(tmp_path):

@@ -9,29 +9,9 @@ from typing import Any
 from flax import nnx
 
 from echo_bench import Data, Workload
-from echo_bench.data.text import TextOptions, load_text
+from echo_bench.data.text import text_data
 from echo_bench.models.language import NEXT_TOKEN
 from echo_bench.models.transformer import Design, Transformer
-
-
-def data(
-    path: str | None,
-    vocabulary_size: int = 512,
-    sequence_length: int = 32,
-    validation_characters: int = 50_000,
-    text_field: str = "text",
-    encoding: str = "utf-8",
-    skip_unreadable: bool = False,
-) -> Data:
-    options = TextOptions(
-        vocabulary_size=vocabulary_size,
-        sequence_length=sequence_length,
-        validation_characters=validation_characters,
-        text_field=text_field,
-        encoding=encoding,
-        skip_unreadable=skip_unreadable,
-    )
-    return load_text(path, None, options)
 
 
 def model(
@@ -56,7 +36,7 @@ def model(
 
 
 workload = Workload(
-    data=data,
+    data=text_data(None, vocabulary_size=512, sequence_length=32, validation_characters=50_000),
     model=model,
     task=NEXT_TOKEN,
     metric="cross_entropy",

@@ -1,5 +1,6 @@
 """Loads text, from files or from TensorFlow Datasets, as examples `{"tokens": ...}`."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from echo_bench.data.corpus import load_corpus
@@ -9,7 +10,38 @@ from echo_bench.data.text_records import load_records
 from echo_bench.data.tfds import is_tfds, open_dataset
 from echo_bench.errors import InputError
 
-__all__ = ["TextOptions", "load_text"]
+__all__ = ["TextOptions", "load_text", "text_data"]
+
+
+def text_data(
+    default_tfds_name: str | None,
+    *,
+    vocabulary_size: int,
+    sequence_length: int,
+    validation_characters: int,
+) -> Callable[..., Data]:
+    """A workload's `data`, with the fields of `TextOptions` as its options, and these defaults."""
+
+    def data(
+        path: str | None,
+        vocabulary_size: int = vocabulary_size,
+        sequence_length: int = sequence_length,
+        validation_characters: int = validation_characters,
+        text_field: str = "text",
+        encoding: str = "utf-8",
+        skip_unreadable: bool = False,
+    ) -> Data:
+        options = TextOptions(
+            vocabulary_size=vocabulary_size,
+            sequence_length=sequence_length,
+            validation_characters=validation_characters,
+            text_field=text_field,
+            encoding=encoding,
+            skip_unreadable=skip_unreadable,
+        )
+        return load_text(path, default_tfds_name, options)
+
+    return data
 
 
 def load_text(path: str | None, default_tfds_name: str | None, options: TextOptions) -> Data:

@@ -1,0 +1,42 @@
+"""The ready studies in launch/."""
+
+import re
+
+import pytest
+
+from echo_bench import catalog
+from echo_bench.report import paper
+from echo_bench.tuning.cells import expand
+from echo_bench.tuning.config import resolve
+from tests.running import run
+
+STUDIES = catalog.STUDIES.entries()
+PAPERS = ("lm1b", "common_crawl", "cifar10", "imagenet", "coco")
+FULL = [name for name in STUDIES if any(workload in name for workload in PAPERS)]
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_study_plans_and_opens_with_its_command_hardware_and_cost(name, tmp_path):
+    plan = run("sweep", name, "--dry-run", "--out", tmp_path, "--json").json
+    opening = " ".join(STUDIES[name].read_text().split('"""')[1].split())
+    assert re.search(rf"Command: echo-bench [a-z ]*{name}\b.* Hardware: .* Cost: .*\d", opening)
+    if name in FULL:
+        assert f"at most {plan['most_steps'] / 1e6:,.0f} million steps" in opening
+
+
+@pytest.mark.parametrize("name", FULL)
+def test_a_full_size_study_has_a_pilot_and_room_for_the_papers_counts(name):
+    request = resolve(name)
+    assert request.config["pilot"]
+    for _, arm, settings in expand(request.workload, request.config):
+        counts = paper.counts(request.name, arm, settings)
+        assert counts or settings["objective"] == "best_metric"
+        assert all(settings["budget"] >= 1.25 * count.max for count in counts)
+
+
+def test_the_full_size_studies_cover_every_count_of_the_paper():
+    ours = set()
+    for request in map(resolve, FULL):
+        for _, arm, settings in expand(request.workload, request.config):
+            ours |= set(paper.counts(request.name, arm, settings))
+    assert len(ours) == 58
