@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep fig3_bccd --data FOLDER_OF_BCCD --out DIR
 Hardware: one or two CPU cores.
-Cost: COST
+Cost: about 5 minutes.
 """
 
 from ml_collections import ConfigDict

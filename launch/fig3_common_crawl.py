@@ -3,7 +3,8 @@
 Command: echo-bench launch sky fig3_common_crawl --data gs://BUCKET/DATA
     --out gs://BUCKET/fig3_common_crawl --accelerator v6e-8 --workers 4
 Hardware: 8 TPU v6e chips a trial. It has not been run.
-Cost: COST
+Cost: at most 171 million steps, before pruning. For each 10 ms that a step takes, that is 3,800
+    chip-hours. Give --max-hours.
 """
 
 from ml_collections import ConfigDict

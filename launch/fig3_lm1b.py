@@ -3,7 +3,8 @@
 Command: echo-bench launch sky fig3_lm1b --data gs://BUCKET/DATA
     --out gs://BUCKET/fig3_lm1b --accelerator v6e-8 --workers 4
 Hardware: 8 TPU v6e chips a trial. It has not been run.
-Cost: COST
+Cost: at most 59 million steps, before pruning. For each 10 ms that a step takes, that is 1,300
+    chip-hours. Give --max-hours.
 """
 
 from ml_collections import ConfigDict

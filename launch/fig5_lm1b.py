@@ -3,7 +3,8 @@
 Command: echo-bench launch sky fig5_lm1b --data gs://BUCKET/DATA
     --out gs://BUCKET/fig5_lm1b --accelerator v6e-8 --workers 4
 Hardware: 8 TPU v6e chips a trial. It has not been run.
-Cost: COST
+Cost: at most 552 million steps, before pruning. For each 10 ms that a step takes, that is 12,280
+    chip-hours. Give --max-hours.
 """
 
 from ml_collections import ConfigDict

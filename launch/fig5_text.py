@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep fig5_text --data FOLDER_OF_SPEECHES --out DIR
 Hardware: one or two CPU cores.
-Cost: COST
+Cost: about 5 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep fig6_digits --out DIR
 Hardware: one or two CPU cores.
-Cost: COST
+Cost: about 5 minutes.
 """
 
 from ml_collections import ConfigDict

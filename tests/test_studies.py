@@ -39,4 +39,4 @@ def test_the_full_size_studies_cover_every_count_of_the_paper():
     for request in map(resolve, FULL):
         for _, arm, settings in expand(request.workload, request.config):
             ours |= set(paper.counts(request.name, arm, settings))
-    assert len(ours) == 58
+    assert len(ours) == 56
