@@ -1,7 +1,8 @@
 """Five arms on the digits, each tuned by 5 searches of 16 trials.
 
 Command: echo-bench demo
-Hardware: any laptop. It takes under a minute on two cores.
+Hardware: any laptop.
+Cost: under 60 seconds on two cores.
 """
 
 from ml_collections import ConfigDict

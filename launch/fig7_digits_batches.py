@@ -12,6 +12,7 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.workload = "digits"
     config.arms = ["none", "batch:4"]
+    config.space = "momentum_wide"
     config.searches = 10
     config.budget = 48_000
     config.grid = {"batch_buffer_size": [1, 4, 16]}

@@ -12,6 +12,7 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.workload = "digits"
     config.arms = ["none", "after_augment:4", "before_augment:4"]
+    config.space = "momentum_wide"
     config.searches = 20
     config.budget = 48_000
     config.grid = {"spaced": [False, True]}

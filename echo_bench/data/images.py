@@ -15,7 +15,7 @@ from echo_bench.data.labelled import ImageArrays, Labelled, split_called
 from echo_bench.data.mirror import outline
 from echo_bench.data.npz import is_npz, read_npz_splits
 from echo_bench.data.pixels import Decoded, scan, streamed_twin
-from echo_bench.data.splits import Arrays, Split
+from echo_bench.data.splits import InBlocks, Split
 from echo_bench.data.streamed import streamed_rows, streamed_source
 from echo_bench.data.tfds import is_tfds, open_dataset
 from echo_bench.data.tfds_bucket import prepared_in_bucket
@@ -149,7 +149,7 @@ def _with_stream(source: Decoded, split: Any, skipped: bool) -> tuple[Any, Split
     """The training split, and the same examples from the storage that they were copied from."""
     images = source.images
     if isinstance(images, ImageArrays) and images.file and isinstance(split, dict):
-        blocks = Arrays(split, block_size(split["label"]))
+        blocks = InBlocks(split, block_size(split["label"]))
         unscaled = images.images.shape[1:] == source.square.shape
         as_is = unscaled and holds_as_is(images.file, images.images)
         return blocks, streamed_rows(images.file, source.indices, blocks) if as_is else None

@@ -149,6 +149,14 @@ class Gathered(Split):
                 seen += len(order)
 
 
+class InBlocks(dict[str, np.ndarray]):
+    """A dict of arrays whose examples are to be read in blocks of neighbours."""
+
+    def __init__(self, arrays: Batch, block: int) -> None:
+        super().__init__(arrays)
+        self.block = block
+
+
 class Arrays(Gathered):
     """A dict of arrays."""
 
@@ -272,7 +280,7 @@ def as_split(source: Any) -> Split:
         return source
     pair = isinstance(source, tuple) and len(source) == 2
     if isinstance(source, Mapping) or pair:
-        return Arrays(as_batch(source))
+        return Arrays(as_batch(source), source.block if isinstance(source, InBlocks) else 1)
     if isinstance(source, str | bytes | np.ndarray):
         raise InputError(f"it is a bare {type(source).__name__}. Give a dict or a pair of arrays.")
     if hasattr(source, "__getitem__") and hasattr(source, "__len__") and _has_length(source):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from echo_bench.data.origins import Origin, origin_of
-from echo_bench.data.splits import Arrays, Batch, Gathered, Indexable, Split, as_batch, stack
+from echo_bench.data.splits import Batch, Gathered, InBlocks, Indexable, Split, as_batch, stack
 
 # Rows this close are fetched in one request, with the held-out ones between them.
 _MOST_SKIPPED_ROWS = 16
@@ -19,7 +19,7 @@ def streamed_source(source: Any, local: Any) -> Split:
     return _Examples(source) if isinstance(local, dict) else Indexable(source)
 
 
-def streamed_rows(file: Path, rows: np.ndarray, local: Arrays) -> Split | None:
+def streamed_rows(file: Path, rows: np.ndarray, local: InBlocks) -> Split | None:
     """The images of `local`, which are these rows of the bytes at the end of a copied file."""
     origin = origin_of(file)
     return _Rows(origin, file, rows, local) if origin and origin.reads_parts() else None
@@ -42,10 +42,10 @@ class _Examples(_Streamed):
 class _Rows(_Streamed):
     """The labels are a byte each, and come from the copy."""
 
-    def __init__(self, origin: Origin, file: Path, rows: np.ndarray, local: Arrays) -> None:
-        self.size, self.block = local.size, local.block
+    def __init__(self, origin: Origin, file: Path, rows: np.ndarray, local: InBlocks) -> None:
+        self.size, self.block = len(rows), local.block
         self._origin, self._rows = origin, rows
-        self._labels, self._shape = local.arrays["label"], local.arrays["image"].shape[1:]
+        self._labels, self._shape = local["label"], local["image"].shape[1:]
         with file.open("rb") as opened:
             self._header = 4 + 4 * opened.read(4)[3]
 

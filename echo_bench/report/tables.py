@@ -63,7 +63,9 @@ def _cells(summary: Summary) -> Table:
             "steps": lambda x: _spread(x["steps"]),
             "gain (95%)": lambda x: _estimate(x, "gain"),
         }
-        goal = f" to {metric} " + " or ".join(dict.fromkeys(f"{x['target']:g}" for x in cells))
+        goal = f" to {metric} {summary['target']:g}" if summary["target"] is not None else ""
+        if not goal:
+            columns = {f"target {metric}": lambda x: f"{x['target']:g}", **columns}
     if any(cell["arm"].endswith(":auto") for cell in cells):
         columns["factor"] = lambda x: number(x["factor"], ".2f")
     return _table(f"{summary['workload']}{goal}, {size}: means and ranges", columns, cells)
@@ -133,4 +135,4 @@ def _spread(spread: dict[str, Any], form: str = ",.0f") -> str:
 def _estimate(cell: dict[str, Any], key: str, form: str = ".2f", dash: str = "-") -> str:
     interval = None if cell["arm"] == "none" else cell[f"{key}_interval"]
     ends = f" ({interval[0]:{form}}{dash}{interval[1]:{form}})" if interval else ""
-    return number(cell[key], form) + ends
+    return "-" if cell["arm"] == "none" and key == "difference" else number(cell[key], form) + ends

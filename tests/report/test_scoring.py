@@ -85,6 +85,7 @@ def test_the_gate_counts_only_entries_that_reached_the_base_and_comes_before_rat
     "content",
     [
         CLEAN,
+        f"```csv\n{CLEAN}Total,3001.5,30\n```",
         codecs.BOM_UTF8
         + "Times, in s;;\r\n;;\r\n;a;b\r\nAdam é;1000,5;NaN\r\n;;\r\nsgd;2001;30\r\n".encode(),
         "entry\ta\tb\t\nAdam é\t1,000.5\t\nsgd\t2,001\t30".encode("utf-16"),

@@ -27,7 +27,7 @@ def test_spellings_of_one_place_are_equal(url):
     ("url", "message"),
     [
         ("gcs://abc/x", "the scheme gcs:// is unknown. Give a local path, gs://BUCKET"),
-        ("https://localhost/x", "the scheme https:// is unknown"),
+        ("ftp://localhost/x", "the scheme ftp:// is unknown"),
         ("s3://", "'' is not the name of a bucket"),
         ("gs:///x", "'' is not the name of a bucket"),
         ("s3://my bucket/x", "'my bucket' is not the name of a bucket"),

@@ -89,7 +89,7 @@ def test_a_lost_trial_leaves_the_search_unfinished_until_it_is_run_again(curves,
 
 def test_trials_run_again_if_their_pruner_does_worse_the_second_time():
     stored = {0: simulate([[0, 0, 0, 2]], 0, rule(2), {})}
-    stored[1] = Trial(0, 1, "pruned", {}, {"step": [1], "validation/m": [0]})
+    stored[1] = Trial(0, 1, "pruned", {}, {"step": [1], "fresh_examples": [1], "validation/m": [0]})
     assert settle(stored, rule(2)).due == [1]
 
 

@@ -184,6 +184,6 @@ def test_gains_that_the_settings_inflate_get_a_warning(tmp_path):
     options = ["--arms", "none,example:8", "--trials", 2, "--searches", 1, "--out", tmp_path]
     summary = run("sweep", BLOBS, *options, *sets(target=0.1, buffer_size=999), "--json").json
     assert summary["cells"][1]["gain"] == 8
-    interval, buffer = summary["warnings"]
+    interval, buffer = (text for text in summary["warnings"] if "Lower " in text)
     assert "Lower eval_every" in interval
     assert "Lower buffer_size" in buffer

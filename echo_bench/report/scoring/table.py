@@ -13,6 +13,7 @@ from echo_bench.errors import InputError
 from echo_bench.report.scoring.times import Times
 
 _MISSES = {"", "inf", "+inf", "infinity", "∞", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
+_FOOTERS = {"total", "sum", "mean", "average", "median", "min", "max"}
 _NUMBER = re.compile(r"([+-]?)([\d.,]*\d[\d.,]*)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,])\d{3})(?:\1\d{3})*")
 
@@ -34,6 +35,9 @@ def read_table(path: Path, times: Times) -> None:
         where = f"{path}, line {line},"
         if not row[0]:
             raise InputError(f"{where} has times but no name in its first column. Add one.")
+        if row[0].lower().rstrip(":") in _FOOTERS:
+            times.warnings.append(f"{where} sums up the others as {row[0]!r}, and was left out.")
+            continue
         if stray := [x for column, x in enumerate(row) if column and x and column not in names]:
             raise InputError(
                 f"{where} has {stray[0]!r} in a column without a name. Name the column. If commas "
@@ -56,7 +60,7 @@ def _rows(text: str, path: Path) -> tuple[str, list[_Row]]:
             rows = [(reader.line_num, [_tidy(cell) for cell in row]) for row in reader]
         except csv.Error as error:
             raise InputError(f"{path} is not a CSV table ({error}). Save it as CSV.") from error
-        tables[delimiter] = [x for x in rows if any(x[1]) and not x[1][0].startswith("# ")]
+        tables[delimiter] = [x for x in rows if any(x[1]) and not x[1][0].startswith(("# ", "```"))]
     delimiter = max(tables, key=lambda key: sum(len(row) > 1 for _, row in tables[key][-2:]))
     width = max((len(row) for _, row in tables[delimiter]), default=0)
     rows = [(line, row + [""] * (width - len(row))) for line, row in tables[delimiter]]
