@@ -19,7 +19,7 @@ def prepare(
     sets: Sets = None,
     as_json: Json = False,
 ) -> None:
-    """Download and prepare a workload's data, or check the files given with --data."""
+    """Download and prepare a workload's data, or check your own."""
     changed = changes(sets, data=data, cache=cache)
     from echo_bench.cli.printing import note, print_json
     from echo_bench.tuning.config import resolve

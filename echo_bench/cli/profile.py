@@ -35,7 +35,7 @@ def profile(
     sets: Sets = None,
     as_json: Json = False,
 ) -> None:
-    """Measure where the time goes, and say whether to echo, where and how much."""
+    """Measure where the time goes, and say whether and how to echo."""
     from echo_bench.cli.printing import note, print_json, spinner, stdout_reserved
     from echo_bench.profiling import profile as profiling
     from echo_bench.profiling.figure import write_profile

@@ -15,7 +15,7 @@ def replay(
     cache: Cache = None,
     as_json: Json = False,
 ) -> None:
-    """Run a stored trial again, with the repeats that `auto` chose, and compare the curves."""
+    """Run a stored trial again at its own pace, and compare the curves."""
     from echo_bench.cli.printing import print_json, stdout_reserved
     from echo_bench.training import hosts
     from echo_bench.tuning.config import resolve

@@ -36,7 +36,7 @@ def score(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Rank entries over several workloads by their performance profiles."""
+    """Rank entries over several workloads, by AlgoPerf's rules."""
     from echo_bench.cli.printing import note, print_json, print_titled, print_warnings
     from echo_bench.report.scoring import profiles
     from echo_bench.report.scoring.reading import read_times

@@ -44,7 +44,7 @@ def target(
     sets: Sets = None,
     as_json: Json = False,
 ) -> None:
-    """Tune the baseline for its best value, rerun the winner, and propose a target.
+    """Propose a target from a tuned baseline and its reruns.
 
     With --grid variant=A,B each variant gets one. Of other studied values, the best counts.
     """

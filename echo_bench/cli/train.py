@@ -33,7 +33,10 @@ def train(
     sets: Sets = None,
     as_json: Json = False,
 ) -> None:
-    """Run one timed trial, at the workload's hyperparameters or those that you --set."""
+    """Run one timed trial.
+
+    It has the workload's hyperparameters, or those that you --set.
+    """
     single = {"arms": [arm], "trials": 1, "searches": 1, "space": [{}], "grid": {}, "overrides": []}
     changed = changes(sets, data=data, cache=cache, seed=seed) | single
     from echo_bench.cli.printing import print_json, print_table, print_warnings

@@ -12,6 +12,8 @@ _LEAST_SAVING = 1.15
 _MOST_FACTOR = 16
 # Earlier places need fewer fresh examples, so a later one must be faster by more than this.
 _WORTH_A_LATER_PLACE = 1.15
+# Identical repeats seldom gain more than this, so an earlier place that offers it will do.
+_AMPLE_SAVING = 4
 _PLACES = ("before_augment", "after_augment", "batch")
 
 
@@ -20,7 +22,8 @@ def advise(stages: Stages, places: tuple[str, ...] = _PLACES) -> dict[str, Any]:
     times = {name: x for name, x in asdict(stages).items() if name != "batch_size"}
     plain = stages.step_seconds(Arm())
     least = {place: stages.least_step_seconds(place) for place in places}
-    place = next(x for x in places if least[x] <= _WORTH_A_LATER_PLACE * min(least.values()))
+    good = max(_WORTH_A_LATER_PLACE * min(least.values()), plain / _AMPLE_SAVING)
+    place = next(x for x in places if least[x] <= good)
     arm = None
     if plain / least[place] >= _LEAST_SAVING:
         factors = [1.25, *(halves / 2 for halves in range(3, 2 * _MOST_FACTOR + 1))]

@@ -28,12 +28,14 @@ def _on_target(summary: dict[str, Any], echoing: list[dict[str, Any]]) -> str:
     claim = f"reached {goal} on {change} fresh examples than no echoing ({sure})"
     if not is_sure(best):
         return f"No arm is shown to help. The best, {best['label']}, {claim}."
-    reruns = best["confirmed"] or {}
+    # In a grid, a cell with a smaller gain over its own baseline may need fewer examples.
+    verdict = "has the largest gain" if summary["studied"] else "is best"
+    sentence, reruns = f"{best['label']} {verdict}: it {claim}.", best["confirmed"] or {}
     if not reruns.get("gain"):
-        return f"{best['label']} is best: it {claim}."
+        return sentence
     return (
-        f"{best['label']} is best: it {claim}. On new seeds the gain was {reruns['gain']:.2f} in "
-        f"fresh examples and {reruns['time_gain']:.2f} in time."
+        f"{sentence} On new seeds the gain was {reruns['gain']:.2f} in fresh examples and "
+        f"{reruns['time_gain']:.2f} in time."
     )
 
 

@@ -141,11 +141,13 @@ def _edges(results: Results) -> Iterator[tuple[CellResult, str]]:
         wider = json.dumps(coverage.widened(cells[0][0].cell.settings["space"], every))
         ends = {"min": "bottom", "max": "top"}
         places = " or ".join(f"the {ends[end]} of {name}'s range" for name, end in sorted(every))
+        # --space would give every optimizer of a grid this one's space.
+        alone = ", in a study of this optimizer alone," * ("optimizer" in results.study.studied)
         for result, _ in cells:
             yield (
                 result,
                 f"the winners lie near an edge of the space, {places}, so better points may lie "
-                f"beyond. Try --space {shlex.quote(wider)}",
+                f"beyond. Try{alone} --space {shlex.quote(wider)}",
             )
 
 

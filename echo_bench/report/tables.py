@@ -58,10 +58,10 @@ def _cells(summary: Summary) -> Table:
     else:
         columns = {
             "reached": lambda x: f"{x['reached']}/{x['searches']}",
+            "gain (95%)": lambda x: _estimate(x, "gain"),
             "fresh examples": lambda x: _spread(x["fresh_examples"]),
             "reads": lambda x: number(x["reads"]["mean"]),
             "steps": lambda x: _spread(x["steps"]),
-            "gain (95%)": lambda x: _estimate(x, "gain"),
         }
         goal = f" to {metric} {summary['target']:g}" if summary["target"] is not None else ""
         if not goal:
@@ -82,10 +82,10 @@ def _reruns(summary: Summary) -> list[Table]:
     else:
         columns |= {
             "misses": lambda x: str(x["misses"]),
-            "fresh examples": lambda x: _spread(x["fresh_examples"]),
             "gain (95%)": lambda x: _estimate(x, "gain"),
-            "seconds": lambda x: _spread(x["seconds"], ",.2f"),
             "time gain (95%)": lambda x: _estimate(x, "time_gain"),
+            "fresh examples": lambda x: _spread(x["fresh_examples"]),
+            "seconds": lambda x: _spread(x["seconds"], ",.2f"),
         }
     if any(cell["test"]["mean"] is not None for cell in cells):
         columns[f"test {metric}"] = lambda x: _spread(x["test"], ".4g")

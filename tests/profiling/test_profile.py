@@ -29,6 +29,7 @@ def batches(workers=0, batch_size=8):
         ({"read": 4, "decode": 2}, "read", "before_augment:6", 6),
         ({"read": 1, "decode": 1.5}, "decode", "before_augment:2.5", 2.5),
         ({"read": 1, "host_augment": 4}, "host_augment", "after_augment:4", 4),
+        ({"read": 15, "host_augment": 3}, "read", "before_augment:5", 5),
         ({"transfer": 3}, "transfer", "batch:3", 3),
         ({"read": 100}, "read", "before_augment:16", 16),
     ],
