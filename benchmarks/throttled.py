@@ -1,5 +1,7 @@
 """A web server on loopback with a limited bandwidth, which all its connections share.
 
+python benchmarks/throttled.py FOLDER [BYTES_A_SECOND]    (prints its port)
+
 It runs in a process of its own. Idle time earns no credit, as on a real link.
 """
 
@@ -86,6 +88,7 @@ def _content(path: Path) -> memoryview:
 
 
 if __name__ == "__main__":
+    _Handler.link.rate = float(sys.argv[2] if len(sys.argv) > 2 else "inf")
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=sys.argv[1]))
     print(server.server_port, flush=True)
     server.serve_forever()

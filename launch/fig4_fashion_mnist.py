@@ -25,5 +25,5 @@ def get_config() -> ConfigDict:
     config.target = 0.86
     config.eval_every = 10
     config.steps_per_call = 1
-    config.confirm = 2
+    config.confirm = 1
     return config
