@@ -1,4 +1,4 @@
-"""Time to target behind a web server of limited bandwidth: fixed factors, `auto` and the profiler.
+"""Time to target behind a web server of limited bandwidth, for fixed factors and `auto`.
 
 python -m benchmarks.wall_clock IDX_FOLDER STUDY... [--seeds N]
 
@@ -16,7 +16,6 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.throttled import Server, serving
-from echo_bench.profiling.advice import advise
 from echo_bench.profiling.subjects import WorkloadSubject
 from echo_bench.report.results import CellResult, Results
 from echo_bench.store.folder import Folder
@@ -116,9 +115,6 @@ def main() -> None:
         bench = Bench(server, cache, cells)
         row = bench.run("auto", "1", 0, streamed=False)
         print(f"From memory, auto repeats {1 - row['fresh_examples'] / row['examples']:.1%}")
-        for ratio in (1, 3, 6):
-            server.limit(BATCH_BYTES / (ratio * bench.step_seconds()))
-            print(f"At R = {ratio}, the profiler finds {advise(bench.subject.measure(2))['R']:.2f}")
         for condition in CONDITIONS:
             bench.compare(*condition, arguments.seeds)
         programs = {bench.subject.rig.trial(x.cell, {})[0] for x in cells.values()}

@@ -49,6 +49,10 @@ class Epoch:
             self._prefetch.pause()
         self._mixer.pause()
 
+    def close(self) -> None:
+        self.pause()
+        self._mixer.close()
+
     def get_state(self) -> dict[str, Any]:
         self.pause()
         queued = [*self._queued, *(self._prefetch.ready if self._prefetch else ())]

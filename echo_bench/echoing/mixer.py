@@ -83,6 +83,13 @@ class Mixer:
         if self._ahead:
             self._ahead.pause()
 
+    def close(self) -> None:
+        """Frees the buffer and the source now. They are in cycles, which Python frees late."""
+        self.pause()
+        self._pace.follow(bool)
+        self._batches, self._buffer, self._ahead, self._source = iter(()), None, None, iter(())
+        self._feeds.clear()
+
     def get_state(self) -> dict[str, Any] | None:
         """Plain data. The plan is left out, since replaying it needs none."""
         if self._buffer is None:

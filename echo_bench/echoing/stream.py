@@ -274,7 +274,7 @@ class EchoStream:
 
 def _close(epochs: deque[Epoch]) -> None:
     while epochs:
-        epochs.pop().pause()
+        epochs.pop().close()
 
 
 def _whole(name: str, value: Any, least: int = 1) -> int:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from echo_bench.data.pixels import streamed_twin
 from echo_bench.data.splits import Arrays, Gathered, Indexable, Split
 from echo_bench.echoing.layout import length
 from echo_bench.profiling import peers
@@ -55,7 +56,8 @@ def _of_workload(subject: WorkloadSubject) -> Starts:
     data, pipeline = subject.rig.data(subject.cell.settings), subject.course.pipeline
     storages = {"remote": data.streamed} if data.streamed else {}
     # Data that is read in place has no local copy.
-    in_place = getattr(getattr(data.train.source, "images", None), "remote", False)
+    held = getattr(data.train.source, "images", None) or getattr(data.train.source, "scenes", None)
+    in_place = held is not None and streamed_twin(held) == held
     storages |= {} if in_place else {"local": data.train}
     return _over_cases(storages, _labels(data.train), pipeline.workers, pipeline.batch_size)
 

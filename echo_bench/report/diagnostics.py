@@ -80,7 +80,7 @@ def _unfinished(results: Results, result: CellResult) -> Iterator[str]:
     if result.finished < len(result.searches):
         yield "some searches are unfinished. `echo-bench status` shows what is left to run."
     elif results.reruns_due(result):
-        yield "some winners have not been rerun. Only those at the study's own target will be."
+        yield "some winners have not been rerun. Run the sweep again to finish them."
 
 
 def _misses(result: CellResult) -> Iterator[str]:

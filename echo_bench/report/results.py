@@ -148,7 +148,9 @@ class Results:
                     f"The trials of {self.where} stopped at {rule.metric} {stop:g}, so they cannot "
                     f"tell about {target:g}. Run a new study with --set stop_at={target:g}."
                 )
-        return self.with_rules(lambda result: replace(result.rule, target=target))
+        # Winners at another target were never meant to be rerun.
+        study = replace(self.study, config=self.study.config | {"confirm": 0})
+        return replace(self, study=study).with_rules(lambda x: replace(x.rule, target=target))
 
     def with_rules(self, rule_of: Callable[[CellResult], Rule]) -> "Results":
         cells, hidden = (

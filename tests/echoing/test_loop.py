@@ -13,6 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from echo_bench import InputError, echo
+from echo_bench.echoing.buffer import Buffer
+from echo_bench.echoing.source import Source
 
 BATCHES = np.split(np.arange(38), range(4, 38, 4))
 levels = st.sampled_from(["example", "batch"])
@@ -100,6 +102,24 @@ def test_no_thread_outlives_the_loop(options, leave):
         del stream
         gc.collect()
     assert our_threads() == before
+
+
+@pytest.mark.parametrize("options", [{}, {"factor": "auto", "prefetch": 1}, {"level": "batch"}])
+@pytest.mark.parametrize("whole", [False, True])
+def test_an_epoch_frees_its_buffer_and_its_source_without_the_collector(options, whole):
+    def alive():
+        return sum(type(x) in (Buffer, Source) for x in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before, stream = alive(), echo(BATCHES, **{"factor": 2, "buffer_size": 4, **options})
+        for _ in range(3):
+            list(itertools.islice(stream, None if whole else 2))
+        stream.close()
+        assert alive() == before
+    finally:
+        gc.enable()
 
 
 def resumable():
