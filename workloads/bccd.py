@@ -3,7 +3,7 @@
     echo-bench train bccd --data FOLDER --out runs/bccd
 
 The images are at github.com/Shenggan/BCCD_Dataset, and their boxes must be given as COCO JSON.
-Any other detection data works too. A tuned baseline's best AP50 is a little above the target.
+Any other detection data works too, with a target of its own.
 """
 
 from typing import Any

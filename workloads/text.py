@@ -1,7 +1,7 @@
 """Your own text and a one-layer Transformer, sized for a laptop.
 
 The target is for the State of the Union addresses, where token frequencies alone give a cross
-entropy of 5.06 and a tuned baseline 3.20. Other text needs a target of its own.
+entropy of 5.06. Other text needs a target of its own.
 """
 
 from typing import Any

@@ -19,7 +19,7 @@ _PLACES = ("before_augment", "after_augment", "batch")
 
 def advise(stages: Stages, places: tuple[str, ...] = _PLACES) -> dict[str, Any]:
     """`most_saved` is the ratio of times if a repeat is worth as much as a fresh example."""
-    times = {name: x for name, x in asdict(stages).items() if name != "batch_size"}
+    times = {name: x for name, x in asdict(stages).items() if name not in ("batch_size", "on_cpu")}
     plain = stages.step_seconds(Arm())
     least = {place: stages.least_step_seconds(place) for place in places}
     good = max(_WORTH_A_LATER_PLACE * min(least.values()), plain / _AMPLE_SAVING)
@@ -32,12 +32,13 @@ def advise(stages: Stages, places: tuple[str, ...] = _PLACES) -> dict[str, Any]:
     slowest = max(
         ("read", "decode", "host_augment", "batch", "transfer"), key=lambda x: times[x] or 0
     )
+    starved = plain > stages.downstream or max(stages.batch, stages.transfer) > stages.device
     return {
         "batch_size": stages.batch_size,
         "seconds": times,
-        "bottleneck": "step" if plain <= stages.device else slowest,
+        "bottleneck": slowest if starved else "step",
         "idle_share": 1 - stages.device / plain,
-        "R": (stages.source + stages.host_augment) / stages.device,
+        "R": (stages.source + stages.host_augment) / stages.downstream,
         "arm": arm and str(arm),
         "most_saved": plain / stages.step_seconds(arm) if arm else 1.0,
     }

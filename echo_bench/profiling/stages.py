@@ -14,7 +14,10 @@ _MOST_OVERTIME = 20
 
 @dataclass(frozen=True)
 class Stages:
-    """Seconds for one batch. `decode` is None where it cannot be told from reading."""
+    """Seconds for one batch. `decode` is None where it cannot be told from reading.
+
+    Where the step is `on_cpu`, batching and transfer take time from it.
+    """
 
     batch_size: int
     read: float
@@ -24,6 +27,7 @@ class Stages:
     transfer: float
     augment: float
     step: float
+    on_cpu: bool = False
 
     @property
     def source(self) -> float:
@@ -32,6 +36,11 @@ class Stages:
     @property
     def device(self) -> float:
         return self.augment + self.step
+
+    @property
+    def downstream(self) -> float:
+        """A step's time when input is always ready."""
+        return self.device + self.on_cpu * (self.batch + self.transfer)
 
     def at_batch_size(self, size: int) -> "Stages":
         """The host's stages in proportion. The device's are left as they are."""
@@ -48,7 +57,9 @@ class Stages:
         factor = factor or float(arm.factor)
         augmenting = self.host_augment / (1 if arm.place == "before_augment" else factor)
         batching = (self.batch + self.transfer) / (factor if arm.place == "batch" else 1)
-        return max(self.source / factor, augmenting + batching, self.device)
+        return max(
+            self.source / factor, augmenting + batching, self.device + self.on_cpu * batching
+        )
 
     def least_step_seconds(self, place: str) -> float:
         return self.step_seconds(Arm(place), math.inf)

@@ -72,6 +72,7 @@ class WorkloadSubject:
             transfer=sending / depth,
             augment=augment,
             step=step,
+            on_cpu=devices.platform() == "cpu",
         )
 
     def device_seconds(self, cell: Cell, seconds: float) -> tuple[float, float]:

@@ -96,7 +96,7 @@ def test_a_broken_off_file_is_not_seen_and_resumes_unless_it_changed(
 def test_a_small_disk_is_refused_before_any_download(bucket, folder, requests, monkeypatch):
     bucket.put("data/a", bytes(2_000_000))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1_500_000))
-    with pytest.raises(InputError, match=r"needs 2 MB more, .* has 1\.5 MB free.*ECHO_BENCH_CACHE"):
+    with pytest.raises(InputError, match=r"needs 2 MB more, .* has 1\.5 MB free.*--cache"):
         copied(folder)
     assert not requests
 

@@ -44,6 +44,13 @@ def test_r_and_the_idle_share_are_the_papers():
     assert (found["R"], found["idle_share"]) == pytest.approx((6, 5 / 6))
 
 
+def test_on_a_cpu_batching_and_transfer_take_time_from_the_step():
+    stages = replace(IDLE, read=6, batch=0.25, transfer=0.25, on_cpu=True)
+    found = advise(stages)
+    assert (found["R"], found["arm"], found["most_saved"]) == (4, "before_augment:4", 4)
+    assert advise(replace(stages, read=1.25))["bottleneck"] == "step"
+
+
 @pytest.mark.parametrize(
     ("read", "seconds", "best"),
     [
