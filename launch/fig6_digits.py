@@ -13,7 +13,7 @@ def get_config() -> ConfigDict:
     config.workload = "digits"
     config.arms = ["none", "batch:2", "after_augment:2", "before_augment:2"]
     config.space = "momentum_wide"
-    config.searches = 10
+    config.searches = 20
     config.budget = 48_000
     config.grid = {"batch_size": [16, 64, 256]}
     config.overrides = [
