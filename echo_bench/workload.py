@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen, nnx
 
-from echo_bench import catalog
 from echo_bench.data.cache import caching_in
 from echo_bench.data.dataset import Data, hold_out, hold_out_note
 from echo_bench.data.remote import local_data
@@ -194,10 +193,6 @@ def workload_of(module: types.ModuleType, path: Path) -> Workload:
     if not isinstance(workload, Workload):
         raise InputError(f"{path} defines no workload. Add `workload = echo_bench.Workload(...)`.")
     return workload
-
-
-def load_workload(path: Path) -> Workload:
-    return workload_of(catalog.load_module(path), path)
 
 
 def _is_plain(value: Any) -> bool:

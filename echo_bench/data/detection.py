@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from echo_bench.data.batch import Batch
 from echo_bench.data.coco import read_coco_splits
 from echo_bench.data.dataset import Data, hold_out, hold_out_by_name, hold_out_note
 from echo_bench.data.decode import Square
 from echo_bench.data.images import MAX_KEPT_BYTES
 from echo_bench.data.objects import Annotated, Scenes
 from echo_bench.data.pixels import Decoded, scan, streamed_twin
-from echo_bench.data.splits import Batch, Indexable
+from echo_bench.data.splits import Indexable
 from echo_bench.data.streamed import streamed_source
 from echo_bench.data.tfds import is_tfds, open_dataset
 from echo_bench.data.tfds_objects import read_tfds_objects

@@ -15,9 +15,9 @@ from typing import Any
 import grain
 import numpy as np
 
+from echo_bench.data.batch import Batch, as_batch, count, pick, stack
 from echo_bench.errors import InputError
 
-Batch = dict[str, np.ndarray]
 Chunks = Generator[Batch, None, None]
 # Every read from storage happens inside one of these.
 OnClock = Callable[[], AbstractContextManager[object]]
@@ -68,8 +68,8 @@ class Split(ABC):
         """One of `parts` disjoint shares of a pass."""
         seen = 0
         for chunk in self.one_pass(chunk_size, workers):
-            yield _pick(chunk, slice((part - seen) % parts, None, parts))
-            seen += _length(chunk)
+            yield pick(chunk, slice((part - seen) % parts, None, parts))
+            seen += count(chunk)
 
     @abstractmethod
     def _identity(self) -> Iterable[np.ndarray]:
@@ -163,7 +163,7 @@ class Arrays(Gathered):
     def __init__(self, arrays: Batch, block: int = 1) -> None:
         self.arrays = arrays
         self.block = block
-        self.size = _length(arrays)
+        self.size = count(arrays)
 
     def subset(self, indices: np.ndarray) -> "Arrays":
         return Arrays(self.take(indices))
@@ -252,8 +252,8 @@ class Batches(Split):
                     if (chunk := next(chunks, None)) is None:
                         break
                 first = (reading.shard - seen) % reading.shards
-                seen += _length(chunk)
-                yield _pick(chunk, slice(first, None, reading.shards))
+                seen += count(chunk)
+                yield pick(chunk, slice(first, None, reading.shards))
             if seen == before:
                 raise InputError(
                     "The training data gave no batches when it was started again. "
@@ -266,7 +266,7 @@ class Batches(Split):
     def _epoch(self, seed: int) -> Iterator[Batch]:
         for batch in self._restart(seed=seed) if self._seeded else self._restart():
             chunk = as_batch(batch)
-            if _length(chunk):
+            if count(chunk):
                 yield chunk
 
     def _identity(self) -> Iterable[np.ndarray]:
@@ -298,35 +298,16 @@ def as_split(source: Any) -> Split:
     )
 
 
-def as_batch(value: Any) -> Batch:
-    """An example or a batch from any framework, as a dict of numeric NumPy arrays."""
-    if isinstance(value, tuple | list) and len(value) == 2:
-        value = {"input": value[0], "label": value[1]}
-    if not isinstance(value, Mapping) or not value:
-        raise InputError(
-            f"an example or batch is a {type(value).__name__}, not a dict or a pair of arrays."
-        )
-    batch = {name: np.asarray(values) for name, values in value.items()}
-    for name, values in batch.items():
-        if values.dtype.kind in "OSU":
-            raise InputError(f"{name!r} does not hold numbers. Encode it, or leave it out.")
-    return batch
-
-
-def _pick(batch: Batch, index: slice | np.ndarray) -> Batch:
-    return {name: values[index] for name, values in batch.items()}
-
-
 def _select(chunks: Iterator[Batch], earlier: np.ndarray, start: int) -> Iterator[Batch]:
     """The examples at the positions `earlier`, and all from the position `start` on."""
     seen = 0
     for chunk in chunks:
-        first, seen = seen, seen + _length(chunk)
+        first, seen = seen, seen + count(chunk)
         low, high = np.searchsorted(earlier, (first, seen))
         if high > low:
-            yield _pick(chunk, earlier[low:high] - first)
+            yield pick(chunk, earlier[low:high] - first)
         if seen > start:
-            yield _pick(chunk, slice(max(start - first, 0), None))
+            yield pick(chunk, slice(max(start - first, 0), None))
 
 
 def _in_threads(read: Callable[[Any], Batch], tasks: Iterator[Any], workers: int) -> Chunks:
@@ -348,22 +329,3 @@ def _has_length(source: Any) -> bool:
     except (TypeError, NotImplementedError):
         return False
     return True
-
-
-def _length(batch: Batch) -> int:
-    lengths = {name: len(values) if values.ndim else None for name, values in batch.items()}
-    first, *others = lengths.values()
-    if first is None or any(other != first for other in others):
-        raise InputError(f"the arrays of a batch must share their first axis, but have {lengths}.")
-    return first
-
-
-def stack(examples: Any) -> Batch:
-    try:
-        return {name: np.stack([example[name] for example in examples]) for name in examples[0]}
-    except (KeyError, ValueError) as error:
-        layouts = {str({name: x.shape for name, x in example.items()}) for example in examples}
-        raise InputError(
-            f"Examples differ in shape: {' and '.join(sorted(layouts)[:2])}. "
-            "Resize or pad them to one shape."
-        ) from error

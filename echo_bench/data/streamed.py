@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from echo_bench.data.batch import Batch, as_batch, stack
 from echo_bench.data.origins import Origin, origin_of
-from echo_bench.data.splits import Batch, Gathered, InBlocks, Indexable, Split, as_batch, stack
+from echo_bench.data.splits import Gathered, InBlocks, Indexable, Split
 
 # Rows this close are fetched in one request, with the held-out ones between them.
 _MOST_SKIPPED_ROWS = 16

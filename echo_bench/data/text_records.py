@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import grain
 import numpy as np
 
+from echo_bench.data.batch import Batch
 from echo_bench.data.dataset import HOLD_OUT_SHARE, Data, hold_out_note
 from echo_bench.data.documents import MAX_LINE_CHARACTERS
 from echo_bench.data.passages import Passage, passages, take
-from echo_bench.data.splits import Batch, Chunks, OnClock, Reading, Split
+from echo_bench.data.splits import Chunks, OnClock, Reading, Split
 from echo_bench.data.text_options import TextOptions, sampled_note
 from echo_bench.data.tfds import Dataset, Records
 from echo_bench.data.tfds_prepare import import_tfds

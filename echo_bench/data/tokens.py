@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from echo_bench.data.batch import Batch
 from echo_bench.data.passages import Passage, take
-from echo_bench.data.splits import Batch, Gathered
+from echo_bench.data.splits import Gathered
 from echo_bench.data.vocabulary import END, PADDING, Vocabulary
 
 _CHARACTERS_AT_ONCE = 1 << 20

@@ -9,7 +9,8 @@ from typing import Any
 import grain
 import numpy as np
 
-from echo_bench.data.splits import Arrays, Batch, Gathered, Indexable
+from echo_bench.data.batch import Batch
+from echo_bench.data.splits import Arrays, Gathered, Indexable
 from echo_bench.echoing.arm import Arm
 from echo_bench.training.inputs import Pipeline
 

@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from echo_bench.data.splits import Batch, Split
+from echo_bench.data.batch import Batch
+from echo_bench.data.splits import Split
 from echo_bench.training import devices, hosts
 from echo_bench.training.evaluation import Evaluator, Metrics
 from echo_bench.training.inputs import Echoed, Pipeline

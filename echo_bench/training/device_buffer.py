@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from echo_bench.data.splits import Batch
+from echo_bench.data.batch import Batch
 from echo_bench.models.pure import DEVICE_AXIS
 from echo_bench.training import devices
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.data.splits import Batch, Split
+from echo_bench.data.batch import Batch
+from echo_bench.data.splits import Split
 from echo_bench.echoing.buffer import rebatch, row_bytes
 from echo_bench.training import devices, hosts
 from echo_bench.training.step import State, in_field

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.data.splits import Batch, as_batch, stack
+from echo_bench.data.batch import Batch, as_batch, stack
 from echo_bench.errors import InputError
 from echo_bench.training.step import in_field
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from echo_bench.data.splits import Batch, OnClock, Reading, Split
+from echo_bench.data.batch import Batch
+from echo_bench.data.splits import OnClock, Reading, Split
 from echo_bench.echoing.arm import Arm
 from echo_bench.echoing.auto import READ_AHEAD, Pace
 from echo_bench.echoing.buffer import Buffer, Columns, Feed

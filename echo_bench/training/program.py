@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from echo_bench.data.splits import Batch
+from echo_bench.data.batch import Batch
 from echo_bench.errors import InputError
 from echo_bench.models.task import DeviceBatch
 from echo_bench.training import devices

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from echo_bench.data.splits import Batch
+from echo_bench.data.batch import Batch
 from echo_bench.training import devices
 from echo_bench.training.device_buffer import DeviceBuffer
 from echo_bench.training.inputs import Batches, Echoed, Pipeline

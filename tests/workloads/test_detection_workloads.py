@@ -6,13 +6,12 @@ import pytest
 from echo_bench import catalog
 from echo_bench.models.resnet import Architecture
 from echo_bench.models.ssd.metrics import METRICS
-from echo_bench.workload import load_workload
 from tests.coco_files import BOX, coco_2017_features, coco_2017_record, picture, write_split
 from tests.models.resnet_by_hand import random_weights
 from tests.running import run
 from tests.tfds_builders import build_tfds, encode, tfds
 
-COCO = load_workload(catalog.find("coco", catalog.WORKLOADS))
+COCO = catalog.load_module(catalog.find("coco", catalog.WORKLOADS)).workload
 
 
 def train(name, out, *arguments, **settings):

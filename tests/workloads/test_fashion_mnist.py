@@ -3,10 +3,9 @@ import numpy as np
 import pytest
 
 from echo_bench import InputError, catalog
-from echo_bench.workload import load_workload
 from tests.tfds_builders import build_tfds, encode, features_of
 
-WORKLOAD = load_workload(catalog.find("fashion_mnist", catalog.WORKLOADS))
+WORKLOAD = catalog.load_module(catalog.find("fashion_mnist", catalog.WORKLOADS)).workload
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from echo_bench import catalog
-from echo_bench.workload import load_workload
 from tests.running import run
 from tests.texts import rows, sentences
 from tests.tfds_builders import build_tfds, features_of, tfds
@@ -16,7 +15,7 @@ LAYOUTS = {"lm1b": ("lm1b", ["text"], "test"), "common_crawl": ("c4/en", C4_FIEL
 
 
 def shipped(name):
-    return load_workload(catalog.find(name, catalog.WORKLOADS))
+    return catalog.load_module(catalog.find(name, catalog.WORKLOADS)).workload
 
 
 def cross_entropies(folder):

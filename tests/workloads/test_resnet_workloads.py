@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from echo_bench import Data, catalog
-from echo_bench.workload import load_workload
 from tests.running import run
 from tests.tfds_builders import build_tfds, encode, features_of
 
@@ -18,7 +17,7 @@ LAYOUTS = {
 
 
 def shipped(name):
-    return load_workload(catalog.find(name, catalog.WORKLOADS))
+    return catalog.load_module(catalog.find(name, catalog.WORKLOADS)).workload
 
 
 def train(name, out, *arguments, **settings):

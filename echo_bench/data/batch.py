@@ -1,0 +1,48 @@
+"""A batch of training data: a dict of numeric arrays that share their first axis."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from echo_bench.errors import InputError
+
+Batch = dict[str, np.ndarray]
+
+
+def as_batch(value: Any) -> Batch:
+    """An example or a batch from any framework, as a dict of numeric NumPy arrays."""
+    if isinstance(value, tuple | list) and len(value) == 2:
+        value = {"input": value[0], "label": value[1]}
+    if not isinstance(value, Mapping) or not value:
+        raise InputError(
+            f"an example or batch is a {type(value).__name__}, not a dict or a pair of arrays."
+        )
+    batch = {name: np.asarray(values) for name, values in value.items()}
+    for name, values in batch.items():
+        if values.dtype.kind in "OSU":
+            raise InputError(f"{name!r} does not hold numbers. Encode it, or leave it out.")
+    return batch
+
+
+def pick(batch: Batch, index: slice | np.ndarray) -> Batch:
+    return {name: values[index] for name, values in batch.items()}
+
+
+def count(batch: Batch) -> int:
+    lengths = {name: len(values) if values.ndim else None for name, values in batch.items()}
+    first, *others = lengths.values()
+    if first is None or any(other != first for other in others):
+        raise InputError(f"the arrays of a batch must share their first axis, but have {lengths}.")
+    return first
+
+
+def stack(examples: Any) -> Batch:
+    try:
+        return {name: np.stack([example[name] for example in examples]) for name in examples[0]}
+    except (KeyError, ValueError) as error:
+        layouts = {str({name: x.shape for name, x in example.items()}) for example in examples}
+        raise InputError(
+            f"Examples differ in shape: {' and '.join(sorted(layouts)[:2])}. "
+            "Resize or pad them to one shape."
+        ) from error
