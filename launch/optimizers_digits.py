@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.workload = "digits"
     config.arms = ["none", "before_augment:2"]
-    config.searches = 5
+    config.trials = 32
     config.grid = {
         "optimizer": ["nesterov", "adamw", "schedule_free_adamw"],
         "variant": ["base", "gelu", "layer_norm", "narrow", "small_init"],
