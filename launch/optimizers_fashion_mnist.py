@@ -13,7 +13,7 @@ def get_config() -> ConfigDict:
     config.workload = "fashion_mnist"
     config.arms = ["none", "before_augment:2"]
     config.searches = 3
-    config.trials = 8
+    config.trials = 16
     config.grid = {
         "optimizer": ["nesterov", "adamw", "schedule_free_adamw"],
         "variant": ["base", "narrow"],
