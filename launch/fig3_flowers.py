@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep fig3_flowers --data FOLDER_OF_FLOWERS --out DIR
 Hardware: one or two CPU cores.
-Cost: about 5 minutes.
+Cost: about 12 minutes on one core.
 """
 
 from ml_collections import ConfigDict

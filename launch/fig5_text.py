@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep fig5_text --data FOLDER_OF_SPEECHES --out DIR
 Hardware: one or two CPU cores.
-Cost: about 5 minutes.
+Cost: about 2 hours on one core.
 """
 
 from ml_collections import ConfigDict

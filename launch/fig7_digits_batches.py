@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep fig7_digits_batches --out DIR
 Hardware: one or two CPU cores.
-Cost: about 5 minutes.
+Cost: about 1 minute on one core.
 """
 
 from ml_collections import ConfigDict

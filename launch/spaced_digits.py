@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep spaced_digits --out DIR
 Hardware: one or two CPU cores.
-Cost: about 5 minutes.
+Cost: about 2 minutes on one core.
 """
 
 from ml_collections import ConfigDict

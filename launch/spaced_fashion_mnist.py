@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep spaced_fashion_mnist --data IDX_FOLDER --out DIR
 Hardware: one or two CPU cores.
-Cost: about 5 minutes.
+Cost: about 8 minutes on one core.
 """
 
 from ml_collections import ConfigDict
