@@ -45,7 +45,11 @@ class Prefetch(Generic[T]):
                 return item
             end = self._end
         self.close()
-        raise end or StopIteration
+        try:
+            raise end or StopIteration
+        finally:
+            # Its traceback holds this frame, and that cycle would keep the callers' buffers alive.
+            del end
 
     def has(self, total: int) -> bool:
         """Whether items of this weight, from the first one on, can be taken without a stall."""
