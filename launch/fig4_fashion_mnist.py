@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep fig4_fashion_mnist --data URL --out DIR
 Hardware: one or two CPU cores.
-Cost: about 25 minutes on one core.
+Cost: about 25 minutes.
 """
 
 from ml_collections import ConfigDict
