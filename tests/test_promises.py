@@ -1,9 +1,12 @@
-"""What every later version must keep: the public interface, and the stored study."""
+"""What every later version must keep: the public interface, its results, and stored studies."""
 
 import inspect
 import json
+import pickle
 import pkgutil
 import shutil
+import zipfile
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,7 @@ import typer
 import echo_bench
 from echo_bench.cli.app import app
 from echo_bench.tuning.config import CELL, EXECUTION, EXTENT
+from tests import pins
 from tests.running import contents, run, sets
 
 STORED = Path(__file__).with_name("stored")
@@ -57,3 +61,53 @@ def test_the_stored_study_goes_on_from_its_checkpoint(tmp_path):
     # Only the checkpoint knows of the time that its first four steps took.
     trial = json.loads((folder / "cells/before_augment-2/search-00/trial-000.json").read_text())
     assert trial["curve"]["seconds"][0] > 0.0161
+
+
+def assert_kept(pinned, found, tolerance, place=""):
+    """Later versions may add keys."""
+    if isinstance(pinned, dict):
+        for key, value in pinned.items():
+            assert key in found, f"{place}/{key} is gone"
+            assert_kept(value, found[key], tolerance, f"{place}/{key}")
+    elif isinstance(pinned, list):
+        for index, pair in enumerate(zip(pinned, found, strict=True)):
+            assert_kept(*pair, tolerance, f"{place}/{index}")
+    elif isinstance(pinned, float):
+        assert found == pytest.approx(pinned, rel=tolerance), place
+    elif pinned != pins.ANY:
+        assert found == pinned, place
+
+
+@pytest.mark.parametrize("name", pins.OBSERVATIONS)
+def test_what_the_release_gave_is_given_still(name, tmp_path):
+    found = json.loads(json.dumps(pins.OBSERVATIONS[name](tmp_path)))
+    # Models round differently from machine to machine. All else is stored, or whole numbers.
+    tolerance = 1e-3 if name.startswith("computation") else 1e-9
+    assert_kept(json.loads(pins.pin_path(name).read_text()), found, tolerance)
+
+
+def test_a_stopped_study_takes_up_its_checkpoint(tmp_path):
+    folder = pins.copy_of("stopped", tmp_path)
+    pins.sweep(pins.EXTENSIONS["stopped"], folder)
+    trial = json.loads((folder / "cells/before_augment-2.5/search-00/trial-000.json").read_text())
+    with zipfile.ZipFile(next(pins.RELEASE.glob("studies/stopped/**/*.zip"))) as archive:
+        saved = json.loads(archive.read("checkpoint.json"))["trials"]["0"]["curve"]["seconds"]
+    assert trial["curve"]["seconds"][: len(saved)] == saved != []
+
+
+@pytest.mark.parametrize("place", ["batch", "after_augment", "before_augment"])
+def test_a_stored_pace_gives_the_batches_that_it_gave(place):
+    file = f"studies/auto/cells/{place}-auto/search-00/trial-000.json"
+    with chdir(pins.RELEASE):
+        replayed = run("replay", "checksums.py", file, "--json").json
+    assert (replayed["steps"], replayed["different"]) == (41, [])
+
+
+def test_a_stream_goes_on_from_a_state_that_the_release_saved():
+    states = pickle.loads((pins.RELEASE / "echo-states.pickle").read_bytes())
+    for name, make in pins.streams():
+        with make(pins.Numbers()) as whole, make(pins.Numbers()) as resumed:
+            for _ in range(6):
+                next(whole)
+            resumed.set_state(states[name])
+            assert pins.epochs(resumed, range(2)) == pins.epochs(whole, range(2)), name
