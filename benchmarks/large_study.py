@@ -8,11 +8,11 @@ import tempfile
 import numpy as np
 
 from benchmarks.demo import seconds
+from echo_bench.config.cells import Hardware
+from echo_bench.config.request import resolve
 from echo_bench.echoing.arm import Arm
-from echo_bench.store.folder import Folder
-from echo_bench.store.records import Trial
-from echo_bench.tuning.cells import Hardware
-from echo_bench.tuning.config import resolve
+from echo_bench.study.folder import Folder
+from echo_bench.study.records import Trial
 from echo_bench.tuning.sweep import draft
 
 TRIALS = 100

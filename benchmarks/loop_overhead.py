@@ -16,11 +16,11 @@ import jax
 import numpy as np
 
 from echo_bench.cli.options import changes
-from echo_bench.store.folder import Folder
+from echo_bench.config.request import resolve
+from echo_bench.study.folder import Folder
 from echo_bench.training import devices
 from echo_bench.training.cohort import Cohort, Member
 from echo_bench.training.transfer import send_all, stacks
-from echo_bench.tuning.config import resolve
 from echo_bench.tuning.sweep import Sweep
 
 

@@ -7,8 +7,8 @@ import tempfile
 
 import psutil
 
-from echo_bench.store.folder import Folder
-from echo_bench.tuning.config import resolve
+from echo_bench.config.request import resolve
+from echo_bench.study.folder import Folder
 from echo_bench.tuning.sweep import Sweep
 
 

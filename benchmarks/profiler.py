@@ -13,9 +13,9 @@ from pathlib import Path
 
 from benchmarks.throttled import serving
 from benchmarks.wall_clock import BATCH_BYTES
+from echo_bench.config.request import resolve
 from echo_bench.profiling.advice import advise
 from echo_bench.profiling.subjects import WorkloadSubject
-from echo_bench.tuning.config import resolve
 from echo_bench.tuning.heat import start
 
 TURNS = 5

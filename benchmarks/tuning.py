@@ -16,9 +16,9 @@ import time
 import jax
 
 from benchmarks.hand_made_search import search
+from echo_bench.config.request import Request, resolve
 from echo_bench.report.results import CellResult, Results
-from echo_bench.store.folder import Folder
-from echo_bench.tuning.config import Request, resolve
+from echo_bench.study.folder import Folder
 from echo_bench.tuning.sweep import Sweep
 
 TRIALS = 16

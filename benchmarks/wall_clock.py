@@ -16,12 +16,12 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.throttled import Server, serving
+from echo_bench.config.request import resolve
 from echo_bench.profiling.subjects import WorkloadSubject
 from echo_bench.report.results import CellResult, Results
-from echo_bench.store.folder import Folder
-from echo_bench.store.records import Point
+from echo_bench.study.folder import Folder
+from echo_bench.study.records import Point
 from echo_bench.training.seeds import derive
-from echo_bench.tuning.config import resolve
 from echo_bench.tuning.heat import start
 
 # A batch's bytes on the link. The held-out tenth lies between its rows, and comes along.

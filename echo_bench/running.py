@@ -5,13 +5,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from echo_bench.config.request import resolve
 from echo_bench.report.frames import LoadedStudy
 from echo_bench.report.results import Results
 from echo_bench.report.summary import summarize
 from echo_bench.report.writing import write_report
-from echo_bench.store.folder import Folder
-from echo_bench.store.tables import write_tables
-from echo_bench.tuning.config import resolve
+from echo_bench.study.folder import Folder
+from echo_bench.study.tables import write_tables
 from echo_bench.tuning.sweep import Sweep
 
 _log = logging.getLogger(__name__)

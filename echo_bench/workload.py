@@ -20,7 +20,7 @@ from echo_bench.data.splits import Arrays, Indexable, Split, as_split
 from echo_bench.errors import InputError
 from echo_bench.models.pure import Model, from_linen, from_nnx
 from echo_bench.models.task import CLASSIFICATION, Task
-from echo_bench.store.files import is_url
+from echo_bench.storage.files import is_url
 
 # What each function is given by position.
 _ARGUMENTS = {

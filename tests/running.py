@@ -35,7 +35,9 @@ def run(*arguments, figures=False):
     """Drawing takes longer than a test's training, so it happens only with `figures`."""
     out, err = io.StringIO(), io.StringIO()
     drawing = (
-        nullcontext() if figures else mock.patch("echo_bench.report.figures.kinds", return_value={})
+        nullcontext()
+        if figures
+        else mock.patch("echo_bench.report.figures.drawing.kinds", return_value={})
     )
     with drawing, redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stop:
         main([str(argument) for argument in arguments])

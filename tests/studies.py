@@ -4,8 +4,8 @@ import numpy as np
 
 from echo_bench.echoing.arm import Arm
 from echo_bench.report.results import CellResult, Results
-from echo_bench.store.folder import Folder
-from echo_bench.store.records import Cell, Study, Trial
+from echo_bench.study.folder import Folder
+from echo_bench.study.records import Cell, Study, Trial
 from echo_bench.tuning.search import Rule
 
 SETTINGS = {

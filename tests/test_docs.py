@@ -12,8 +12,8 @@ import typer
 from PIL import Image
 
 from echo_bench.cli.app import app
-from echo_bench.tuning.config import CELL, EXECUTION
-from echo_bench.tuning.space import load_space
+from echo_bench.config.request import CELL, EXECUTION
+from echo_bench.config.space import load_space
 from tests.running import run
 
 ROOT = Path(__file__).parents[1]

@@ -14,7 +14,7 @@ import typer
 
 import echo_bench
 from echo_bench.cli.app import app
-from echo_bench.tuning.config import CELL, EXECUTION, EXTENT
+from echo_bench.config.request import CELL, EXECUTION, EXTENT
 from tests import pins
 from tests.running import contents, run, sets
 

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from echo_bench import catalog
+from echo_bench.config.cells import expand
+from echo_bench.config.request import resolve
 from echo_bench.report import paper
-from echo_bench.tuning.cells import expand
-from echo_bench.tuning.config import resolve
 from tests.running import run
 
 STUDIES = catalog.STUDIES.entries()

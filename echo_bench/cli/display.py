@@ -5,7 +5,7 @@ import time
 from rich import progress
 
 from echo_bench.cli.printing import console, note
-from echo_bench.store.records import Cell, metric_column
+from echo_bench.study.records import Cell, metric_column
 from echo_bench.tuning.heat import Progress
 from echo_bench.tuning.race import Race
 from echo_bench.tuning.sweep import Sweep

@@ -7,7 +7,7 @@ def listing(as_json: Json = False) -> None:
     """List the built-in workloads, search spaces and studies."""
     from echo_bench import catalog
     from echo_bench.cli.printing import print_json, print_table
-    from echo_bench.tuning.space import extremes, load_space
+    from echo_bench.config.space import extremes, load_space
 
     shelves = {
         "workloads": {k: catalog.describe(x) for k, x in catalog.WORKLOADS.entries().items()},

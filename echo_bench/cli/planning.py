@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from echo_bench import values
 from echo_bench.cli.printing import print_json, print_table, print_warnings, stdout_reserved
+from echo_bench.config.cells import Hardware
+from echo_bench.config.request import resolve
 from echo_bench.errors import format_bytes
 from echo_bench.report.tables import plural
-from echo_bench.store.folder import Folder
+from echo_bench.study.folder import Folder
 from echo_bench.training import devices
-from echo_bench.tuning import values
-from echo_bench.tuning.cells import Hardware
-from echo_bench.tuning.config import resolve
 from echo_bench.tuning.estimate import estimate
 from echo_bench.tuning.rig import Rig
 from echo_bench.tuning.sweep import draft

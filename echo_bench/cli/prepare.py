@@ -8,8 +8,8 @@ from echo_bench.cli.options import Cache, DataPath, Json, Sets, WorkloadName, ch
 from echo_bench.errors import InputError
 
 if TYPE_CHECKING:
+    from echo_bench.config.request import Request
     from echo_bench.data.dataset import Data
-    from echo_bench.tuning.config import Request
 
 
 def prepare(
@@ -22,7 +22,7 @@ def prepare(
     """Download and prepare a workload's data, or check your own."""
     changed = changes(sets, data=data, cache=cache)
     from echo_bench.cli.printing import note, print_json
-    from echo_bench.tuning.config import resolve
+    from echo_bench.config.request import resolve
 
     request = resolve(name, changed)
     loaded = _load(request)

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from echo_bench.report import tables
-from echo_bench.store.files import to_json
+from echo_bench.storage.files import to_json
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -36,15 +36,15 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Measure where the time goes, and say whether and how to echo."""
+    from echo_bench import values
     from echo_bench.cli.printing import note, print_json, spinner, stdout_reserved
+    from echo_bench.config.request import resolve
     from echo_bench.profiling import profile as profiling
     from echo_bench.profiling.figure import write_profile
     from echo_bench.profiling.subjects import LoaderSubject
     from echo_bench.report.results import Results
-    from echo_bench.store.files import as_path
-    from echo_bench.store.folder import Folder
-    from echo_bench.tuning import values
-    from echo_bench.tuning.config import resolve
+    from echo_bench.storage.files import as_path
+    from echo_bench.study.folder import Folder
 
     is_loader = ":" in name and not Path(name).is_file()
     if is_loader and (step_time is None or data or cache or sets):

@@ -17,8 +17,8 @@ def replay(
 ) -> None:
     """Run a stored trial again at its own pace, and compare the curves."""
     from echo_bench.cli.printing import print_json, stdout_reserved
+    from echo_bench.config.request import resolve
     from echo_bench.training import hosts
-    from echo_bench.tuning.config import resolve
     from echo_bench.tuning.replay import replay
 
     with stdout_reserved():

@@ -9,8 +9,8 @@ from echo_bench.cli.options import Json
 from echo_bench.errors import InputError
 
 if TYPE_CHECKING:
+    from echo_bench.report.figures.style import Look
     from echo_bench.report.results import Results
-    from echo_bench.report.style import Look
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -31,12 +31,12 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Print a study's results, and write its page, tables and figures."""
+    from echo_bench import values
     from echo_bench.cli.printing import note
+    from echo_bench.report.figures.style import Look
     from echo_bench.report.results import Results
-    from echo_bench.report.style import Look
     from echo_bench.report.tensorboard import write_events
-    from echo_bench.store.folder import Folder
-    from echo_bench.tuning import values
+    from echo_bench.study.folder import Folder
 
     if len(folders) > 1 and not out:
         raise InputError("Several studies make one page. Say where it goes: --out DIR.")
@@ -55,7 +55,7 @@ def report(
 
 def show_results(folder: str, as_json: bool, write_unfinished: bool = True) -> None:
     from echo_bench.report.results import Results
-    from echo_bench.store.folder import Folder
+    from echo_bench.study.folder import Folder
 
     results = Results.read(Folder(folder))
     # An early worker's report could overwrite the last one's.
@@ -88,9 +88,9 @@ def _show(
 
 def _write(studies: list[tuple["Results", Any]], out: str | None, look: "Look | None") -> str:
     from echo_bench.report.writing import PAGE, write_report
-    from echo_bench.store.files import as_path
-    from echo_bench.store.folder import Folder
-    from echo_bench.store.tables import write_tables
+    from echo_bench.storage.files import as_path
+    from echo_bench.study.folder import Folder
+    from echo_bench.study.tables import write_tables
 
     first = studies[0][0]
     stored = Folder(first.where)

@@ -11,13 +11,13 @@ from typing import Any
 
 import typer
 
+from echo_bench import values
 from echo_bench.cli.display import Display
 from echo_bench.cli.printing import note, spinner, stdout_reserved
+from echo_bench.config.request import resolve
 from echo_bench.report.tables import plural
-from echo_bench.store.folder import Folder
+from echo_bench.study.folder import Folder
 from echo_bench.training import devices, hosts
-from echo_bench.tuning import values
-from echo_bench.tuning.config import resolve
 from echo_bench.tuning.sweep import PilotMissed, Sweep
 from echo_bench.tuning.worker import Shard, Stopped
 

@@ -41,7 +41,7 @@ def score(
     from echo_bench.report.scoring import profiles
     from echo_bench.report.scoring.reading import read_times
     from echo_bench.report.scoring.writing import score_table, write_scores
-    from echo_bench.store.files import as_path
+    from echo_bench.storage.files import as_path
 
     times, cost = read_times(inputs, by, targets, self_tuning=self_tuning, official=official)
     variants = profiles.find_variants(list(times.workloads), held_out or ()) if gate else {}

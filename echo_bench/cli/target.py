@@ -48,13 +48,13 @@ def target(
 
     With --grid variant=A,B each variant gets one. Of other studied values, the best counts.
     """
+    from echo_bench import values
     from echo_bench.cli.printing import print_json
     from echo_bench.cli.running import run_study
     from echo_bench.report.results import Results
     from echo_bench.report.target import propose
-    from echo_bench.store.files import write_json
-    from echo_bench.store.folder import Folder
-    from echo_bench.tuning import values
+    from echo_bench.storage.files import write_json
+    from echo_bench.study.folder import Folder
 
     if (part := values.positive("--share", share)) > 1:
         raise InputError(f"--share is {share}. It is a share of the budget, so at most 1.")

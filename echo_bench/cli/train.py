@@ -44,8 +44,8 @@ def train(
     from echo_bench.echoing.arm import Arm
     from echo_bench.report.results import Results
     from echo_bench.report.summary import summarize, time_spent
-    from echo_bench.store.folder import Folder
-    from echo_bench.store.tables import write_tables
+    from echo_bench.study.folder import Folder
+    from echo_bench.study.tables import write_tables
 
     if not run_study(context, name, changed, out, distributed, max_hours):
         return

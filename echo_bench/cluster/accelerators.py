@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from echo_bench.config.cells import Hardware
 from echo_bench.errors import InputError
-from echo_bench.tuning.cells import Hardware
 
 # Each generation's runtime, and how many of the number in a type's name make one JAX device.
 _GENERATIONS = {

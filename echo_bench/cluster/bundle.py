@@ -14,8 +14,8 @@ from echo_bench import catalog
 from echo_bench.cluster.job import Job
 from echo_bench.cluster.sources import Sources, is_file
 from echo_bench.cluster.wheel import build_wheel, requirements
+from echo_bench.config.request import resolve
 from echo_bench.errors import InputError, format_bytes
-from echo_bench.tuning.config import resolve
 
 MAX_BYTES = 500_000_000
 EXTRAS = ("gcs", "tpu")

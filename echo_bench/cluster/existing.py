@@ -9,9 +9,9 @@ from echo_bench.cluster.commands import Command, CommandError
 from echo_bench.cluster.hosts import HOST_SCRIPT, InZone, last_line
 from echo_bench.cluster.job import Job
 from echo_bench.cluster.launch import Worker
+from echo_bench.config.cells import Hardware
 from echo_bench.errors import InputError
-from echo_bench.store.files import is_url
-from echo_bench.tuning.cells import Hardware
+from echo_bench.storage.files import is_url
 
 
 @dataclass(frozen=True, kw_only=True)

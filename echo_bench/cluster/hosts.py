@@ -10,7 +10,7 @@ from echo_bench.cluster.commands import Command, script
 from echo_bench.cluster.job import Job
 from echo_bench.cluster.launch import Launch
 from echo_bench.errors import InputError
-from echo_bench.store import files
+from echo_bench.storage import files
 
 HOST_SCRIPT = "~/.echo-bench/host.sh"
 # gcloud reads these in an object's name as wildcards and versions, and has no way to escape them.

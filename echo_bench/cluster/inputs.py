@@ -9,7 +9,7 @@ from echo_bench import catalog
 from echo_bench.cluster.job import Job
 from echo_bench.cluster.sources import is_file
 from echo_bench.errors import InputError
-from echo_bench.store.files import is_url
+from echo_bench.storage.files import is_url
 
 _COPY = (
     "Copy the data to a bucket with `gcloud storage rsync --recursive`, and give its gs:// path."

@@ -9,13 +9,13 @@ from typing import Any
 
 import jax
 
-from echo_bench import catalog
+from echo_bench import catalog, values
+from echo_bench.config import revision
+from echo_bench.config.cells import Hardware, expand
+from echo_bench.config.request import Request, resolve
 from echo_bench.errors import InputError
-from echo_bench.store import files
-from echo_bench.store.folder import Folder
-from echo_bench.tuning import revision, values
-from echo_bench.tuning.cells import Hardware, expand
-from echo_bench.tuning.config import Request, resolve
+from echo_bench.storage import files
+from echo_bench.study.folder import Folder
 from echo_bench.tuning.sweep import draft
 
 _FLAGS = ("arms", "trials", "searches", "space", "data", "seed")

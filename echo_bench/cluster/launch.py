@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from echo_bench.cluster.commands import Command
 from echo_bench.cluster.job import Job
-from echo_bench.tuning.cells import Hardware
+from echo_bench.config.cells import Hardware
 
 
 @dataclass(frozen=True)

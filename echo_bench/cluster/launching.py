@@ -15,7 +15,7 @@ from echo_bench.cluster.queued import QueuedPods
 from echo_bench.cluster.sky import Sky
 from echo_bench.cluster.slurm import Slurm
 from echo_bench.errors import InputError
-from echo_bench.store import files
+from echo_bench.storage import files
 
 _KINDS: dict[str, type[Launch]] = {x.kind: x for x in (Slurm, QueuedPods, ExistingPods, Sky)}
 

@@ -12,8 +12,8 @@ from echo_bench.cluster.hosts import InZone, last_line
 from echo_bench.cluster.inputs import check_data_given, check_reachable
 from echo_bench.cluster.job import Job
 from echo_bench.cluster.launch import Worker
+from echo_bench.config.cells import Hardware
 from echo_bench.errors import InputError
-from echo_bench.tuning.cells import Hardware
 
 _LABEL = "echo-bench"
 # These never recover, and hold quota until they are deleted.

@@ -14,7 +14,7 @@ from echo_bench.cluster.hosts import HOST_SCRIPT, OnHosts, check_zone
 from echo_bench.cluster.inputs import check_data_given, check_reachable
 from echo_bench.cluster.job import Job
 from echo_bench.cluster.launch import Worker
-from echo_bench.tuning.cells import Hardware
+from echo_bench.config.cells import Hardware
 
 _RUN_ME_AGAIN = 75
 # When one host is preempted first, the others fail as they would on a fault of the workload's.

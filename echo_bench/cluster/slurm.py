@@ -11,9 +11,9 @@ from pathlib import Path
 from echo_bench.cluster.commands import Command, script
 from echo_bench.cluster.job import Job
 from echo_bench.cluster.launch import Launch, Worker
+from echo_bench.config.cells import Hardware
 from echo_bench.errors import InputError
-from echo_bench.store.files import is_url
-from echo_bench.tuning.cells import Hardware
+from echo_bench.storage.files import is_url
 
 # A worker gets this long to checkpoint before its time limit. Slurm may signal a minute early.
 _WARNING_SECONDS = 180

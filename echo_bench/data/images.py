@@ -21,8 +21,8 @@ from echo_bench.data.tfds import is_tfds, open_dataset
 from echo_bench.data.tfds_bucket import prepared_in_bucket
 from echo_bench.data.tfds_images import read_tfds_splits
 from echo_bench.errors import InputError
-from echo_bench.store.bucket import BucketPath
-from echo_bench.store.files import is_url
+from echo_bench.storage.bucket import BucketPath
+from echo_bench.storage.files import is_url
 
 MAX_KEPT_BYTES = 256_000_000
 _FORMATS = "class folders of images, an .npz file, IDX files, or a TFDS folder or name"

@@ -17,8 +17,8 @@ from pathlib import Path
 from echo_bench.data.cache import cache_folder
 from echo_bench.data.origins import note_origin
 from echo_bench.errors import InputError, format_bytes
-from echo_bench.store.bucket import BucketPath
-from echo_bench.store.client import CONNECTIONS, Entry
+from echo_bench.storage.bucket import BucketPath
+from echo_bench.storage.client import CONNECTIONS, Entry
 
 _PART = 8 << 20
 _BLOCK = 4096

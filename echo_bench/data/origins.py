@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from echo_bench.store.bucket import BucketPath
-from echo_bench.store.client import Entry
+from echo_bench.storage.bucket import BucketPath
+from echo_bench.storage.client import Entry
 
 
 @dataclass(frozen=True)

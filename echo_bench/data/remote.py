@@ -10,9 +10,9 @@ from echo_bench.data.labelled import composed
 from echo_bench.data.mirror import copy_of, files_below, mirror
 from echo_bench.data.tfds_bucket import fetch_prepared, prepared_in_bucket
 from echo_bench.errors import InputError
-from echo_bench.store.bucket import WEB, BucketPath
-from echo_bench.store.client import Entry
-from echo_bench.store.files import is_url
+from echo_bench.storage.bucket import WEB, BucketPath
+from echo_bench.storage.client import Entry
+from echo_bench.storage.files import is_url
 
 
 def local_data(path: str) -> str:

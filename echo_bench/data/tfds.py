@@ -24,8 +24,8 @@ from echo_bench.data.tfds_bucket import (
 )
 from echo_bench.data.tfds_prepare import Name, NotPrepared, data_dir, import_tfds, not_prepared
 from echo_bench.errors import InputError
-from echo_bench.store.bucket import BucketPath
-from echo_bench.store.files import Location, as_path, is_url
+from echo_bench.storage.bucket import BucketPath
+from echo_bench.storage.files import Location, as_path, is_url
 
 __all__ = ["Dataset", "NotPrepared", "Records", "is_tfds", "open_dataset"]
 

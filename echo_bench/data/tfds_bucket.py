@@ -7,9 +7,9 @@ from pathlib import Path
 
 from echo_bench.data.cache import copy_limit
 from echo_bench.data.mirror import files_below, mirror
-from echo_bench.store.bucket import BucketPath
-from echo_bench.store.client import Entry
-from echo_bench.store.files import in_parallel
+from echo_bench.storage.bucket import BucketPath
+from echo_bench.storage.client import Entry
+from echo_bench.storage.files import in_parallel
 
 VERSION = re.compile(r"\d+\.\d+\.\d+")
 DESCRIPTION = ("dataset_info.json", "features.json")

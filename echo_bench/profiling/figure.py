@@ -5,8 +5,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from echo_bench.report import style
-from echo_bench.store import files
+from echo_bench.report.figures import style
+from echo_bench.storage import files
 
 STAGE_NAMES = {
     "read": "reading",

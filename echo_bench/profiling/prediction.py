@@ -8,7 +8,7 @@ from typing import Any
 from echo_bench.errors import InputError
 from echo_bench.profiling.stages import Stages
 from echo_bench.report.results import Results
-from echo_bench.store.records import Cell
+from echo_bench.study.records import Cell
 
 
 def check_finished(results: Results) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from echo_bench.config.request import Request
 from echo_bench.data.cache import cache_folder, caching_in
 from echo_bench.data.origins import remote_bytes
 from echo_bench.echoing.arm import Arm
@@ -14,9 +15,8 @@ from echo_bench.errors import InputError, format_bytes
 from echo_bench.profiling import advice, loaders, prediction
 from echo_bench.profiling.subjects import LoaderSubject, WorkloadSubject
 from echo_bench.report.results import Results
-from echo_bench.store.files import is_url
+from echo_bench.storage.files import is_url
 from echo_bench.training import devices
-from echo_bench.tuning.config import Request
 
 # Another loader is worth naming if it is faster by this ratio.
 _BETTER = 1.25

@@ -15,6 +15,8 @@ import jax
 import numpy as np
 
 from echo_bench import catalog
+from echo_bench.config.cells import Hardware, expand
+from echo_bench.config.request import Request
 from echo_bench.data.splits import Reading, Split, as_split
 from echo_bench.echoing.layout import Layout, length
 from echo_bench.echoing.memory import size_of
@@ -22,13 +24,11 @@ from echo_bench.echoing.source import count_batches, is_iterable
 from echo_bench.echoing.stream import echo
 from echo_bench.errors import InputError, unknown
 from echo_bench.profiling.stages import Stages, seconds_per_call, seconds_per_example
-from echo_bench.store.records import Cell
+from echo_bench.study.records import Cell
 from echo_bench.training import devices
 from echo_bench.training.course import step_count
 from echo_bench.training.host_augment import HostAugment
 from echo_bench.training.transfer import to_stack
-from echo_bench.tuning.cells import Hardware, expand
-from echo_bench.tuning.config import Request
 from echo_bench.tuning.rig import Rig
 
 _BUFFERED_BATCHES = 16

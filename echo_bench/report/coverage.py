@@ -7,7 +7,7 @@ from typing import Any
 
 from echo_bench.report.results import CellResult
 from echo_bench.report.statistics import expected_least
-from echo_bench.store.records import Trial
+from echo_bench.study.records import Trial
 
 # A name in the space, and "min" or "max".
 Edge = tuple[str, str]

@@ -10,8 +10,8 @@ import pandas as pd
 from echo_bench.errors import InputError, unknown
 from echo_bench.report.results import Results
 from echo_bench.report.summary import as_rows, summarize
-from echo_bench.store import tables
-from echo_bench.store.folder import Folder
+from echo_bench.study import tables
+from echo_bench.study.folder import Folder
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,17 +78,17 @@ class LoadedStudy:
         """
         from matplotlib import pyplot
 
-        from echo_bench.report import figures
+        from echo_bench.report.figures import drawing
 
-        kinds = figures.kinds(self._results)
-        panels = figures.panels(kinds[figure], self._results) if figure in kinds else []
+        kinds = drawing.kinds(self._results)
+        panels = drawing.panels(kinds[figure], self._results) if figure in kinds else []
         if not panels:
-            drawn = [name for name, kind in kinds.items() if figures.panels(kind, self._results)]
+            drawn = [name for name, kind in kinds.items() if drawing.panels(kind, self._results)]
             raise unknown("figure", figure, drawn, "this study")
         if not 0 <= panel < len(panels):
             raise InputError(f"panel is {panel}, and {figure} has panels 0 to {len(panels) - 1}.")
         kinds[figure].draw(ax := ax or pyplot.gca(), panels[panel])
-        if entries := figures.legend_entries(ax):
+        if entries := drawing.legend_entries(ax):
             for text in ax.legend(entries.values(), entries.keys()).get_texts():
                 text.set_parse_math(False)
         return ax

@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
-from echo_bench.report import style
-from echo_bench.report.figures import Drawn
+from echo_bench.report.figures import style
+from echo_bench.report.figures.drawing import Drawn
 from echo_bench.report.tables import tables, winners_table
 
 

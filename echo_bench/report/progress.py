@@ -4,8 +4,8 @@ import time
 from typing import Any
 
 from echo_bench.report.results import CellResult, Results
-from echo_bench.store.folder import Folder
-from echo_bench.store.records import STATUSES, Shift
+from echo_bench.study.folder import Folder
+from echo_bench.study.records import STATUSES, Shift
 
 # A worker writes its record four times a minute. Compiling or evaluating may take minutes.
 SILENT_SECONDS = 120

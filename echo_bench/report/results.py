@@ -11,9 +11,17 @@ from typing import Any
 from echo_bench.echoing.arm import Arm
 from echo_bench.errors import InputError, unknown
 from echo_bench.report.statistics import gain, mean_with_interval
-from echo_bench.store.folder import Folder, Reruns, Trials
-from echo_bench.store.records import ECHO_SETTINGS, Cell, Point, Study, Trial, metric_column
-from echo_bench.tuning.search import Outcome, Rule, Winner, settle, stop_value
+from echo_bench.study.folder import Folder, Reruns, Trials
+from echo_bench.study.records import (
+    ECHO_SETTINGS,
+    Cell,
+    Point,
+    Study,
+    Trial,
+    metric_column,
+    stop_value,
+)
+from echo_bench.tuning.search import Outcome, Rule, Winner, settle
 
 
 @dataclass(frozen=True)

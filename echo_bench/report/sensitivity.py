@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from echo_bench.report.results import CellResult, Results
-from echo_bench.tuning.search import Rule, stop_value
+from echo_bench.study.records import stop_value
+from echo_bench.tuning.search import Rule
 
 # A slightly easier target is what the baseline's winners had met by this share of their steps.
 _EARLIER = 0.8

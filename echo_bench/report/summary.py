@@ -10,7 +10,7 @@ from echo_bench.report.answer import answer
 from echo_bench.report.diagnostics import notes, warnings
 from echo_bench.report.results import CellResult, Results
 from echo_bench.report.statistics import spread
-from echo_bench.store.records import STATUSES, Trial
+from echo_bench.study.records import STATUSES, Trial
 from echo_bench.tuning.search import Winner
 
 _SPREADS = ("fresh_examples", "steps", "reads", "seconds", "value")

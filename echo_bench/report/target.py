@@ -6,7 +6,7 @@ from typing import Any
 
 from echo_bench.report.diagnostics import warnings
 from echo_bench.report.results import CellResult, Results
-from echo_bench.store.records import Trial
+from echo_bench.study.records import Trial
 
 _DIGITS = 3
 

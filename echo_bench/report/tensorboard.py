@@ -5,7 +5,7 @@ from pathlib import Path
 
 from echo_bench.errors import InputError
 from echo_bench.report.results import Results
-from echo_bench.store.files import is_url
+from echo_bench.storage.files import is_url
 
 
 def write_events(results: Results, folder: str) -> int:

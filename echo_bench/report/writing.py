@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from echo_bench.report import figures, markup, style
+from echo_bench.report import markup
+from echo_bench.report.figures import drawing, style
 from echo_bench.report.page import page
 from echo_bench.report.results import Results
 from echo_bench.report.summary import as_rows
-from echo_bench.store import files
+from echo_bench.storage import files
 
 PAGE = "index.html"
 
@@ -21,7 +22,7 @@ def write_report(
     shown = []
     names = [results.study.workload for results, _ in studies]
     for index, (results, summary) in enumerate(studies):
-        drawn = list(figures.render(results, look or style.Look()))
+        drawn = list(drawing.render(results, look or style.Look()))
         _write_files(folder / str(index) if len(studies) > 1 else folder, results, summary, drawn)
         name = names[index] if names.count(names[index]) == 1 else results.where
         shown.append((name, summary, drawn))
@@ -29,11 +30,11 @@ def write_report(
 
 
 def _write_files(
-    folder: files.Location, results: Results, summary: dict[str, Any], drawn: list[figures.Drawn]
+    folder: files.Location, results: Results, summary: dict[str, Any], drawn: list[drawing.Drawn]
 ) -> None:
     # What an earlier report drew and this one does not would pass for current.
     present = files.names_in(folder)
-    stale = set(figures.kinds(results)) - {each.name for each in drawn}
+    stale = set(drawing.kinds(results)) - {each.name for each in drawn}
     for name in present if "summary.json" in present else ():
         stem, _, suffix = name.rpartition(".")
         if stem in stale and suffix in (*style.FORMATS, "csv"):

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from echo_bench.store.checkpoints import Checkpoint, Checkpoints
+from echo_bench.study.checkpoints import Checkpoint, Checkpoints
 from echo_bench.training import arrays, devices, hosts
 from echo_bench.training.clock import Clock
 from echo_bench.training.cohort import Cohort, Member

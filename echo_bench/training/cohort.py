@@ -11,7 +11,7 @@ import numpy as np
 
 from echo_bench.echoing.auto import Pace
 from echo_bench.echoing.prefetch import Prefetch
-from echo_bench.store.records import Curve, metric_column
+from echo_bench.study.records import Curve, metric_column
 from echo_bench.training import devices, hosts
 from echo_bench.training.clock import Clock
 from echo_bench.training.course import Course, step_count

@@ -5,7 +5,7 @@ from typing import Any
 from echo_bench.echoing.buffer import row_bytes
 from echo_bench.echoing.memory import buffer_bytes
 from echo_bench.errors import InputError
-from echo_bench.store.records import Cell, Study
+from echo_bench.study.records import Cell, Study
 from echo_bench.tuning.rig import Rig, pipeline_of
 from echo_bench.tuning.search import Rule
 

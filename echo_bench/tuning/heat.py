@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from echo_bench.errors import InputError
-from echo_bench.store.checkpoints import Checkpoint, Checkpoints
-from echo_bench.store.folder import Folder
-from echo_bench.store.records import Cell, Point, Status, Study, Trial
+from echo_bench.study.checkpoints import Checkpoint, Checkpoints
+from echo_bench.study.folder import Folder
+from echo_bench.study.records import Cell, Point, Status, Study, Trial
 from echo_bench.training import checkpoint, hosts
 from echo_bench.training.cohort import Cohort, Member
 from echo_bench.training.course import Course

@@ -2,14 +2,14 @@
 
 import dataclasses
 
-from echo_bench.store.folder import Trials
-from echo_bench.store.records import Cell, Point, Position, Trial, metric_column
+from echo_bench.study.folder import Trials
+from echo_bench.study.records import Cell, Point, Position, Trial, metric_column, stop_value
 from echo_bench.training import checkpoint, hosts
 from echo_bench.training.cohort import Member
 from echo_bench.training.seeds import derive
 from echo_bench.tuning.heat import Entrants, Heat, Venue, Watch
 from echo_bench.tuning.rerun import Rerun, seed_of
-from echo_bench.tuning.search import Outcome, Rule, first_hits, settle, stop_value
+from echo_bench.tuning.search import Outcome, Rule, first_hits, settle
 from echo_bench.tuning.sobol import sample
 from echo_bench.tuning.worker import Stopped
 

@@ -4,10 +4,10 @@ import dataclasses
 from contextlib import closing
 from typing import Any
 
+from echo_bench.config import revision
+from echo_bench.config.request import Request
 from echo_bench.errors import InputError
-from echo_bench.store.folder import locate_trial
-from echo_bench.tuning import revision
-from echo_bench.tuning.config import Request
+from echo_bench.study.folder import locate_trial
 from echo_bench.tuning.heat import start
 from echo_bench.tuning.rerun import seed_of
 from echo_bench.tuning.rig import Rig

@@ -3,12 +3,12 @@
 import dataclasses
 import math
 
-from echo_bench.store.records import Cell, Trial, metric_column
+from echo_bench.study.records import Cell, Trial, metric_column, stop_value
 from echo_bench.training import hosts
 from echo_bench.training.cohort import Member
 from echo_bench.training.seeds import derive
 from echo_bench.tuning.heat import Heat, Venue, Watch
-from echo_bench.tuning.search import Rule, stop_value
+from echo_bench.tuning.search import Rule
 from echo_bench.tuning.worker import Stopped
 
 

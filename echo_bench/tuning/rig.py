@@ -10,6 +10,11 @@ from typing import Any, TypeVar
 import jax
 
 from echo_bench import catalog
+from echo_bench.config import algorithms, hparams
+from echo_bench.config.cells import Settings
+from echo_bench.config.names import choice_kind, choices
+from echo_bench.config.request import Request
+from echo_bench.config.space import extremes
 from echo_bench.data.dataset import Data
 from echo_bench.data.splits import Split
 from echo_bench.echoing.arm import Arm
@@ -17,7 +22,7 @@ from echo_bench.echoing.buffer import row_bytes
 from echo_bench.echoing.memory import check_buffer_fits
 from echo_bench.errors import InputError, unknown
 from echo_bench.models.task import CLASSIFICATION
-from echo_bench.store.records import Cell, Point
+from echo_bench.study.records import Cell, Point
 from echo_bench.training import devices
 from echo_bench.training.course import Course
 from echo_bench.training.evaluation import Evaluator
@@ -25,11 +30,6 @@ from echo_bench.training.inputs import Pipeline
 from echo_bench.training.program import Program, augment_stack
 from echo_bench.training.schedules import SCHEDULES
 from echo_bench.training.step import FieldError, Learner, in_field
-from echo_bench.tuning import algorithms, hparams
-from echo_bench.tuning.cells import Settings
-from echo_bench.tuning.config import Request
-from echo_bench.tuning.names import choice_kind, choices
-from echo_bench.tuning.space import extremes
 from echo_bench.workload import checked_split
 
 T = TypeVar("T")

@@ -9,10 +9,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from echo_bench.store.records import Cell, Curve, Position, Study, Trial, metric_column
-from echo_bench.tuning.space import point_count
+from echo_bench.config.space import point_count
+from echo_bench.study.records import Cell, Curve, Position, Study, Trial, metric_column
 
-OBJECTIVES = ("fresh_examples", "best_metric")
 # A search tries at most this many points for each trial that it needs.
 POINTS_PER_TRIAL = 3
 _NEVER = (math.inf, math.inf)
@@ -98,12 +97,6 @@ class Outcome:
     @property
     def winner(self) -> Winner | None:
         return None if self.due else self.leader
-
-
-def stop_value(cell: Cell) -> float:
-    """The value at which a cell's trials stop: its target, or a harder one."""
-    stop_at = cell.settings["stop_at"]
-    return cell.settings["target"] if stop_at is None else stop_at
 
 
 def first_hits(trials: Mapping[int, Trial], rule: Rule) -> dict[int, Position]:

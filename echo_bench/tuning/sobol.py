@@ -6,8 +6,8 @@ from typing import Any
 
 from scipy.stats import qmc
 
-from echo_bench.store.records import Point
-from echo_bench.tuning.space import Space, is_constant
+from echo_bench.config.space import Space, is_constant
+from echo_bench.study.records import Point
 
 
 def sample(space: Space, count: int, seed: int) -> list[Point]:

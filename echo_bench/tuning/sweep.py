@@ -5,12 +5,12 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from echo_bench.store.folder import Folder
-from echo_bench.store.records import Cell, Study
+from echo_bench.config import revision
+from echo_bench.config.cells import Hardware, expand
+from echo_bench.config.request import Request
+from echo_bench.study.folder import Folder
+from echo_bench.study.records import Cell, Study
 from echo_bench.training import hosts
-from echo_bench.tuning import revision
-from echo_bench.tuning.cells import Hardware, expand
-from echo_bench.tuning.config import Request
 from echo_bench.tuning.environment import environment
 from echo_bench.tuning.heat import Progress, Venue, Watch
 from echo_bench.tuning.race import Race

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from echo_bench.errors import InputError
-from echo_bench.store.folder import Folder
-from echo_bench.store.records import Shift
+from echo_bench.study.folder import Folder
+from echo_bench.study.records import Shift
 from echo_bench.training import devices, hosts
 
 HEARTBEAT_SECONDS = 15

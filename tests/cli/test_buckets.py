@@ -7,9 +7,9 @@ import json
 import numpy as np
 import pytest
 
-from echo_bench.store import files
-from echo_bench.store.checkpoints import Checkpoint, Checkpoints
-from echo_bench.store.client import failure
+from echo_bench.storage import files
+from echo_bench.storage.client import failure
+from echo_bench.study.checkpoints import Checkpoint, Checkpoints
 from echo_bench.training.cohort import Cohort
 from echo_bench.tuning.worker import Worker
 from tests.running import BLOBS, run, sets, verdict

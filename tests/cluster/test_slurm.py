@@ -14,7 +14,7 @@ from tests.running import run
 # Holds each worker at its first stored trial, until the file `go` exists.
 GATE = """
 import os, pathlib, time
-from echo_bench.store.folder import Folder
+from echo_bench.study.folder import Folder
 
 def _held(folder, *arguments, write=Folder.write_trial):
     write(folder, *arguments)

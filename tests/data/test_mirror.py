@@ -10,8 +10,8 @@ import pytest
 from echo_bench.data import mirror as module
 from echo_bench.data.mirror import files_below, mirror
 from echo_bench.errors import InputError
-from echo_bench.store.bucket import BucketPath
-from echo_bench.store.client import Entry
+from echo_bench.storage.bucket import BucketPath
+from echo_bench.storage.client import Entry
 
 pytestmark = pytest.mark.slow
 one_kind = pytest.mark.parametrize("bucket", ["gs"], indirect=True)

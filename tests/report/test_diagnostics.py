@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from echo_bench.config.space import check_space
 from echo_bench.report import coverage
 from echo_bench.report.diagnostics import notes, warnings
-from echo_bench.report.series import hyperparameters
-from echo_bench.tuning.space import check_space
+from echo_bench.report.figures.series import hyperparameters
 from tests.studies import simulate
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import echo_bench
-from echo_bench.report import style
+from echo_bench.report.figures import style
 from tests.running import run
 from tests.studies import store_study
 

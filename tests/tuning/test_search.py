@@ -6,7 +6,7 @@ import math
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from echo_bench.store.records import Trial
+from echo_bench.study.records import Trial
 from echo_bench.tuning.search import Rule, first_hits, settle
 
 STEPS = 6

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from echo_bench.store.folder import Folder
-from echo_bench.store.records import Shift
+from echo_bench.config.request import resolve
+from echo_bench.study.folder import Folder
+from echo_bench.study.records import Shift
 from echo_bench.tuning import worker
-from echo_bench.tuning.config import resolve
 from echo_bench.tuning.sweep import Sweep
 from echo_bench.tuning.worker import Shard
 from tests.running import BLOBS, contents, curves, run, sets, verdict

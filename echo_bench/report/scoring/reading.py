@@ -9,7 +9,7 @@ from echo_bench.report.scoring.logs import read_logs
 from echo_bench.report.scoring.studies import read_studies
 from echo_bench.report.scoring.table import read_table
 from echo_bench.report.scoring.times import Times
-from echo_bench.store.folder import Folder
+from echo_bench.study.folder import Folder
 
 COSTS = ("fresh_examples", "steps", "seconds")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from echo_bench.report import style
+from echo_bench.report.figures import style
 from echo_bench.report.scoring.profiles import MOST_RATIO, profile
 from echo_bench.report.tables import Table
-from echo_bench.store import files
+from echo_bench.storage import files
 
 
 def score_table(document: dict[str, Any]) -> Table:

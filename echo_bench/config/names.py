@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from echo_bench import values
+from echo_bench.config import algorithms, hparams
+from echo_bench.config.algorithms import Files
+from echo_bench.config.request import CELL
+from echo_bench.config.space import extremes
 from echo_bench.errors import InputError, unknown
-from echo_bench.tuning import algorithms, hparams, values
-from echo_bench.tuning.algorithms import Files
-from echo_bench.tuning.config import CELL
-from echo_bench.tuning.space import extremes
 from echo_bench.workload import Workload
 
 _ALGORITHM = ("optimizer", "schedule")

@@ -16,8 +16,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from echo_bench.store.bucket import BucketPath
-from echo_bench.store.client import CONNECTIONS
+from echo_bench.storage.bucket import BucketPath
+from echo_bench.storage.client import CONNECTIONS
 
 Location = Path | BucketPath
 T = TypeVar("T")

@@ -10,11 +10,11 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from echo_bench.errors import InputError
-from echo_bench.store import files
-from echo_bench.store.bucket import WEB
-from echo_bench.store.checkpoints import Checkpoints
-from echo_bench.store.files import Location
-from echo_bench.store.records import STATUSES, Cell, Point, Shift, Study, Trial
+from echo_bench.storage import files
+from echo_bench.storage.bucket import WEB
+from echo_bench.storage.files import Location
+from echo_bench.study.checkpoints import Checkpoints
+from echo_bench.study.records import STATUSES, Cell, Point, Shift, Study, Trial
 
 FORMAT_VERSION = 1
 _OUR_NAMES = ("cells", "report", "trials.csv", "curves.csv")

@@ -10,7 +10,7 @@ from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
-from echo_bench.store.client import CONNECTIONS, Entry, failure, patience
+from echo_bench.storage.client import CONNECTIONS, Entry, failure, patience
 
 SIGN_IN = "Run `aws configure`, or set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 REACH = "Check the network. For a store other than Amazon's, set AWS_ENDPOINT_URL."

@@ -14,8 +14,8 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 import urllib3
 from urllib3.response import BaseHTTPResponse
 
-from echo_bench.store.client import CONNECTIONS, Entry, failure, patience
-from echo_bench.store.files import in_parallel
+from echo_bench.storage.client import CONNECTIONS, Entry, failure, patience
+from echo_bench.storage.files import in_parallel
 
 _ATTEMPTS = 10
 _STALLS = 3

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
-from echo_bench.report import style
-from echo_bench.report.series import Row
+from echo_bench.report.figures import style
+from echo_bench.report.figures.series import Row
 
 _IDEAL, _PAPER = "Ideal: a repeat is as good as a read", "Choi et al."
 

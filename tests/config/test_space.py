@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from echo_bench import InputError, catalog
+from echo_bench.config.space import check_space, load_space
 from echo_bench.tuning.sobol import sample
-from echo_bench.tuning.space import check_space, load_space
 
 CLEAN = {"learning_rate": {"min": 0.001, "max": 0.1, "scaling": "log"}}
 TEXT = json.dumps(CLEAN, indent=2)

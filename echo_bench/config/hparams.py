@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from echo_bench import values
 from echo_bench.errors import InputError
 from echo_bench.training.optimizers import OPTIMIZERS
 from echo_bench.training.schedules import SCHEDULES
-from echo_bench.tuning import values
 
 _FRACTIONS = ("momentum", "beta1", "beta2", "label_smoothing", "dropout_rate", "warmup_factor")
 _FIRST_MOMENT = {"beta1": "momentum", "momentum": "beta1"}

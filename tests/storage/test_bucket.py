@@ -9,7 +9,7 @@ from http import server
 import pytest
 
 from echo_bench.errors import InputError
-from echo_bench.store import files
+from echo_bench.storage import files
 from tests.buckets import keep_on_loopback
 
 slow = pytest.mark.slow
@@ -202,7 +202,7 @@ def test_a_refusal_is_bad_input_at_first_and_an_os_error_later(url, monkeypatch,
 @slow
 def test_a_server_that_is_down_is_bad_input(url, monkeypatch, tmp_path):
     if url.startswith("gs"):
-        monkeypatch.setattr("echo_bench.store.gcs._CHECK_SECONDS", 0.1)
+        monkeypatch.setattr("echo_bench.storage.gcs._CHECK_SECONDS", 0.1)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         keep_on_loopback(monkeypatch, f"127.0.0.1:{closed.getsockname()[1]}", tmp_path)

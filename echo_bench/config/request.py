@@ -10,14 +10,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from echo_bench import catalog
+from echo_bench import catalog, values
+from echo_bench.config import algorithms, hparams
+from echo_bench.config.space import load_space, without
 from echo_bench.echoing.arm import Arm
 from echo_bench.errors import InputError, unknown
 from echo_bench.training.schedules import SCHEDULES
-from echo_bench.tuning import algorithms, hparams, values
-from echo_bench.tuning.search import OBJECTIVES
-from echo_bench.tuning.space import load_space, without
-from echo_bench.tuning.values import Kind, choice, optional, whole
+from echo_bench.values import Kind, choice, optional, whole
 from echo_bench.workload import Workload, workload_of
 
 # Each entry is a kind and a default. A field of the workload with the same name is the default.
@@ -50,7 +49,7 @@ EXECUTION: dict[str, tuple[Kind, Any]] = {
 CELL: dict[str, tuple[Kind, Any]] = {
     "seed": (whole(0), 0),
     "variant": (values.text, "base"),
-    "objective": (choice(OBJECTIVES), "fresh_examples"),
+    "objective": (choice(("fresh_examples", "best_metric")), "fresh_examples"),
     "metric": (values.text, None),
     "goal": (choice(("max", "min")), None),
     "target": (values.number, None),

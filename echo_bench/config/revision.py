@@ -5,10 +5,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from echo_bench.config.request import Request, distinct
 from echo_bench.errors import InputError
-from echo_bench.store.records import ECHO_SETTINGS, Cell, Study
-from echo_bench.tuning.config import Request, distinct
-from echo_bench.tuning.search import stop_value
+from echo_bench.study.records import ECHO_SETTINGS, Cell, Study, stop_value
 
 _FINGERPRINTED = {
     "workload": "the workload's source code",

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from echo_bench.config import algorithms, hparams
+from echo_bench.config.names import check_point_names, unread
+from echo_bench.config.request import CELL, EXECUTION, EXTENT, NOTED
+from echo_bench.config.space import extremes, without
 from echo_bench.echoing.arm import Arm
 from echo_bench.echoing.spaced import check_room
 from echo_bench.errors import InputError
 from echo_bench.training import devices, hosts
-from echo_bench.tuning import algorithms, hparams
-from echo_bench.tuning.config import CELL, EXECUTION, EXTENT, NOTED
-from echo_bench.tuning.names import check_point_names, unread
-from echo_bench.tuning.space import extremes, without
 from echo_bench.workload import Workload
 
 MAX_CELLS = 1_000

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from echo_bench import catalog
+from echo_bench import catalog, values
 from echo_bench.errors import InputError, unknown
-from echo_bench.tuning import values
 
 # A checked space is plain JSON again, with one spelling for everything.
 Space = dict[str, dict[str, Any]] | list[dict[str, Any]]

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from echo_bench import catalog
+from echo_bench.config import hparams
+from echo_bench.config.space import Space, extremes, load_space, without
 from echo_bench.errors import InputError, unknown
 from echo_bench.training.optimizers import OPTIMIZERS, Optimizer
 from echo_bench.training.schedules import SCHEDULES
-from echo_bench.tuning import hparams
-from echo_bench.tuning.space import Space, extremes, load_space, without
 from echo_bench.workload import Workload
 
 # The user's own optimizers: each one's name, which is its file's, and the path of that file.

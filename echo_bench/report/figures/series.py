@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from echo_bench.config.space import extremes
 from echo_bench.report import coverage, paper
 from echo_bench.report.results import CellResult, Results
 from echo_bench.report.statistics import spread
-from echo_bench.store.records import Trial
-from echo_bench.tuning.space import extremes
+from echo_bench.study.records import Trial
 
 Row = dict[str, Any]
 Rows = Iterator[Row]

@@ -1,9 +1,9 @@
 import pytest
 
-from echo_bench import InputError, catalog
-from echo_bench.tuning import hparams, values
-from echo_bench.tuning.cells import expand
-from echo_bench.tuning.config import resolve
+from echo_bench import InputError, catalog, values
+from echo_bench.config import hparams
+from echo_bench.config.cells import expand
+from echo_bench.config.request import resolve
 from tests.running import BLOBS
 
 

@@ -33,6 +33,12 @@ class Cell:
     fingerprints: dict[str, str]
 
 
+def stop_value(cell: Cell) -> float:
+    """The value at which a cell's trials stop: its target, or a harder one."""
+    stop_at = cell.settings["stop_at"]
+    return cell.settings["target"] if stop_at is None else stop_at
+
+
 @dataclass(frozen=True)
 class Study:
     """Cells times searches.

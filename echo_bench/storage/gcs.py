@@ -14,7 +14,7 @@ from requests import RequestException
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import HTTPError
 
-from echo_bench.store.client import CONNECTIONS, Entry, failure, patience
+from echo_bench.storage.client import CONNECTIONS, Entry, failure, patience
 
 SIGN_IN = (
     "Run `gcloud auth application-default login` or set GOOGLE_APPLICATION_CREDENTIALS. "

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from echo_bench.store import files
+from echo_bench.storage import files
 
 T = TypeVar("T")
 

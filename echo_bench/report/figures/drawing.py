@@ -8,9 +8,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from echo_bench.report import marks, series, style
+from echo_bench.report.figures import marks, series, style
+from echo_bench.report.figures.series import Row
 from echo_bench.report.results import Results
-from echo_bench.report.series import Row
 
 _COLUMNS = 3
 _FRESH = "Fresh examples to target"

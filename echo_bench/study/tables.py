@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from echo_bench.store import files
-from echo_bench.store.folder import Folder, Trials
-from echo_bench.store.records import Study, Trial
+from echo_bench.storage import files
+from echo_bench.study.folder import Folder, Trials
+from echo_bench.study.records import Study, Trial
 
 # The trials of each search, by the name of the cell.
 Stored = Mapping[str, list[Trials]]

@@ -13,7 +13,7 @@ from typing import IO, Any
 from urllib.parse import unquote
 
 from echo_bench.errors import InputError
-from echo_bench.store.client import Client, Entry
+from echo_bench.storage.client import Client, Entry
 
 # The name of each scheme's module in this package, which is also the name of its extra.
 _SERVICES = {"gs": "gcs", "s3": "s3"}

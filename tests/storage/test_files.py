@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from echo_bench.store import files
+from echo_bench.storage import files
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path, monkeypatch):

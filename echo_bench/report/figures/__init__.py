@@ -1,0 +1,1 @@
+"""The figures of a report: their rows, their marks and their style."""
