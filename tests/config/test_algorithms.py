@@ -1,10 +1,10 @@
 import pytest
-from tests.tuning.test_config import cells
 
 from echo_bench import InputError, catalog
 from echo_bench.config.request import resolve
 from echo_bench.config.space import load_space
 from echo_bench.training.optimizers import OPTIMIZERS
+from tests.config.test_config import cells
 from tests.running import BLOBS, run, sets
 from tests.test_docs import blocks
 
