@@ -17,6 +17,11 @@ def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> I
     return InputError(f"Unknown {kind} {name!r}{place}.{hint} Choose from: {', '.join(names)}.")
 
 
+def how_to_install(extra: str) -> str:
+    """The sentence that says how to get an extra. No package index has echo-bench itself."""
+    return f"In your clone of echo-bench, run: pip install '.[{extra}]'"
+
+
 def format_bytes(count: float) -> str:
     """A size as people read it, such as '1.5 GB'."""
     for unit in ("bytes", "kB", "MB", "GB"):

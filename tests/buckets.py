@@ -125,7 +125,7 @@ def serving(scheme):
         if not (
             importlib.util.find_spec(package.split(".")[0]) and importlib.util.find_spec(package)
         ):
-            pytest.skip(f"{package} is missing: pip install 'echo-bench[remote-test]'")
+            pytest.skip(f"{package} is missing: pip install '.[remote-test]'")
     command = [sys.executable, "-m", "tests.buckets", scheme]
     root = Path(__file__).parents[1]
     with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as process:

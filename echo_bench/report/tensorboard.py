@@ -3,7 +3,7 @@
 import importlib
 from pathlib import Path
 
-from echo_bench.errors import InputError
+from echo_bench.errors import InputError, how_to_install
 from echo_bench.report.results import Results
 from echo_bench.storage.files import is_url
 
@@ -15,7 +15,7 @@ def write_events(results: Results, folder: str) -> int:
     try:
         writer_for = importlib.import_module("tensorboard.summary").Writer
     except ImportError as error:
-        raise InputError("--tensorboard needs: pip install 'echo-bench[tensorboard]'") from error
+        raise InputError(f"TensorBoard is missing. {how_to_install('tensorboard')}") from error
     written = 0
     for result in results.cells:
         for trial in result.trials:

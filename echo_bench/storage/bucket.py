@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 from urllib.parse import unquote
 
-from echo_bench.errors import InputError
+from echo_bench.errors import InputError, how_to_install
 from echo_bench.storage.client import Client, Entry
 
 # The name of each scheme's module in this package, which is also the name of its extra.
@@ -171,8 +171,7 @@ def _connect(path: BucketPath) -> Client:
         module = importlib.import_module(f"{__package__}.{service}")
     except ImportError as error:
         raise InputError(
-            f"Cannot use {path}: {error.name} is not installed. "
-            f"Run: pip install 'echo-bench[{service}]'"
+            f"Cannot use {path}: {error.name} is not installed. {how_to_install(service)}"
         ) from error
     client: Client | None = None
     try:

@@ -43,7 +43,7 @@ def test_a_bad_url_is_refused(url, message):
 def test_a_missing_client_names_the_extra(monkeypatch, scheme, extra):
     monkeypatch.delitem(sys.modules, f"echo_bench.store.{extra}", raising=False)
     monkeypatch.setitem(sys.modules, CLIENTS[scheme], None)
-    with pytest.raises(InputError, match=rf"pip install 'echo-bench\[{extra}\]'"):
+    with pytest.raises(InputError, match=rf"pip install '\.\[{extra}\]'"):
         files.as_path(f"{scheme}://no-client/x").exists()
 
 
