@@ -1,7 +1,10 @@
 """Measure whether data echoing helps, and echo in your own training loop."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
+
+from echo_bench.moved import MovedModules
 
 if TYPE_CHECKING:
     from echo_bench.data.dataset import Data
@@ -15,6 +18,8 @@ if TYPE_CHECKING:
     from echo_bench.workload import Workload
 
 __all__ = ["Data", "InputError", "Model", "Optimizer", "Task", "Workload", "echo", "load", "sweep"]
+
+sys.meta_path.append(MovedModules())
 
 # Names load on first use, so that `echo` never imports JAX and `--help` imports next to nothing.
 _MODULES = {

@@ -4,7 +4,7 @@ import pytest
 from flax import linen, nnx
 
 from echo_bench import catalog
-from echo_bench.data.shift import shift
+from echo_bench.data.images.shift import shift
 from echo_bench.data.splits import as_split
 from echo_bench.models.pure import from_linen, from_nnx
 from tests.running import BLOBS, run

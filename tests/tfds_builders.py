@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from echo_bench.data.tfds_prepare import builder_class, import_tfds
+from echo_bench.data.tfds.prepare import builder_class, import_tfds
 
 tfds = import_tfds()
 

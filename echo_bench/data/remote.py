@@ -3,12 +3,12 @@
 from pathlib import Path, PurePosixPath
 
 from echo_bench.data.cache import copy_limit
-from echo_bench.data.coco_layout import find_annotations
-from echo_bench.data.folders import IMAGE_SUFFIXES
-from echo_bench.data.idx import is_idx, is_idx_name
-from echo_bench.data.labelled import composed
+from echo_bench.data.detection.coco_layout import find_annotations
+from echo_bench.data.images.folders import IMAGE_SUFFIXES
+from echo_bench.data.images.idx import is_idx, is_idx_name
+from echo_bench.data.images.labelled import composed
 from echo_bench.data.mirror import copy_of, files_below, mirror
-from echo_bench.data.tfds_bucket import fetch_prepared, prepared_in_bucket
+from echo_bench.data.tfds.bucket import fetch_prepared, prepared_in_bucket
 from echo_bench.errors import InputError
 from echo_bench.storage.bucket import WEB, BucketPath
 from echo_bench.storage.client import Entry

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.data.pixels import streamed_twin
+from echo_bench.data.images.pixels import streamed_twin
 from echo_bench.data.splits import Arrays, Gathered, Indexable, Split
 from echo_bench.echoing.layout import length
 from echo_bench.profiling import peers

@@ -1,0 +1,187 @@
+"""What every reader of classification data gives: splits of stored images, and their classes."""
+
+import hashlib
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from echo_bench.data.images.decode import MAX_PIXELS, to_rgb
+from echo_bench.data.images.pixels import Images
+from echo_bench.errors import InputError, format_bytes
+
+MAX_ARRAY_BYTES = 8_000_000_000
+_SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "validation"),
+    **dict.fromkeys(["test", "testing", "t10k"], "test"),
+}
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """`splits` has `train`, and may have `validation` and `test`. Labels index `classes`."""
+
+    splits: Mapping[str, Images]
+    classes: Sequence[str]
+    fingerprint: str = ""
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class ImageArrays:
+    """Images in memory, as uint8 of shape (count, height, width, channels).
+
+    `file` is an IDX file, if they came from one. Where it holds these very bytes, it can stream.
+    """
+
+    images: np.ndarray
+    labels: np.ndarray
+    file: Path | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def read(self, index: int, at_least: int) -> tuple[Image.Image, int]:
+        pixels = self.images[index]
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+        return to_rgb(image), int(self.labels[index])
+
+    def stamp(self) -> str:
+        digest = hashlib.sha256(repr(self.images.shape).encode() + self.labels.tobytes())
+        digest.update(np.ascontiguousarray(self.images).data)
+        return digest.hexdigest()
+
+
+def split_called(name: str) -> str | None:
+    """`train`, `validation` or `test`, for the names that people give them."""
+    return _SPLITS.get(name.lower())
+
+
+def split_in(name: str) -> str | None:
+    """The split that a word of `name` calls for, as in x_train or valImages."""
+    return next(filter(None, map(split_called, words(name))), None)
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)]
+
+
+def composed(name: str) -> str:
+    """A name with its accents in one form. macOS writes them apart from their letters."""
+    return unicodedata.normalize("NFC", name)
+
+
+def stamp_files(files: Iterable[tuple[object, int, float]]) -> str:
+    """A hash of (path, size, time of last change) triples."""
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(repr(file).encode())
+    return digest.hexdigest()
+
+
+def check_array_size(size: int, path: Path) -> None:
+    if size > MAX_ARRAY_BYTES:
+        raise InputError(
+            f"{path} holds {format_bytes(size)} of arrays, over the limit of "
+            f"{format_bytes(MAX_ARRAY_BYTES)}. Use class folders or TFDS, which are read from disk."
+        )
+
+
+def from_arrays(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]], path: Path) -> Labelled:
+    """Reads each split's (images, labels) in any usual layout. `train` gives the classes."""
+    if "train" not in pairs:
+        raise InputError(f"{path} has no training split. Add the training images and labels.")
+    where = {split: f"the {split} split of {path}" for split in pairs}
+    images = {split: _channels_last(x, where[split]) for split, (x, _) in pairs.items()}
+    labels = {split: _labels(y, len(x), where[split]) for split, (x, y) in pairs.items()}
+    white = _white(images["train"], where["train"])
+    classes = np.unique(labels["train"])
+    splits = {}
+    for split, values in labels.items():
+        if (known := np.isin(values, classes)).all():
+            indices = np.searchsorted(classes, values).astype(np.int32)
+            splits[split] = ImageArrays(_to_uint8(images[split], white, where[split]), indices)
+        elif split != "test":  # A test split's labels are often withheld.
+            raise InputError(
+                f"The label {values[~known][0].item()!r} is in {where[split]}, but in no training "
+                "example. Add some, or remove it."
+            )
+    return Labelled(splits, [str(name) for name in classes])
+
+
+def _channels_last(images: np.ndarray, where: str) -> np.ndarray:
+    shape = images.shape
+    if images.ndim == 2 and math.isqrt(shape[1]) ** 2 == shape[1]:
+        images = images.reshape(len(images), math.isqrt(shape[1]), math.isqrt(shape[1]))
+    if images.ndim == 3:
+        images = images[..., None]
+    if images.ndim == 4 and images.shape[-1] > 4 >= images.shape[1]:
+        images = images.transpose(0, 2, 3, 1)
+    if (
+        images.ndim != 4
+        or images.shape[-1] > 4
+        or not images.size
+        or images.dtype.kind not in "buif"
+    ):
+        raise InputError(
+            f"The images in {where} are {images.dtype} of shape {shape}. Save numbers of shape "
+            "(count, height, width), or with an axis of 1 to 4 channels, and at least one image."
+        )
+    if images.shape[1] * images.shape[2] > MAX_PIXELS:
+        raise InputError(
+            f"The images in {where} are over the limit of {MAX_PIXELS:,} pixels. Shrink them."
+        )
+    return images
+
+
+def _white(images: np.ndarray, where: str) -> float:
+    """The value of a white pixel, taken from the training images and used for all splits."""
+    if images.dtype == np.uint8:
+        return 255
+    largest = _largest(images, where)
+    return 1 if largest <= 1.001 else 255 if largest <= 255.5 else 65535
+
+
+def _largest(images: np.ndarray, where: str, most: float = 65535) -> float:
+    low, high = float(images.min()), float(images.max())
+    if not 0 <= low <= high <= most:
+        raise InputError(
+            f"The pixels in {where} run from {low:g} to {high:g}. Save them without normalising, "
+            "from 0 to 1, 255 or 65535, and on the same scale in every split."
+        )
+    return high
+
+
+def _to_uint8(images: np.ndarray, white: float, where: str) -> np.ndarray:
+    if images.dtype == np.uint8 and white == 255:
+        return np.ascontiguousarray(images)
+    _largest(images, where, white * 1.002)
+    scaled = np.empty(images.shape, np.uint8)
+    for start in range(0, len(images), 256):  # All at once would take four bytes a pixel more.
+        part = images[start : start + 256].astype(np.float32) * (255 / white)
+        scaled[start : start + 256] = part.round().clip(0, 255)
+    return scaled
+
+
+def _labels(labels: np.ndarray, count: int, where: str) -> np.ndarray:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and labels.dtype.kind in "buif":
+        one_hot = np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()
+        labels = labels.argmax(axis=1) if one_hot else labels
+    if labels.shape != (count,):
+        raise InputError(
+            f"There are {count:,} images in {where}, but labels of shape {labels.shape}. "
+            "Give one label, or one one-hot row, for each image."
+        )
+    if labels.dtype.kind in "SU":
+        return np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
+    if labels.dtype.kind not in "buif" or not (np.isfinite(labels) & (labels % 1 == 0)).all():
+        raise InputError(f"The labels in {where} are not classes. Give whole numbers or names.")
+    return labels.astype(np.int64)

@@ -1,0 +1,161 @@
+"""Reads the documents of one file: lines of text, JSON Lines records or WET pages."""
+
+import bz2
+import codecs
+import gzip
+import io
+import json
+import lzma
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from echo_bench.data.text.files import plain_name
+from echo_bench.data.text.wet import read_pages
+from echo_bench.errors import InputError
+
+MAX_LINE_CHARACTERS = 100_000_000
+
+_DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
+# UTF-32 comes first, since its little-endian mark begins with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+# Japanese and Korean mail encodings pass for ASCII but for this sequence.
+_ISO_2022_SHIFT = "\x1b$"
+_NAME_THE_ENCODING = (
+    "Save it as UTF-8, or name its encoding, such as --set encoding=cp1252 or encoding=utf-16-le."
+)
+
+
+@dataclass(frozen=True)
+class DocumentReader:
+    """Reads a file a document at a time. Every failure is an `InputError` that names the file.
+
+    Attributes:
+        encoding: Used only for files that are not UTF-8 and have no byte-order mark, so that
+            naming it never garbles the other files of a folder.
+        text_field: The field of a JSON record that holds its text.
+    """
+
+    encoding: str = "utf-8"
+    text_field: str = "text"
+
+    def __post_init__(self) -> None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except LookupError as error:
+            raise InputError(
+                f"Unknown encoding {self.encoding!r}. Give one of Python's text encodings, such "
+                "as cp1252 or shift_jis."
+            ) from error
+
+    def __call__(self, path: Path) -> Iterator[str]:
+        try:
+            with _open(path) as stream:
+                head = stream.read(8)
+                stream.seek(0)
+                if head.startswith(b"WARC/1."):
+                    yield from read_pages(stream, str(path), MAX_LINE_CHARACTERS)
+                    return
+                records = plain_name(path).endswith((".jsonl", ".ndjson", ".json"))
+                for number, line in _lines(stream, path, self._encoding_of(stream, head)):
+                    yield self._text_of(line, f"{path}, line {number},") if records else line
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise InputError(f"Cannot read {path}: {cause}. Mend or replace the file.") from error
+
+    def _encoding_of(self, stream: Any, head: bytes) -> str:
+        for mark, encoding in _MARKS.items():
+            if head.startswith(mark):
+                return encoding
+        if codecs.lookup(self.encoding).name == "utf-8":
+            return "utf-8"
+        encoding = "utf-8" if _is_utf8(stream) else self.encoding
+        stream.seek(0)
+        return encoding
+
+    def _text_of(self, line: str, place: str) -> str:
+        try:
+            record = json.loads(line, strict=False)
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{place} is not a JSON record: {getattr(error, 'msg', error)}. Write one object "
+                f'a line, such as {{"{self.text_field}": "..."}}.'
+            ) from error
+        text = record.get(self.text_field) if isinstance(record, dict) else record
+        if not isinstance(text, str):
+            if isinstance(record, dict) and self.text_field in record:
+                raise InputError(
+                    f"{place} has {json.dumps(text)[:40]} in the field {self.text_field!r}, which "
+                    "is not text. Mend or remove the record."
+                )
+            found = f"the fields {list(record)[:10]}" if isinstance(record, dict) else "no fields"
+            raise InputError(
+                f"{place} has no text in the field {self.text_field!r}; it has {found}. Write one "
+                "object a line, and name the field with --set text_field=NAME."
+            )
+        if not _is_unicode(text):
+            raise InputError(
+                f"{place} escapes half of a surrogate pair. Mend or remove the record."
+            )
+        return text
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    """A file's bytes, decompressed by what it holds: browsers unpack a .gz and keep its name."""
+    with ExitStack() as stack:
+        stream = stack.enter_context(path.open("rb"))
+        head = stream.peek(8)
+        for magic, module in _DECOMPRESSORS.items():
+            if re.match(magic, head):
+                stream = stack.enter_context(module.open(stream))
+        yield stream
+
+
+def _lines(stream: Any, path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    """The numbered lines that are not blank."""
+    wrong = f"is not {encoding.upper()} text. {_NAME_THE_ENCODING}"
+    # Bad bytes become surrogates instead of failing a whole block, so their line is known.
+    with io.TextIOWrapper(stream, encoding, errors="surrogateescape") as text:
+        lines = iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), "")
+        try:
+            for number, line in enumerate(lines, 1):
+                if "\0" in line:
+                    raise InputError(f"{path}, line {number}, holds a zero byte, so it {wrong}")
+                if _ISO_2022_SHIFT in line or not _is_unicode(line):
+                    raise InputError(f"{path}, line {number}, {wrong}")
+                if len(line) - line.endswith("\n") > MAX_LINE_CHARACTERS:
+                    raise InputError(
+                        f"{path}, line {number}, is over the limit of {MAX_LINE_CHARACTERS:,} "
+                        "characters. Break it into shorter lines."
+                    )
+                # Joined files have byte-order marks inside, and DOS ends a file with Ctrl-Z.
+                if line := line.strip().strip("\ufeff\x1a").strip():
+                    yield number, line
+        except UnicodeError as error:
+            raise InputError(f"{path} {wrong}") from error
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False
+
+
+def _is_utf8(stream: Any) -> bool:
+    blocks = codecs.iterdecode(iter(lambda: stream.read(1 << 20), b""), "utf-8")
+    try:
+        return not any("\0" in block or _ISO_2022_SHIFT in block for block in blocks)
+    except UnicodeDecodeError:
+        return False

@@ -1,0 +1,59 @@
+"""Loads text, from files or from TensorFlow Datasets, as examples `{"tokens": ...}`."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from echo_bench.data.dataset import Data
+from echo_bench.data.text.corpus import load_corpus
+from echo_bench.data.text.options import TextOptions
+from echo_bench.data.text.tfds_text import load_records
+from echo_bench.data.tfds.dataset import is_tfds, open_dataset
+from echo_bench.errors import InputError
+
+
+def text_data(
+    default_tfds_name: str | None,
+    *,
+    vocabulary_size: int,
+    sequence_length: int,
+    validation_characters: int,
+) -> Callable[..., Data]:
+    """A workload's `data`, with the fields of `TextOptions` as its options, and these defaults."""
+
+    def data(
+        path: str | None,
+        vocabulary_size: int = vocabulary_size,
+        sequence_length: int = sequence_length,
+        validation_characters: int = validation_characters,
+        text_field: str = "text",
+        encoding: str = "utf-8",
+        skip_unreadable: bool = False,
+    ) -> Data:
+        options = TextOptions(
+            vocabulary_size=vocabulary_size,
+            sequence_length=sequence_length,
+            validation_characters=validation_characters,
+            text_field=text_field,
+            encoding=encoding,
+            skip_unreadable=skip_unreadable,
+        )
+        return load_text(path, default_tfds_name, options)
+
+    return data
+
+
+def load_text(path: str | None, default_tfds_name: str | None, options: TextOptions) -> Data:
+    """The text at `path`: a file, a folder of files, or a TFDS name or folder.
+
+    The vocabulary is learnt from the training text alone, and a test split is never read.
+    """
+    if path is None:
+        if default_tfds_name is None:
+            raise InputError(
+                "This workload has no data of its own. Give --data a text, JSON Lines or WET "
+                "file, a folder of them, or a TFDS name."
+            )
+        path = f"tfds:{default_tfds_name}"
+    if is_tfds(path):
+        return load_records(open_dataset(path, default_tfds_name), options)
+    return load_corpus(Path(path).expanduser(), options)

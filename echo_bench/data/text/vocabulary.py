@@ -1,0 +1,101 @@
+"""A SentencePiece vocabulary, trained once and cached."""
+
+import hashlib
+import io
+import os
+import tempfile
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sentencepiece
+
+from echo_bench.data.cache import cache_folder
+from echo_bench.data.text.passages import PASSAGE_CHARACTERS
+
+PADDING, END = 0, 1
+MIN_SIZE, MAX_SIZE = 320, 2**18
+_RESERVED = 3 + 256  # Padding, end, unknown, and a piece for each byte.
+
+_TRAINING: dict[str, Any] = {
+    # BPE only counts, so every host learns the same pieces. The unigram trainer sums floats.
+    "model_type": "bpe",
+    # With these four, tokens decode to exactly the text's NFKC form.
+    "byte_fallback": True,
+    "normalization_rule_name": "nfkc",
+    "add_dummy_prefix": False,
+    "remove_extra_whitespaces": False,
+    "pad_id": PADDING,
+    "eos_id": END,
+    "unk_id": 2,
+    "bos_id": -1,
+    "hard_vocab_limit": False,
+    "max_sentence_length": 64 * PASSAGE_CHARACTERS,
+    "num_threads": 1,
+    "minloglevel": 2,
+}
+
+
+class Vocabulary:
+    """Turns text into tokens. A character without a piece becomes its bytes, never `unknown`."""
+
+    def __init__(self, model: bytes) -> None:
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.size = len(self._processor)
+        self.dtype = np.dtype(np.uint16 if self.size <= 2**16 else np.int32)
+        pieces = self._processor.id_to_piece(list(range(self.size)))
+        self.fingerprint = hashlib.sha256(repr(pieces).encode()).hexdigest()[:16]
+
+    def encode(self, texts: list[str], threads: int = 1) -> list[np.ndarray]:
+        return self._processor.encode(texts, out_type="numpy", num_threads=threads)
+
+    def decode(self, tokens: np.ndarray) -> str:
+        return self._processor.decode(tokens.tolist())
+
+
+def sample_characters(size: int) -> int:
+    """How much training text a vocabulary of `size` pieces is learnt from."""
+    return 2000 * min(size, 50_000)
+
+
+def vocabulary_path(source: str, size: int) -> Path:
+    """The cached model of the sample that `source` identifies."""
+    recipe = repr((source, size, _TRAINING, PASSAGE_CHARACTERS, sample_characters(size)))
+    name = hashlib.sha256(recipe.encode()).hexdigest()[:24]
+    return cache_folder() / "vocabularies" / f"{name}.model"
+
+
+def load_vocabulary(source: str, size: int, sample: Callable[[], Sequence[str]]) -> Vocabulary:
+    """A vocabulary of at most `size` pieces. `sample` is called only if `source` is new."""
+    path = vocabulary_path(source, size)
+    if not path.exists():
+        model = _train(sample(), size)
+        path.parent.mkdir(exist_ok=True)
+        # Workers that start together each write the same bytes, and none sees half a file.
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            with Path(folder, path.name).open("wb") as file:
+                file.write(model)
+                file.flush()
+                os.fsync(file.fileno())
+            Path(file.name).replace(path)
+    return Vocabulary(path.read_bytes())
+
+
+def _train(sample: Sequence[str], size: int) -> bytes:
+    texts = [unicodedata.normalize("NFKC", text) for text in sample]
+    counts = Counter("".join(texts))
+    # SentencePiece fails if the alphabet alone overfills the vocabulary, as Chinese does a small
+    # one. The rarer characters are hidden from it, and fall back to bytes.
+    alphabet = sorted(counts, key=lambda character: (-counts[character], character))
+    hidden = dict.fromkeys(map(ord, alphabet[(size - _RESERVED) // 2 :]), " ")
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(text.translate(hidden) for text in texts),
+        model_writer=model,
+        vocab_size=size,
+        **_TRAINING,
+    )
+    return model.getvalue()

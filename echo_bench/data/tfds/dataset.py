@@ -1,0 +1,227 @@
+"""Finds and reads data sets that TFDS prepared as ArrayRecord. It needs no TensorFlow."""
+
+import fnmatch
+import hashlib
+import itertools
+import os
+import re
+import resource
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+from echo_bench.data.images.labelled import stamp_files
+from echo_bench.data.tfds.bucket import (
+    DESCRIPTION,
+    MOST_ENTRIES,
+    VERSION,
+    Fetched,
+    fetch_prepared,
+    prepared_in_bucket,
+)
+from echo_bench.data.tfds.prepare import Name, data_dir, import_tfds, not_prepared
+from echo_bench.errors import InputError
+from echo_bench.storage.bucket import BucketPath
+from echo_bench.storage.files import Location, as_path, is_url
+
+
+class Records:
+    """One split, read from disk or from gs:// a record at a time, from any thread.
+
+    A record is a nested dict. Images and text are `bytes`, other scalars are Python numbers, and
+    a sequence of dicts is a dict of arrays, of length 0 where it is empty.
+    """
+
+    def __init__(self, builder: Any, split: str, fetched: Fetched | None = None) -> None:
+        from array_record.python.array_record_data_source import ArrayRecordDataSource
+
+        tfds = import_tfds()
+        self.name = f"{builder.info.full_name} ({split})"
+        self._folder = fetched.source if fetched else builder.data_dir
+        self._in_place = fetched.in_place if fetched else {}
+        self._parser = tfds.core.example_parser.ExampleParserNp(
+            builder.info.features.get_serialized_info()
+        )
+        self._source = builder.as_data_source(
+            split,
+            deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES,
+            file_format="array_record",
+        )
+        parts = builder.info.splits[split].file_instructions
+        if self._in_place:
+            urls = [f"{self._folder}/{Path(part.filename).name}" for part in parts]
+            parts = [x.replace(filename=url) for x, url in zip(parts, urls, strict=True)]
+            self._source = ArrayRecordDataSource(parts)
+        self.is_remote = bool(self._in_place)
+        self.files = [epath.Path(part.filename) for part in parts]
+
+    def stamp(self) -> str:
+        """Text that changes when any shard does."""
+        if self._in_place:
+            shards = [(str(file), self._in_place[file.name]) for file in self.files]
+            return stamp_files((f"{url}#{x.version}", x.size, 0) for url, x in shards)
+        statuses = ((str(file), file.stat()) for file in self.files)
+        return stamp_files((name, status.length, status.mtime) for name, status in statuses)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        if not 0 <= index < len(self):
+            raise IndexError(f"{self.name} has no record {index}")
+        record = None
+        try:
+            record = self._source[index]
+            return self._parser.parse_example(record)
+        except Exception as error:  # ArrayRecord and protobuf share no error type.
+            if record is None and self._in_place:
+                # It may be the network, so this is no record to skip as unreadable.
+                raise OSError(f"Cannot read record {index} in {self._folder}: {error}") from error
+            raise _damaged(self._folder, f"record {index} of {self.name}: {error}") from error
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A prepared data set.
+
+    Attributes:
+        name: Such as `coco/2017/1.1.0`.
+        splits: Those that hold records, by TFDS's names.
+        features: TFDS's `FeaturesDict`.
+        supervised_keys: The names of the input and the label, where the builder gives them.
+        fingerprint: A hash of the name, the features' names and the size of every shard.
+    """
+
+    name: str
+    splits: Mapping[str, Records]
+    features: Any
+    supervised_keys: Any
+    fingerprint: str
+
+
+def is_tfds(path: str | os.PathLike[str]) -> bool:
+    """Whether `path` is for `open_dataset`. It does not import TFDS.
+
+    That is a folder that holds a prepared data set, a URL, `tfds:NAME`, or a bare name where no
+    file has that name.
+    """
+    text = os.fspath(path)
+    return is_url(text) or _as_name(text) is not None or bool(_prepared(as_path(text)))
+
+
+def open_dataset(path_or_name: str | os.PathLike[str], default: str | None = None) -> Dataset:
+    """The data set in a folder, or the one called `name[/config][:version]` in `$TFDS_DATA_DIR`.
+
+    Either may be in a bucket. Of several versions the newest is taken, and of several data sets
+    in one folder the one called `default`.
+
+    Raises:
+        NotPrepared: TFDS knows the name, but the data is not there. Its `prepare` fetches it.
+    """
+    text = os.fspath(path_or_name)
+    if name := _as_name(text):
+        found = _named(as_path(str(data_dir())), name)
+        if not found:
+            raise not_prepared(name, could_be_path=not text.startswith("tfds:"))
+    else:
+        name = Name.parse(default) if default else None
+        found = (name and _named(as_path(text), name)) or _prepared(as_path(text))
+        if not found:
+            raise InputError(
+                f"{text} holds no data set prepared by TensorFlow Datasets. Give the folder with "
+                "its dataset_info.json, or a name such as tfds:cifar10."
+            )
+    if len(parents := sorted({str(folder.parent) for folder in found})) > 1:
+        raise InputError(
+            f"{text} holds several data sets. Give --data one of: {', '.join(parents)}."
+        )
+    return _open(max(found, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.name)]))
+
+
+def _as_name(text: str) -> Name | None:
+    if text.startswith("tfds:"):
+        if name := Name.parse(text.removeprefix("tfds:")):
+            return name
+        raise InputError(f"{text!r} is not a TFDS name. Write tfds:NAME[/CONFIG][:VERSION].")
+    name = Name.parse(text)
+    return name if name and not as_path(text).exists() else None
+
+
+def _named(root: Location, name: Name) -> Sequence[Location]:
+    found = _prepared(root / name.dataset / (name.config or ""))
+    return [folder for folder in found if fnmatch.fnmatch(folder.name, name.version or "*")]
+
+
+def _prepared(folder: Location, depth: int = 3) -> Sequence[Location]:
+    """The prepared folders at or below `folder`. TFDS lays them out as name/config/version."""
+    if isinstance(folder, BucketPath):
+        return prepared_in_bucket(folder)
+    try:
+        if not folder.is_dir():
+            return []
+        if all((folder / name).exists() for name in DESCRIPTION):
+            return [folder]
+        entries = list(itertools.islice(folder.iterdir(), MOST_ENTRIES + 1)) if depth else []
+    except PermissionError:
+        return []
+    if len(entries) > MOST_ENTRIES:
+        return []
+    # Requiring a version's name also leaves out the folder of a preparation that was interrupted.
+    below = (found for entry in entries for found in _prepared(entry, depth - 1))
+    return [found for found in below if VERSION.fullmatch(found.name)]
+
+
+def _open(folder: Location) -> Dataset:
+    fetched = fetch_prepared(folder) if isinstance(folder, BucketPath) else None
+    local = fetched.copy if fetched else Path(str(folder))
+    tfds = import_tfds()
+    try:
+        builder = tfds.builder_from_directory(local)
+    except Exception as error:
+        raise _damaged(folder, f"its description cannot be read: {error}") from error
+    info = builder.info
+    if tfds.core.FileFormat.ARRAY_RECORD not in info.available_file_formats():
+        stored = info.file_format.value if info.file_format else "tfrecord"
+        name = Name(info.name, info.config_name)
+        raise InputError(
+            f"{folder} is prepared as {stored}, but echo-bench reads ArrayRecord. Point "
+            f"TFDS_DATA_DIR elsewhere and run `echo-bench prepare WORKLOAD --data tfds:{name}`. "
+            "Or install tensorflow, apache-beam and mlcroissant, and add the format in place: "
+            f"`tfds convert_format --dataset_version_dir {folder} --out_file_format array_record`."
+        )
+    splits = {
+        name: Records(builder, name, fetched) for name, s in info.splits.items() if s.num_examples
+    }
+    files = [file for records in splits.values() for file in records.files]
+    present = {entry.name for entry in local.iterdir()} | set(fetched.in_place if fetched else ())
+    if missing := [file.name for file in files if file.name not in present]:
+        raise _damaged(folder, f"{missing[0]} is missing")
+    # In place, each shard has its own client, with several connections.
+    _allow_open_files(len(files) * (4 if fetched and fetched.in_place else 1))
+    sizes = sorted(
+        (name, list(s.shard_lengths), int(s.num_bytes)) for name, s in info.splits.items()
+    )
+    digest = hashlib.sha256(repr((info.full_name, sorted(info.features.keys()), sizes)).encode())
+    return Dataset(
+        info.full_name, splits, info.features, info.supervised_keys, digest.hexdigest()[:16]
+    )
+
+
+def _damaged(folder: object, cause: str) -> InputError:
+    cause = cause.strip().partition("\n")[0].rstrip(".")
+    return InputError(
+        f"The TFDS data set in {folder} is damaged: {cause}. Copy or prepare it again."
+    )
+
+
+def _allow_open_files(count: int) -> None:
+    # Every shard stays open. ImageNet has 1,024, which is also many systems' soft limit.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 1024 + 4 * count
+    if 0 <= soft < wanted:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
+        )

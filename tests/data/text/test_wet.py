@@ -1,0 +1,53 @@
+import gzip
+import io
+
+import pytest
+
+from echo_bench import InputError
+from echo_bench.data.text.documents import DocumentReader
+from echo_bench.data.text.wet import read_pages
+from tests.texts import wet
+
+PAGES = ["Title\nMenú principal", "Another page\nWARC/1.0\nwith a header inside it"]
+
+
+def read(tmp_path, content):
+    (tmp_path / "crawl").write_bytes(content)
+    return list(DocumentReader()(tmp_path / "crawl"))
+
+
+def test_pages_are_read_however_the_file_is_compressed(tmp_path):
+    plain = wet(PAGES, gzip=False)
+    for content in (plain, wet(PAGES, gzip=True), gzip.compress(plain)):
+        assert read(tmp_path, content) == PAGES
+
+
+@pytest.mark.parametrize("name", ["whirlwind.warc.wet", "whirlwind.warc.wet.gz"])
+def test_common_crawls_own_sample_gives_its_one_page(real_data, name):
+    (page,) = DocumentReader()(real_data / "commoncrawl-wet" / name)
+    assert page.startswith("Escopete - Biquipedia, a enciclopedia libre\nIr al contenido\nMenú")
+    assert len(page.encode()) == 4456
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_file_cut_anywhere_in_its_last_page_is_refused(tmp_path, compressed):
+    content = wet(PAGES, gzip=compressed)
+    start = content.rindex(b"\x1f\x8b\x08\x00" if compressed else b"WARC/1.0\r\n")
+    for end in range(start + 1, len(content) - 4, 3):
+        with pytest.raises(InputError, match="crawl"):
+            read(tmp_path, content[:end])
+
+
+def test_a_page_that_is_not_utf8_is_named(tmp_path):
+    with pytest.raises(InputError, match="localhost/1 is not UTF-8"):
+        read(tmp_path, wet(["fine", "é".encode("cp1252")], gzip=True))
+
+
+def test_a_raw_crawl_is_told_from_its_text(tmp_path):
+    with pytest.raises(InputError, match="raw WARC file"):
+        read(tmp_path, wet(PAGES, gzip=False).replace(b"conversion", b"response"))
+
+
+def test_a_page_past_the_limit_is_refused():
+    with pytest.raises(InputError, match="localhost/0 is over the limit of 99 bytes"):
+        list(read_pages(io.BytesIO(wet(["a" * 100], gzip=False)), "crawl", 99))
