@@ -10,7 +10,10 @@ from pathlib import Path
 
 
 class Server(ThreadingHTTPServer):
-    """`faults` gives each request for a file's bytes None, "drop", "cut", "stall" or a status."""
+    """`faults` gives each request for a file's bytes None, "drop", "cut", "stall" or a status.
+
+    /moved/PATH redirects to /PATH.
+    """
 
     faults = itertools.repeat(None)
     ranges = listing = True
@@ -27,6 +30,14 @@ class Server(ThreadingHTTPServer):
 class _Handler(SimpleHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+
+    def send_head(self):
+        if not self.path.startswith("/moved/"):
+            return super().send_head()
+        self.send_response(302)
+        self.send_header("Location", self.path.removeprefix("/moved"))
+        self.send_header("Content-Length", "0")
+        return self.end_headers()
 
     def do_GET(self):
         server, path = self.server, Path(self.translate_path(self.path))

@@ -9,14 +9,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import IO, Any
 from urllib.parse import unquote
 
 from echo_bench.errors import InputError, how_to_install
 from echo_bench.storage.client import Client, Entry
 
-# The name of each scheme's module in this package, which is also the name of its extra.
-_SERVICES = {"gs": "gcs", "s3": "s3"}
+# Each scheme's module in this package. A bucket's module needs the extra of the same name.
+_SERVICES = {"gs": "gcs", "s3": "s3", "http": "web", "https": "web"}
 WEB = ("http", "https")
 _HOST = re.compile(r"([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?", re.ASCII)
 _BUCKET_NAME = re.compile(r"[A-Za-z0-9][\w.-]+[A-Za-z0-9]", re.ASCII)
@@ -54,8 +55,8 @@ class BucketPath:
             key = unquote(key)
         elif scheme.lower() not in _SERVICES:
             raise InputError(
-                f"Cannot use {url}: the scheme {scheme}:// is unknown. "
-                "Give a local path, gs://BUCKET/PATH or s3://BUCKET/PATH. Data may also be on http(s)://."
+                f"Cannot use {url}: the scheme {scheme}:// is unknown. Give a local path, "
+                "gs://BUCKET/PATH or s3://BUCKET/PATH. Data may also be on http(s)://."
             )
         elif not _BUCKET_NAME.fullmatch(bucket):
             raise InputError(
@@ -105,7 +106,7 @@ class BucketPath:
 
     def children(self, limit: int | None = None) -> Iterator[tuple["BucketPath", bool]]:
         """What is in this folder, each with whether it is a folder."""
-        for entry in self.client.list(self.prefix, deep=False, limit=limit):
+        for entry in islice(self.client.list(self.prefix, deep=False, limit=limit), limit):
             if (child := self / entry.key.removeprefix(self.prefix)) != self:
                 yield child, entry.key.endswith("/")
 
@@ -164,8 +165,6 @@ class _Reader(io.RawIOBase):
 
 
 def _connect(path: BucketPath) -> Client:
-    if path.scheme in WEB:
-        return _connect_to_server(path)
     service = _SERVICES[path.scheme]
     try:
         module = importlib.import_module(f"{__package__}.{service}")
@@ -173,10 +172,9 @@ def _connect(path: BucketPath) -> Client:
         raise InputError(
             f"Cannot use {path}: {error.name} is not installed. {how_to_install(service)}"
         ) from error
-    client: Client | None = None
+    client = None
     try:
-        client = module.connect(path.bucket)
-        assert client is not None
+        client = module.connect(path.scheme, path.bucket)
         # Access may be granted to one prefix only, so the bucket as a whole is not asked about.
         client.check(path.prefix)
     except FileNotFoundError as error:
@@ -192,13 +190,4 @@ def _connect(path: BucketPath) -> Client:
         raise InputError(f"Cannot use {path}: {cause} {module.SIGN_IN}") from error
     except OSError as error:
         raise InputError(f"Cannot reach {path}: {error.strerror}. {module.REACH}") from error
-    return client
-
-
-def _connect_to_server(path: BucketPath) -> Client:
-    client = importlib.import_module(f"{__package__}.web").Web(path.scheme, path.bucket)
-    try:
-        client.check(path.key)
-    except OSError as error:
-        raise InputError(f"Cannot reach {path}: {error.strerror}. Check the address.") from error
     return client

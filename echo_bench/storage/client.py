@@ -40,7 +40,10 @@ class Client(Protocol):
         """Fails, without long retries, unless `prefix` can be listed."""
 
     def list(self, prefix: str, *, deep: bool = True, limit: int | None = None) -> Iterator[Entry]:
-        """What starts with `prefix`. Without `deep`, a folder stands for all that it holds."""
+        """What starts with `prefix`, fetched lazily. The caller wants `limit` entries at most.
+
+        Without `deep`, a folder stands for all that it holds.
+        """
 
     def stat(self, key: str) -> Entry: ...
 

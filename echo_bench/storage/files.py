@@ -160,14 +160,9 @@ def _create(partial: Path, path: Path) -> None:
 
 
 def _read_json(path: Location) -> Any:
-    try:
-        content = path.read_bytes()
-    except FileNotFoundError:
-        return None
-    try:
-        return json.loads(content)
-    except ValueError:
-        return None
+    with suppress(FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError):
+        return json.loads(path.read_bytes())
+    return None
 
 
 def _delete(folder: BucketPath, key: str) -> None:

@@ -31,14 +31,13 @@ _OTHER_ERRORS = (GoogleAuthError, DataCorruption, InvalidResponse, RequestExcept
 class Gcs:
     """A `Client`. Without credentials it can still read a public bucket."""
 
-    def __init__(self, bucket: str) -> None:
-        self._name = bucket
-        self.has_credentials = True
+    def __init__(self, scheme: str, bucket: str) -> None:
+        self._root, self.has_credentials = f"{scheme}://{bucket}/", True
         try:
             self._client = Client(project=None)
         except DefaultCredentialsError as error:
             if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
-                raise failure(f"gs://{bucket}", 401, error.args[0]) from error
+                raise failure(self._root, 401, error.args[0]) from error
             self._client, self.has_credentials = Client.create_anonymous_client(), False
         # requests keeps ten connections. Threads beyond those would each shake hands every time.
         if not getattr(self._client._http, "is_mtls", False):
@@ -57,10 +56,8 @@ class Gcs:
                 prefix=prefix, delimiter=None if deep else "/", page_size=limit, fields=_FIELDS
             )
             for page in listing.pages:
-                found = [*map(_entry, page), *map(Entry, page.prefixes)]
-                yield from found
-                if limit and (limit := limit - len(found)) <= 0:
-                    return
+                yield from map(_entry, page)
+                yield from map(Entry, page.prefixes)
 
     def stat(self, key: str) -> Entry:
         blob = self._bucket.blob(key)
@@ -95,7 +92,7 @@ class Gcs:
 
     @contextmanager
     def _translating(self, key: str, *, exclusive: bool = False) -> Iterator[None]:
-        url = f"gs://{self._name}/{key}"
+        url = self._root + key
         try:
             yield
         except GoogleAPIError as error:

@@ -34,8 +34,8 @@ _BAD_CREDENTIALS = (
 class S3:
     """A `Client`. Without credentials it can still read a public bucket."""
 
-    def __init__(self, bucket: str) -> None:
-        self._bucket = bucket
+    def __init__(self, scheme: str, bucket: str) -> None:
+        self._root, self._bucket = f"{scheme}://{bucket}/", bucket
         with self._translating(""):
             self._session = boto3.Session()
             self.has_credentials = self._session.get_credentials() is not None
@@ -51,22 +51,27 @@ class S3:
         with self._translating(prefix):
             pages = self._s3.get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=self._bucket, Prefix=prefix, **options):
-                files = [Entry(x["Key"], x["Size"], x["ETag"]) for x in page.get("Contents", ())]
-                folders = [Entry(x["Prefix"]) for x in page.get("CommonPrefixes", ())]
-                yield from files + folders
-                if limit and (limit := limit - len(files + folders)) <= 0:
-                    return
+                yield from (Entry(x["Key"], x["Size"], x["ETag"]) for x in page.get("Contents", ()))
+                yield from (Entry(x["Prefix"]) for x in page.get("CommonPrefixes", ()))
 
     def stat(self, key: str) -> Entry:
         with self._translating(key):
             found = self._s3.head_object(Bucket=self._bucket, Key=key)
         return Entry(key, found["ContentLength"], found["ETag"])
 
-    def read(self, key: str) -> bytes:
-        return self._get(key)
+    def read(self, key: str, **options: str) -> bytes:
+        attempts = _ATTEMPTS
+        with self._translating(key):
+            while True:
+                body = self._s3.get_object(Bucket=self._bucket, Key=key, **options)["Body"]
+                try:
+                    return body.read()
+                except _CUT_OFF:  # boto3's own retries end with the headers.
+                    if not (attempts := attempts - 1):
+                        raise
 
     def read_part(self, entry: Entry, start: int, stop: int) -> bytes:
-        return self._get(entry.key, Range=f"bytes={start}-{stop - 1}", IfMatch=entry.version)
+        return self.read(entry.key, Range=f"bytes={start}-{stop - 1}", IfMatch=entry.version)
 
     def write(self, key: str, file: IO[bytes], size: int, *, exclusive: bool) -> None:
         with self._translating(key, exclusive=exclusive):
@@ -91,17 +96,6 @@ class S3:
         )
         return self._session.client("s3", config=config)
 
-    def _get(self, key: str, **options: str) -> bytes:
-        attempts = _ATTEMPTS
-        with self._translating(key):
-            while True:
-                body = self._s3.get_object(Bucket=self._bucket, Key=key, **options)["Body"]
-                try:
-                    return body.read()
-                except _CUT_OFF:  # boto3's own retries end with the headers.
-                    if not (attempts := attempts - 1):
-                        raise
-
     def _create(self, key: str, file: IO[bytes]) -> None:
         for attempts_left in reversed(range(_ATTEMPTS)):
             file.seek(0)
@@ -115,7 +109,7 @@ class S3:
 
     @contextmanager
     def _translating(self, key: str, *, exclusive: bool = False) -> Iterator[None]:
-        url = f"s3://{self._bucket}/{key}"
+        url = self._root + key
         try:
             yield
         except exceptions.ClientError as error:

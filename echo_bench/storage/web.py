@@ -2,26 +2,30 @@
 
 import builtins
 import errno
-import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from html.parser import HTMLParser
 from typing import IO, NoReturn
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import urllib3
+from bs4 import BeautifulSoup
 from urllib3.response import BaseHTTPResponse
 
 from echo_bench.storage.client import CONNECTIONS, Entry, failure, patience
 from echo_bench.storage.files import in_parallel
 
+REACH = "Check the address."
+
 _ATTEMPTS = 10
-_STALLS = 3
-_PASSING = (408, 429, 500, 502, 503, 504)
+_RETRIES = urllib3.Retry(
+    total=_ATTEMPTS - 1,
+    status_forcelist=(408, 429, 500, 502, 503, 504),
+    backoff_factor=0.04,
+    respect_retry_after_header=False,
+)
 _MOST_DEPTH = 16
-_REDIRECTS = urllib3.Retry(None, connect=0, read=0, other=0, status=0, redirect=5)
 # A server without index pages may still hold the files of MNIST or a successor.
 _USUAL_NAMES = [
     f"{split}-{kind}-ubyte{suffix}"
@@ -46,11 +50,11 @@ class Web:
             else urllib3.PoolManager(maxsize=CONNECTIONS)
         )
         self._ignores_ranges = False
-        self._whole = lru_cache(4)(lambda entry: self._checked(entry, self._get(entry.key)).data)
+        self._whole = lru_cache(4)(self._get_version)
 
     def check(self, prefix: str) -> None:
         """Any answer will do, since a server need not list its folders."""
-        self._request("HEAD", prefix, attempts=3)
+        self._request("HEAD", prefix.removesuffix("/"), attempts=3)
 
     def list(self, prefix: str, *, deep: bool = True, limit: int | None = None) -> Iterator[Entry]:
         keys = self._links(prefix)[:limit]
@@ -65,7 +69,7 @@ class Web:
     def stat(self, key: str) -> Entry:
         response = self._request("HEAD", key)
         if response.status in (405, 501):
-            response = self._request("GET", key, {"Range": "bytes=0-0"})
+            response = self._request("GET", key, Range="bytes=0-0")
         page = "html" in response.headers.get("Content-Type", "")
         if response.status >= 400 or (page and not key.endswith((".html", ".htm"))):
             raise failure(self._root + key, response.status if response.status >= 400 else 404, "")
@@ -77,20 +81,19 @@ class Web:
 
     def read_part(self, entry: Entry, start: int, stop: int) -> bytes:
         if stop - start == entry.size:
-            return self._checked(entry, self._get(entry.key)).data
-        if not self._ignores_ranges:
-            response = self._get(entry.key, {"Range": f"bytes={start}-{stop - 1}"})
-            self._checked(entry, response)
-            if response.status != 206:
-                self._ignores_ranges = True
-                return response.data[start:stop]
-            if len(response.data) != stop - start:
-                raise failure(self._root + entry.key, None, "The server sent another range")
-            return response.data
-        return self._whole(entry)[start:stop]
+            return self._get_version(entry).data
+        if self._ignores_ranges:
+            return self._whole(entry).data[start:stop]
+        response = self._get_version(entry, Range=f"bytes={start}-{stop - 1}")
+        if response.status != 206:
+            self._ignores_ranges = True
+            return response.data[start:stop]
+        if len(response.data) != stop - start:
+            raise failure(self._root + entry.key, None, "The server sent another range")
+        return response.data
 
     def reads_parts(self, entry: Entry) -> bool:
-        return self._request("GET", entry.key, {"Range": "bytes=0-0"}).status == 206
+        return self._request("GET", entry.key, Range="bytes=0-0").status == 206
 
     def write(self, key: str, file: IO[bytes], size: int, *, exclusive: bool) -> NoReturn:
         self.delete(key)
@@ -108,64 +111,45 @@ class Web:
         if response.status >= 400:
             usual = [prefix + name for name in _USUAL_NAMES]
             return [key for key in usual if self._request("HEAD", key).status < 400]
-        page, folder = _Page(), self._root + quote(prefix)
-        if "html" in response.headers.get("Content-Type", "html"):
-            page.feed(response.data.decode(errors="replace"))
-        links = (urlsplit(urljoin(folder, link)) for link in page.links)
+        if "html" not in response.headers.get("Content-Type", "html"):
+            return []
+        page = BeautifulSoup(response.data.decode(errors="replace"), "html.parser")
+        folder = self._root + quote(prefix)
+        links = (urlsplit(urljoin(folder, str(x["href"]))) for x in page.select("a[href]"))
         own = (x for x in links if x.netloc == urlsplit(folder).netloc and not x.query)
         keys = {unquote(link.path)[1:] for link in own}
         names = (key.removeprefix(prefix) for key in keys if key.startswith(prefix))
         return sorted(prefix + name for name in names if name and "/" not in name[:-1])
 
-    def _checked(self, entry: Entry, response: BaseHTTPResponse) -> BaseHTTPResponse:
+    def _get_version(self, entry: Entry, **headers: str) -> BaseHTTPResponse:
+        """Fails if the file is no longer the one that `entry` describes."""
+        response = self._get(entry.key, **headers)
         size = _size(response) if response.status == 206 else len(response.data)
         version = _version(response)
         if size not in (None, entry.size) or (version and entry.version not in ("", version)):
             raise failure(self._root + entry.key, 412, "")
         return response
 
-    def _get(self, key: str, headers: dict[str, str] | None = None) -> BaseHTTPResponse:
-        if (response := self._request("GET", key, headers)).status >= 400:
+    def _get(self, key: str, **headers: str) -> BaseHTTPResponse:
+        if (response := self._request("GET", key, _ATTEMPTS, **headers)).status >= 400:
             raise failure(self._root + key, response.status, response.reason)
         return response
 
     def _request(
-        self,
-        method: str,
-        key: str,
-        headers: dict[str, str] | None = None,
-        attempts: int = _ATTEMPTS,
+        self, method: str, key: str, attempts: int = _ATTEMPTS, **headers: str
     ) -> BaseHTTPResponse:
         """Asks again after a dropped connection, a cut-off answer, a stall or a passing error."""
-        url, seconds, start = self._root + quote(key), patience(), time.monotonic()
-        for attempt in range(1, attempts + 1):
-            try:
-                response = self._pool.request(
-                    method,
-                    url,
-                    headers={"Accept-Encoding": "identity", **(headers or {})},
-                    timeout=seconds,
-                    retries=_REDIRECTS,
-                    decode_content=False,
-                )
-                if response.status not in _PASSING:
-                    return response
-                cause: object = f"the answer {response.status} {response.reason}"
-            except urllib3.exceptions.HTTPError as error:
-                cause = getattr(error, "reason", error)
-            if attempt == attempts or time.monotonic() - start >= _STALLS * seconds:
-                break
-            time.sleep(min(0.002 * 2**attempt * seconds, seconds / 5))
-        raise failure(url, None, f"Gave up after {attempt} attempts, the last with {cause}")
-
-
-class _Page(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.links: list[str] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.links += [value for name, value in attrs if tag == "a" and name == "href" and value]
+        url, seconds = self._root + quote(key), patience()
+        more = attempts - 1
+        retries = _RETRIES.new(connect=more, read=more, status=more, backoff_max=seconds / 5)
+        headers["Accept-Encoding"] = "identity"
+        try:
+            return self._pool.request(
+                method, url, headers=headers, timeout=seconds, retries=retries, decode_content=False
+            )
+        except urllib3.exceptions.HTTPError as error:
+            cause = getattr(error, "reason", error)
+            raise failure(url, None, f"Gave up after {attempts} attempts: {cause}") from error
 
 
 def _size(response: BaseHTTPResponse) -> int | None:
@@ -176,3 +160,6 @@ def _size(response: BaseHTTPResponse) -> int | None:
 
 def _version(response: BaseHTTPResponse) -> str:
     return response.headers.get("ETag") or response.headers.get("Last-Modified", "")
+
+
+connect = Web

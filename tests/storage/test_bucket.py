@@ -41,7 +41,7 @@ def test_a_bad_url_is_refused(url, message):
 
 @pytest.mark.parametrize(("scheme", "extra"), [("s3", "s3"), ("gs", "gcs")])
 def test_a_missing_client_names_the_extra(monkeypatch, scheme, extra):
-    monkeypatch.delitem(sys.modules, f"echo_bench.store.{extra}", raising=False)
+    monkeypatch.delitem(sys.modules, f"echo_bench.storage.{extra}", raising=False)
     monkeypatch.setitem(sys.modules, CLIENTS[scheme], None)
     with pytest.raises(InputError, match=rf"pip install '\.\[{extra}\]'"):
         files.as_path(f"{scheme}://no-client/x").exists()

@@ -49,7 +49,7 @@ def test_a_local_path_stays_a_plain_path(text):
 
 def test_local_paths_import_no_client():
     code = (
-        "import sys; from echo_bench.store import files; files.names_in(files.as_path('.'));"
+        "import sys; from echo_bench.storage import files; files.names_in(files.as_path('.'));"
         "sys.exit(any(name.startswith(('boto', 'google.cloud.')) for name in sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
