@@ -1,7 +1,6 @@
 """Finds workloads, search spaces and studies by name or path, and loads the user's files."""
 
 import ast
-import codecs
 import hashlib
 import sys
 import traceback
@@ -9,6 +8,8 @@ import types
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+import webencodings
 
 from echo_bench.errors import InputError, unknown
 
@@ -50,20 +51,22 @@ def find(name: str, *shelves: Shelf) -> Path:
     raise unknown(kind, name, shipped)
 
 
-def read_text(path: Path, fallback: str | None = None) -> str:
-    """A small text file as editors save it: UTF-8, UTF-16 with a byte-order mark, or `fallback`."""
+def read_bytes(path: Path) -> bytes:
+    """The content of a small file that the user named."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over the limit of 16 MB. Check that it is the right file.")
-        raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        if fallback and not wide:
-            return raw.decode(fallback, errors="replace")
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_text(path: Path) -> str:
+    """A small text file as editors save it: UTF-8, or UTF-16 with a byte-order mark."""
+    try:
+        return webencodings.decode(read_bytes(path), "utf-8", errors="strict")[0]
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def describe(path: Path) -> str:

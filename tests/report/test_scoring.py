@@ -111,6 +111,9 @@ def test_a_table_as_people_save_it_scores_like_a_clean_one(tmp_path, content):
         (CLEAN.replace("sgd", ""), "no name"),
         ("e;a\nx;1.234\ny;2.345\n", "decimals or thousands"),
         ("e;a\nx;1.5\ny;2,5\n", "mixes"),
+        (CLEAN.replace("1000.5", '"10,00.5"'), "'10,00.5', which is not a time"),
+        (CLEAN.replace("30", "3_0"), "'3_0', which is not a time"),
+        (CLEAN.encode("utf-16")[:-1], "in UTF-8"),
         ("x,1,2\ny,3,4\n", "no table of times"),
         ("", "no table of times"),
     ],
@@ -119,6 +122,12 @@ def test_a_doubtful_table_is_refused_by_its_cause(tmp_path, content, message):
     result = scored(tmp_path, content)
     assert result.code == 2
     assert message in result.stderr
+
+
+def test_a_table_that_is_not_utf8_is_read_with_a_warning(tmp_path):
+    (warning,) = scored(tmp_path, CLEAN.encode("cp1252")).json["warnings"]
+    assert "was read as cp1252" in warning
+    assert scored(tmp_path, CLEAN.encode("utf-16")).json["warnings"] == []
 
 
 def test_studies_score_by_the_median_search_in_which_a_miss_takes_part(tmp_path):

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bs4.dammit import EncodingDetector
+
 from echo_bench.data.text.files import plain_name
 from echo_bench.data.text.wet import read_pages
 from echo_bench.errors import InputError
@@ -21,14 +23,6 @@ from echo_bench.errors import InputError
 MAX_LINE_CHARACTERS = 100_000_000
 
 _DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
-# UTF-32 comes first, since its little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 # Japanese and Korean mail encodings pass for ASCII but for this sequence.
 _ISO_2022_SHIFT = "\x1b$"
 _NAME_THE_ENCODING = (
@@ -74,11 +68,10 @@ class DocumentReader:
             raise InputError(f"Cannot read {path}: {cause}. Mend or replace the file.") from error
 
     def _encoding_of(self, stream: Any, head: bytes) -> str:
-        for mark, encoding in _MARKS.items():
-            if head.startswith(mark):
-                return encoding
-        if codecs.lookup(self.encoding).name == "utf-8":
-            return "utf-8"
+        # It finds no mark in fewer than four bytes, as in an empty UTF-16 file.
+        _, marked = EncodingDetector.strip_byte_order_mark(head.ljust(4))
+        if marked or codecs.lookup(self.encoding).name == "utf-8":
+            return marked or "utf-8"
         encoding = "utf-8" if _is_utf8(stream) else self.encoding
         stream.seek(0)
         return encoding

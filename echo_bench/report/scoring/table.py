@@ -6,7 +6,11 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
+
+from babel.numbers import parse_decimal
+from bs4 import UnicodeDammit
 
 from echo_bench import catalog
 from echo_bench.errors import InputError
@@ -14,8 +18,8 @@ from echo_bench.report.scoring.times import Times
 
 _MISSES = {"", "inf", "+inf", "infinity", "∞", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _FOOTERS = {"total", "sum", "mean", "average", "median", "min", "max"}
-_NUMBER = re.compile(r"([+-]?)([\d.,]*\d[\d.,]*)([eE][+-]?\d+)?")
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,])\d{3})(?:\1\d{3})*")
+# A locale that writes 1,000.5 and one that writes 1.000,5.
+_POINT, _COMMA = "en", "de"
 
 # A line's number, and its cells.
 _Row = tuple[int, list[str]]
@@ -24,13 +28,13 @@ _Row = tuple[int, list[str]]
 def read_table(path: Path, times: Times) -> None:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise InputError(f"{path} is a workbook. Save the sheet as CSV.")
-    delimiter, rows = _rows(catalog.read_text(path, fallback="cp1252"), path)
+    delimiter, rows = _rows(_text(path, times.warnings), path)
     (_, header), *body = rows = _from_header(rows, path)
     names = {column: name for column, name in enumerate(header) if column and name}
     for name, count in Counter(names.values()).items():
         if count > 1:
             raise InputError(f"{path} has {count} columns called {name!r}. Rename or remove one.")
-    mark = _decimal_mark([(line, x) for line, row in body for x in row[1:]], delimiter, path)
+    locale = _locale([(line, x) for line, row in body for x in row[1:]], delimiter, path)
     for line, row in body:
         where = f"{path}, line {line},"
         if not row[0]:
@@ -44,7 +48,23 @@ def read_table(path: Path, times: Times) -> None:
                 "separate the columns, numbers need a decimal point or quotes."
             )
         for column, workload in names.items():
-            times.add(row[0], workload, _time(row[column], mark, where), where)
+            if (time := _time(row[column], locale)) is None:
+                raise InputError(
+                    f"{where} has {row[column]!r}, which is not a time. Write a number, or inf "
+                    "for a miss."
+                )
+            times.add(row[0], workload, time, where)
+
+
+def _text(path: Path, warnings: list[str]) -> str:
+    raw = catalog.read_bytes(path) or b"\n"  # The library would log an empty file as damaged.
+    # Excel saves in cp1252. Latin-1 takes any byte, so the library never goes on to guess.
+    text = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252", "latin-1"])
+    if not str(text.original_encoding).startswith("utf"):
+        if b"\0" in raw:
+            raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.")
+        warnings.append(f"{path} is not UTF-8, and was read as {text.original_encoding}.")
+    return text.unicode_markup or ""
 
 
 def _rows(text: str, path: Path) -> tuple[str, list[_Row]]:
@@ -61,6 +81,7 @@ def _rows(text: str, path: Path) -> tuple[str, list[_Row]]:
         except csv.Error as error:
             raise InputError(f"{path} is not a CSV table ({error}). Save it as CSV.") from error
         tables[delimiter] = [x for x in rows if any(x[1]) and not x[1][0].startswith(("# ", "```"))]
+    # The last rows decide, since notes above the header mislead csv.Sniffer.
     delimiter = max(tables, key=lambda key: sum(len(row) > 1 for _, row in tables[key][-2:]))
     width = max((len(row) for _, row in tables[delimiter]), default=0)
     rows = [(line, row + [""] * (width - len(row))) for line, row in tables[delimiter]]
@@ -87,51 +108,44 @@ def _from_header(rows: list[_Row], path: Path) -> list[_Row]:
     return rows
 
 
-def _decimal_mark(cells: list[tuple[int, str]], delimiter: str, path: Path) -> str:
-    """The mark that some number shows to be the decimal one. 1.234 alone does not."""
+def _locale(cells: list[tuple[int, str]], delimiter: str, path: Path) -> str:
+    """The locale that the numbers are written in. 1.5 shows it, and 1.234 alone does not."""
     shown: dict[str, str] = {}
     doubtful = None
     for line, cell in cells:
-        match = _NUMBER.fullmatch(_bare(cell))
-        if not match or not (marks := re.findall("[.,]", digits := match[2])):
+        by_point, by_comma = _time(cell, _POINT), _time(cell, _COMMA)
+        if by_point == by_comma:
             continue
-        if match[3] or not _GROUPED.fullmatch(digits):
-            shown.setdefault(marks[-1], cell)
-        elif len(marks) > 1:
-            shown.setdefault("." if marks[0] == "," else ",", cell)
-        elif marks[0] == "," or delimiter == ";":
+        if by_point is None or by_comma is None:
+            shown.setdefault(_POINT if by_comma is None else _COMMA, cell)
+        elif "," in cell or delimiter == ";":
             doubtful = doubtful or f"{path}, line {line}, has {cell!r}"
     if len(shown) > 1:
-        raise InputError(f"{path} mixes {shown['.']!r} and {shown[',']!r}. Use one decimal mark.")
+        raise InputError(
+            f"{path} mixes {shown[_POINT]!r} and {shown[_COMMA]!r}. Use one decimal mark."
+        )
     if doubtful and not shown:
         raise InputError(
             f"{doubtful}, which may have decimals or thousands. Save the numbers without "
             "thousands separators, and with more or fewer than three decimals."
         )
-    return next(iter(shown), ".")
+    return next(iter(shown), _POINT)
 
 
-def _time(cell: str, mark: str, where: str) -> float:
+def _time(cell: str, locale: str) -> float | None:
+    """None unless the cell holds a miss, or a number as `locale` writes it."""
     if cell.lower() in _MISSES:
         return math.inf
-    if match := _NUMBER.fullmatch(_bare(cell)):
-        whole, _, part = match[2].partition(mark)
-        if _GROUPED.fullmatch(whole):
-            whole = re.sub("[.,]", "", whole)
-        if (whole + part).isdigit():
-            return float(f"{match[1]}{whole}.{part}{match[3] or ''}")
-    raise InputError(
-        f"{where} has {cell!r}, which is not a time. Write a number, or inf for a miss."
-    )
+    # Spaces and apostrophes group thousands, whatever the decimal mark.
+    bare = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell).replace("\u2212", "-").removeprefix("+")
+    with suppress(ValueError, ArithmeticError):
+        # Babel would read a workload's name such as 1_2 as 12.
+        return None if "_" in bare else float(parse_decimal(bare, locale, strict=True))
+    return None
 
 
 def _is_time(cell: str) -> bool:
-    return cell.lower() in _MISSES or bool(_NUMBER.fullmatch(_bare(cell)))
-
-
-def _bare(cell: str) -> str:
-    """Without the spaces or apostrophes that group thousands."""
-    return re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell).replace("\u2212", "-")
+    return _time(cell, _POINT) is not None or _time(cell, _COMMA) is not None
 
 
 def _tidy(cell: str) -> str:

@@ -64,6 +64,11 @@ def test_another_encoding_is_refused_by_name_until_it_is_named(read, text, encod
     assert read(content, encoding=encoding) == [text]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_file_of_only_a_byte_order_mark_is_empty(read, encoding):
+    assert read("".encode(encoding)) == []
+
+
 def test_the_refusal_gives_the_line_of_the_first_bad_byte(read):
     with pytest.raises(InputError, match="line 5001,"):
         read(b"fine\n" * 5000 + "é".encode("cp1252"))
