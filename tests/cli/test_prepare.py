@@ -69,7 +69,7 @@ def test_imagenet_without_tensorflow_lists_what_to_install_and_download(tmp_path
     monkeypatch.setattr(tfds.core.DatasetBuilder, "download_and_prepare", None)
     result = run("prepare", "imagenet")
     assert (result.code, result.stdout) == (2, "")
-    for words in ("echo-bench[tensorflow]", f"{tmp_path}/tfds/downloads/manual", "img_val.tar"):
+    for words in ("'.[tensorflow]'", f"{tmp_path}/tfds/downloads/manual", "img_val.tar"):
         assert words in result.stderr
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from etils import epath
 
-from echo_bench.errors import InputError
+from echo_bench.errors import InputError, how_to_install
 
 _NAME = re.compile(r"([a-z]\w*)(?:/([\w.-]+))?(?::((?:\d+|\*)\.(?:\d+|\*)\.(?:\d+|\*)))?")
 # TFDS imports its older builders a package at a time and gives up at the first that fails, which
@@ -22,8 +22,8 @@ _HIDDEN_PACKAGES = (
     *("text_simplification", "time_series", "translate", "video", "vision_language"),
 )
 _INSTALL = {
-    "tensorflow": "Install TensorFlow: pip install 'echo-bench[tensorflow]'. Training does not "
-    "need it, so you may prepare in another environment or on another machine.",
+    "tensorflow": "Install TensorFlow. Training does not need it, so you may prepare in another "
+    f"environment or on another machine. {how_to_install('tensorflow')}",
     "apache_beam": "Install Apache Beam: pip install apache-beam. It will run on this machine. For "
     "a cluster, install mlcroissant too, and prepare with `tfds build NAME "
     "--file_format=array_record --beam_pipeline_options=...`.",

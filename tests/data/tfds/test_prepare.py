@@ -59,13 +59,13 @@ def test_a_manual_download_says_which_file_goes_where_and_then_works(root):
 @pytest.mark.parametrize(
     ("name", "steps"),
     [
-        ("fashion_mnist", ["echo-bench[tensorflow]"]),
-        ("cifar10", ["echo-bench[tensorflow]"]),
-        ("lm1b", ["echo-bench[tensorflow]"]),
-        ("coco/2017", ["echo-bench[tensorflow]"]),
-        ("imagenet2012", ["echo-bench[tensorflow]", "ILSVRC2012_img_train.tar"]),
-        ("c4/en", ["echo-bench[tensorflow]", "pip install apache-beam"]),
-        ("c4/webtextlike", ["echo-bench[tensorflow]", "apache-beam", "OpenWebText.zip"]),
+        ("fashion_mnist", ["'.[tensorflow]'"]),
+        ("cifar10", ["'.[tensorflow]'"]),
+        ("lm1b", ["'.[tensorflow]'"]),
+        ("coco/2017", ["'.[tensorflow]'"]),
+        ("imagenet2012", ["'.[tensorflow]'", "ILSVRC2012_img_train.tar"]),
+        ("c4/en", ["'.[tensorflow]'", "pip install apache-beam"]),
+        ("c4/webtextlike", ["'.[tensorflow]'", "apache-beam", "OpenWebText.zip"]),
     ],
 )
 def test_everything_that_is_missing_is_listed_before_any_download(name, steps, monkeypatch):
