@@ -1,1 +1,1 @@
-"""Turns a study into jobs for Slurm, Cloud TPU or SkyPilot, which do the scheduling."""
+"""Turns a sweep into jobs for an engine, such as Slurm. Start reading at engine.py."""

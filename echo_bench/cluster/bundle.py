@@ -12,7 +12,7 @@ from pathlib import Path
 
 from echo_bench import catalog
 from echo_bench.cluster.job import Job
-from echo_bench.cluster.sources import Sources, is_file
+from echo_bench.cluster.user_files import UserFiles
 from echo_bench.cluster.wheel import build_wheel, requirements
 from echo_bench.config.request import resolve
 from echo_bench.errors import InputError, format_bytes
@@ -26,12 +26,12 @@ def pack(job: Job, include: Sequence[str] = (), packages: Sequence[str] = ()) ->
 
     The files keep their places relative to the working folder, so relative paths stay true.
     """
-    sources = Sources()
+    user_files = UserFiles()
 
     def sent(value: str) -> str:
-        if not is_file(path := os.path.expanduser(value)):  # noqa: PTH111
+        if not os.path.isfile(path := os.path.expanduser(value)):  # noqa: PTH111, PTH113
             return value
-        sources.add(Path(path).resolve())
+        user_files.add(Path(path).resolve())
         return f"./{os.path.relpath(Path(path).resolve())}"
 
     shipped = job.study in catalog.WORKLOADS.entries() | catalog.STUDIES.entries()
@@ -43,24 +43,24 @@ def pack(job: Job, include: Sequence[str] = (), packages: Sequence[str] = ()) ->
             changes[key] = ",".join(map(sent, value.split(","))) if listed else sent(value)
     for entry in include:
         for path in _files_in(entry):
-            sources.add(path)
-    if (size := sum(path.stat().st_size for path in sources.files)) > MAX_BYTES:
-        largest = max(sources.files, key=lambda path: path.stat().st_size)
+            user_files.add(path)
+    if (size := sum(path.stat().st_size for path in user_files.files)) > MAX_BYTES:
+        largest = max(user_files.files, key=lambda path: path.stat().st_size)
         raise InputError(
             f"The files to send hold {format_bytes(size)}, over the limit of "
             f"{format_bytes(MAX_BYTES)}. The largest is {largest}. Keep data in a bucket."
         )
-    root = Path(os.path.commonpath([Path.cwd(), *sources.files]))
-    own = {Path("files", path.relative_to(root)): path.read_bytes() for path in sources.files}
+    root = Path(os.path.commonpath([Path.cwd(), *user_files.files]))
+    own = {Path("files", path.relative_to(root)): path.read_bytes() for path in user_files.files}
     folder = Path("files", Path.cwd().relative_to(root))
     _rehearse(own, folder, study, changes)
 
     wheel_name, wheel = build_wheel()
     extras = [*EXTRAS, *(["s3"] if str(job.request.config["data"]).startswith("s3://") else [])]
-    lines = [f"./{wheel_name}", *requirements(extras), *sources.requirements(packages)]
+    lines = [f"./{wheel_name}", *requirements(extras), *user_files.requirements(packages)]
     listing = "".join(f"{line}\n" for line in dict.fromkeys(lines)).encode()
     bundle = _archive({Path(wheel_name): wheel, Path("requirements.txt"): listing} | own, folder)
-    names = sorted(os.path.relpath(path) for path in sources.files)
+    names = sorted(os.path.relpath(path) for path in user_files.files)
     return replace(
         job, study=study, changes=changes, folder=folder.as_posix(), bundle=bundle, packed=names
     )

@@ -58,11 +58,7 @@ def script(template: str, **variables: str | Sequence[str]) -> str:
     """
     first, body = (Path(__file__).parent / "scripts" / template).read_text().split("\n", 1)
     assignments = [
-        f"{name}={shlex.quote(value)}" if isinstance(value, str) else f"{name}=({_array(value)})"
+        f"{name}={shlex.quote(value) if isinstance(value, str) else f'({shlex.join(value)})'}"
         for name, value in variables.items()
     ]
     return "\n".join([first, *assignments, "", body])
-
-
-def _array(words: Sequence[str]) -> str:
-    return " ".join(map(shlex.quote, words))

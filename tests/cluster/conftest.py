@@ -7,7 +7,7 @@ import pytest
 from tests.cluster.cloud import Cloud
 from tests.cluster.helping import Host, program
 
-collect_ignore = ["sky_without_server.py"]
+collect_ignore = ["engines/sky_without_server.py"]
 
 
 @pytest.fixture(autouse=True)

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import echo_bench
+from echo_bench.api.launch import make_job
 from echo_bench.cluster import bundle
 from echo_bench.cluster import wheel as wheels
-from echo_bench.cluster.job import make_job
 from echo_bench.errors import InputError
 from tests.cluster.helping import own_workload
 

@@ -18,7 +18,7 @@ from echo_bench.errors import InputError
 
 
 @dataclass
-class Sources:
+class UserFiles:
     """Files, with all that they import from beside them or name in a string."""
 
     files: set[Path] = field(default_factory=set)
@@ -63,19 +63,15 @@ class Sources:
         return [*given, *sorted(filter(None, map(pin, names - covered)))]
 
     def _add_named(self, text: str, source: Path) -> None:
+        # Path.is_file raises on text that cannot be a path, such as a docstring.
         if not Path(text).is_absolute():
-            for path in filter(is_file, (source.parent / text, Path(text))):
+            for path in filter(os.path.isfile, (source.parent / text, Path(text))):
                 self.add(path)
-        elif text.endswith((".py", ".json")) and is_file(text):
+        elif text.endswith((".py", ".json")) and os.path.isfile(text):  # noqa: PTH113
             raise InputError(
                 f"{source} names {text}, which is a path on this machine only. "
                 f"Write it relative to the file: {os.path.relpath(text, source.parent)}"
             )
-
-
-def is_file(path: str | Path) -> bool:
-    """False also for text that cannot be a path, such as a docstring."""
-    return os.path.isfile(path)  # noqa: PTH113
 
 
 def _package_name(requirement: str) -> str:

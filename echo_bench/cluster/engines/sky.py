@@ -4,17 +4,13 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
-import yaml
-
-from echo_bench.cluster.accelerators import Accelerator
 from echo_bench.cluster.commands import Command, CommandError
-from echo_bench.cluster.hosts import HOST_SCRIPT, OnHosts, check_zone
-from echo_bench.cluster.inputs import check_data_given, check_reachable
+from echo_bench.cluster.engine import Launch, Option, Worker
 from echo_bench.cluster.job import Job
-from echo_bench.cluster.launch import Worker
-from echo_bench.config.cells import Hardware
+from echo_bench.cluster.new_pods import BILLING, NewPods
+from echo_bench.cluster.pods import HOST_SCRIPT, PodEngine, Spot, check_zone
 
 _RUN_ME_AGAIN = 75
 # When one host is preempted first, the others fail as they would on a fault of the workload's.
@@ -24,42 +20,26 @@ _NO_JOBS = "No in-progress managed jobs"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sky(OnHosts):
+class ManagedJobs(NewPods):
     """One managed job for each worker."""
 
     kind = "sky"
-    billed = True
 
-    accelerator: str
-    runtime: str | None
-    spot: bool
     zone: str | None
 
-    def hardware(self) -> Hardware:
-        return Accelerator.parse(self.accelerator).hardware
-
     def files(self, job: Job) -> dict[str, str | bytes]:
-        check_reachable(job)
         if self.zone:
             check_zone(self.zone)
-        return super().files(job) | {
-            f"task-{each.index}.yaml": yaml.safe_dump(
-                self._task(each), sort_keys=False, width=10**6
-            )
-            for each in self.unstarted()
-        }
-
-    def check(self, job: Job) -> None:
-        check_data_given(job)
+        tasks = {f"task-{each.index}.yaml": self._task(each) for each in self.unstarted()}
+        return super().files(job) | tasks
 
     def describe(self, workers: Sequence[Worker]) -> str:
-        kind = f"{'spot' if self.spot else 'on-demand'} {Accelerator.parse(self.accelerator).name}"
         return "\n".join(
             [
                 f"For SkyPilot to create in {self.zone or 'any zone that has capacity'}:",
-                *(f"  {worker.name}: one {kind}" for worker in workers),
+                *(f"  {worker.name}: {self.description}" for worker in workers),
                 "  a small VM that controls the jobs, unless you have one. It stops when idle.",
-                "A pod is billed from when it is granted. SkyPilot deletes it when its work ends.",
+                f"{BILLING} SkyPilot deletes it when its work ends.",
             ]
         )
 
@@ -74,11 +54,9 @@ class Sky(OnHosts):
     def logs(self, worker: int) -> Iterator[tuple[str, str]]:
         # An idle controller is stopped, and holds the logs. Refreshing starts it.
         if job := self._jobs("--refresh").get(f"{self.name}-{worker}"):
-            command = Command(
-                ["sky", "jobs", "logs", "--no-follow", "--tail=0", str(job["job_id"])]
-            )
+            words = ["sky", "jobs", "logs", "--no-follow", "--tail=0", str(job["job_id"])]
             # Its exit code is the job's.
-            yield f"SkyPilot job {job['job_id']}", command.run(check=False)
+            yield f"SkyPilot job {job['job_id']}", Command(words).run(check=False)
 
     def cancel(self) -> list[Command]:
         jobs = self._jobs()
@@ -86,14 +64,15 @@ class Sky(OnHosts):
         numbers = [str(jobs[name]["job_id"]) for name in alive]
         return [Command(["sky", "jobs", "cancel", "--yes", *numbers])] if numbers else []
 
-    def _task(self, worker: Worker) -> dict[str, Any]:
-        accelerator = Accelerator.parse(self.accelerator)
-        return {
+    def _task(self, worker: Worker) -> str:
+        import yaml
+
+        task = {
             "name": worker.name,
             "resources": {
                 "infra": f"gcp/{self.zone.rpartition('-')[0]}/{self.zone}" if self.zone else "gcp",
-                "accelerators": f"tpu-{accelerator.name}",
-                "accelerator_args": {"runtime_version": self.runtime or accelerator.runtime},
+                "accelerators": f"tpu-{self.tpu.name}",
+                "accelerator_args": {"runtime_version": self.tpu.runtime},
                 "use_spot": self.spot,
                 "job_recovery": {
                     "recover_on_exit_codes": [_RUN_ME_AGAIN],
@@ -104,6 +83,7 @@ class Sky(OnHosts):
             "setup": f"{self.fetch_script(worker.index)} && bash {HOST_SCRIPT} install",
             "run": f"bash {HOST_SCRIPT} sweep",
         }
+        return yaml.safe_dump(task, sort_keys=False, width=10**6)
 
     def _jobs(self, *flags: str) -> dict[str, dict[str, Any]]:
         """The newest job of each name."""
@@ -118,6 +98,20 @@ class Sky(OnHosts):
             raise CommandError(f"SkyPilot listed its jobs in an unknown form:\n{output.strip()}")
         jobs, _ = json.JSONDecoder().raw_decode(output, start.start())
         return {job["job_name"]: job for job in sorted(jobs, key=lambda job: job["job_id"])}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sky(PodEngine):
+    """Run a sweep on spot TPU pods that SkyPilot relaunches after each preemption."""
+
+    launches = (ManagedJobs,)
+
+    accelerator: Annotated[str, Option("The pods' type, such as v6e-16.", "TYPE")]
+    zone: Annotated[str | None, Option("By default, any that has capacity.", "NAME")] = None
+    spot: Spot = True
+
+    def launch(self, job: Job) -> Launch:
+        return self.build(ManagedJobs, job)
 
 
 def _seen(worker: Worker, job: dict[str, Any] | None) -> Worker:

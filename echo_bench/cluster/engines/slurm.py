@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
 from echo_bench.cluster.commands import Command, script
+from echo_bench.cluster.engine import Engine, Launch, Option, Worker
 from echo_bench.cluster.job import Job
-from echo_bench.cluster.launch import Launch, Worker
-from echo_bench.config.cells import Hardware
 from echo_bench.errors import InputError
 from echo_bench.storage.files import is_url
 
@@ -27,18 +27,19 @@ _ENDED = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Slurm(Launch):
+class JobArray(Launch):
     """Each task of the array is one worker, with one process on each of its nodes."""
 
     kind = "slurm"
+    platform = "gpu"
 
     log_folder: str
     nodes: int
     sbatch: list[str]
 
-    def hardware(self) -> Hardware:
+    def size(self) -> tuple[int, int]:
         asked = re.findall(r"--gpus-per-node=(?:\S+:)?([1-9]\d*)", " ".join(self.sbatch))
-        return Hardware(self.nodes * int(asked[-1] if asked else 1), self.nodes, "gpu")
+        return self.nodes * int(asked[-1] if asked else 1), self.nodes
 
     def files(self, job: Job) -> dict[str, str | bytes]:
         if "\\" in self.log_folder:
@@ -92,10 +93,8 @@ class Slurm(Launch):
             (line.split("|", 3) for line in lines), key=lambda row: int(row[0])
         ):
             if task.isdigit() and int(task) in workers:
-                alive = state not in _ENDED
-                workers[int(task)] = Worker(
-                    int(task), f"{array}_{task}", state, alive, detail=place
-                )
+                index, alive = int(task), state not in _ENDED
+                workers[index] = Worker(index, f"{array}_{task}", state, alive, detail=place)
         return list(workers.values())
 
     def logs(self, worker: int) -> Iterator[tuple[str, str]]:
@@ -110,11 +109,31 @@ class Slurm(Launch):
         return [f"--name={self.name}", f"--user={getpass.getuser()}"]
 
 
-def log_folder(job: Job) -> str:
-    """Beside the study, unless that is in a bucket, where Slurm cannot write."""
-    if is_url(job.out):
-        return str(Path(job.folder, "runs", job.name))
-    return str(Path(job.out, "launch", "logs"))
+@dataclass(frozen=True, kw_only=True)
+class Slurm(Engine):
+    """Submit a sweep as a job array. Running this again submits the workers that have stopped."""
+
+    launches = (JobArray,)
+
+    nodes: Annotated[int, Option("Nodes that train each trial together.", "N", min=1)] = 1
+    gpus: Annotated[str | None, Option("GPUs on each node.", "[TYPE:]N")] = None
+    cpus: Annotated[int | None, Option("CPU cores on each node.", "N", min=1)] = None
+    partition: Annotated[str | None, Option("Slurm's partition.", "NAME")] = None
+    time: Annotated[str | None, Option("A worker requeues itself before this.", "LIMIT")] = None
+    sbatch: Annotated[list[str] | None, Option("Such as --sbatch=--mem=64G.", "OPTION")] = None
+
+    def launch(self, job: Job) -> Launch:
+        asked = {
+            "gpus-per-node": self.gpus,
+            "cpus-per-task": self.cpus,
+            "partition": self.partition,
+            "time": self.time,
+        }
+        sbatch = [f"--{name}={value}" for name, value in asked.items() if value]
+        sbatch += self.sbatch or []
+        # Slurm cannot write its logs to a bucket.
+        logs = (job.folder, "runs", job.name) if is_url(job.out) else (job.out, "launch", "logs")
+        return self.build(JobArray, job, log_folder=str(Path(*logs)), sbatch=sbatch)
 
 
 def _check_option(option: str) -> None:

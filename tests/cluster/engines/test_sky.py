@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from echo_bench.cluster.job import make_job
+from echo_bench.api.launch import make_job
 from tests.cluster.helping import HOSTILE, program, states, words
 from tests.running import run
 

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from echo_bench.api.launch import make_job
 from echo_bench.cluster import commands
 from echo_bench.cluster.bundle import pack
-from echo_bench.cluster.existing import ExistingPods
-from echo_bench.cluster.job import make_job
-from echo_bench.cluster.queued import QueuedPods
+from echo_bench.cluster.engines.tpu import ExistingPods, QueuedPods
 from tests.cluster.helping import HOSTILE, own_workload, program, until, words
 
 OUT = f"gs://bucket/{HOSTILE}"

@@ -1,14 +1,15 @@
-"""What runs on the hosts of a pod, whoever made the pod. Everything travels through the bucket."""
+"""What engines share whose workers are TPU pods. Scripts, code and logs pass through the bucket."""
 
 import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
-from echo_bench.cluster.commands import Command, script
+from echo_bench.cluster.commands import script
+from echo_bench.cluster.engine import Engine, Launch, Option
 from echo_bench.cluster.job import Job
-from echo_bench.cluster.launch import Launch
 from echo_bench.errors import InputError
 from echo_bench.storage import files
 
@@ -16,10 +17,34 @@ HOST_SCRIPT = "~/.echo-bench/host.sh"
 # gcloud reads these in an object's name as wildcards and versions, and has no way to escape them.
 _SPECIAL = re.compile(r"[*?\[\]#\r\n]")
 
+Spot = Annotated[bool, Option("Use capacity that is cheaper and can be preempted.")]
+
 
 @dataclass(frozen=True, kw_only=True)
-class OnHosts(Launch):
+class PodEngine(Engine):
+    """An engine whose hosts share no files with this machine, and so are sent a bundle."""
+
+    runtime: Annotated[
+        str | None, Option("The TPU runtime. By default, the type's own.", "VERSION")
+    ] = None
+    include: Annotated[
+        list[str] | None, Option("Also send this file or folder to hosts.", "PATH")
+    ] = None
+    packages: Annotated[
+        list[str] | None, Option("Also install this on hosts.", "PACKAGE", flag="--with")
+    ] = None
+
+    def pack(self, job: Job) -> Job:
+        from echo_bench.cluster.bundle import pack
+
+        return pack(job, self.include or (), self.packages or ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pods(Launch):
     """A launch whose workers are pods, each running scripts/host.sh on all its hosts."""
+
+    platform = "tpu"
 
     def files(self, job: Job) -> dict[str, str | bytes]:
         if not self.out.startswith("gs://"):
@@ -59,48 +84,19 @@ class OnHosts(Launch):
             f"PATH=$PATH:/snap/bin gcloud storage cp --quiet {source} {HOST_SCRIPT}"
         )
 
-    def logs(self, worker: int) -> Iterator[tuple[str, str]]:
-        return map(self._read_log, self._log_names(worker))
+    def logs(self, worker: int, first: int = 0) -> Iterator[tuple[str, str]]:
+        folder = self._log_folder(worker)
+        for name in files.names_in(files.as_path(folder))[first:]:
+            path = f"{folder}/{name}"
+            yield path, files.as_path(path).read_bytes().decode(errors="replace")
 
     def latest_log(self, worker: int) -> str:
-        names = self._log_names(worker)
-        return self._read_log(names[-1])[1] if names else ""
+        return "".join(text for _, text in self.logs(worker, first=-1))
 
     def _log_folder(self, worker: int) -> str:
         return f"{self.out}/launch/logs/{self.tag}/worker-{worker}-of-{self.workers}"
-
-    def _log_names(self, worker: int) -> list[str]:
-        folder = self._log_folder(worker)
-        return [f"{folder}/{name}" for name in files.names_in(files.as_path(folder))]
-
-    def _read_log(self, name: str) -> tuple[str, str]:
-        return name, files.as_path(name).read_bytes().decode(errors="replace")
-
-
-@dataclass(frozen=True, kw_only=True)
-class InZone(OnHosts):
-    """Pods that gcloud manages."""
-
-    project: str
-    zone: str
-
-    def files(self, job: Job) -> dict[str, str | bytes]:
-        check_zone(self.zone)
-        if not re.fullmatch(r"[a-z0-9][a-z0-9.:-]*", self.project):
-            raise InputError(
-                f"--project {self.project} is not a project's ID. `gcloud projects list` has them."
-            )
-        return super().files(job)
-
-    def gcloud(self, *words: str) -> Command:
-        place = [f"--project={self.project}", f"--zone={self.zone}", "--quiet"]
-        return Command(["gcloud", "compute", "tpus", *words, *place])
 
 
 def check_zone(zone: str) -> None:
     if not re.fullmatch(r"[a-z]+-[a-z]+\d+-[a-z0-9]+", zone):
         raise InputError(f"--zone {zone} is not a zone. Write one such as us-east5-b.")
-
-
-def last_line(log: str) -> str:
-    return log.strip().rpartition("\n")[2]
