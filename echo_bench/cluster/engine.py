@@ -111,5 +111,5 @@ class Engine(ABC):
 
     def build(self, kind: type[Launch], job: Job, **others: Any) -> Launch:
         """A launch whose fields are `others`, or else the options of the same names."""
-        known = vars(self) | {"out": job.out, "name": job.name, "tag": job.tag} | others
+        known: dict[str, Any] = dict(vars(self), out=job.out, name=job.name, tag=job.tag, **others)
         return kind(**{field.name: known[field.name] for field in fields(kind)})

@@ -84,14 +84,17 @@ class Pods(Launch):
             f"PATH=$PATH:/snap/bin gcloud storage cp --quiet {source} {HOST_SCRIPT}"
         )
 
-    def logs(self, worker: int, first: int = 0) -> Iterator[tuple[str, str]]:
+    def logs(self, worker: int) -> Iterator[tuple[str, str]]:
+        return self._read_logs(worker, first=0)
+
+    def latest_log(self, worker: int) -> str:
+        return "".join(text for _, text in self._read_logs(worker, first=-1))
+
+    def _read_logs(self, worker: int, first: int) -> Iterator[tuple[str, str]]:
         folder = self._log_folder(worker)
         for name in files.names_in(files.as_path(folder))[first:]:
             path = f"{folder}/{name}"
             yield path, files.as_path(path).read_bytes().decode(errors="replace")
-
-    def latest_log(self, worker: int) -> str:
-        return "".join(text for _, text in self.logs(worker, first=-1))
 
     def _log_folder(self, worker: int) -> str:
         return f"{self.out}/launch/logs/{self.tag}/worker-{worker}-of-{self.workers}"

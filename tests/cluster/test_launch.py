@@ -9,7 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.helping import PLACE, own_workload
+from echo_bench.api import launch
+from echo_bench.cluster.engines.slurm import Slurm
+from echo_bench.errors import InputError
+from tests.cluster.helping import PLACE, own_workload, program
 from tests.running import run
 
 NEW = ("tpu", *PLACE, "--accelerator", "v6e-16")
@@ -129,6 +132,29 @@ def test_a_default_that_names_a_file_of_this_machine_is_refused_for_new_pods():
 @pytest.mark.parametrize("time", ["10", "10:00", "3:00:00", "1-0", "0-1:05", "0", "UNLIMITED"])
 def test_each_form_of_time_limit_reaches_sbatch(time):
     assert f"--time={time} " in dry_run(["slurm"], "--time", time).stdout
+
+
+def test_the_project_and_zone_may_come_from_gclouds_variables(monkeypatch):
+    monkeypatch.setenv("CLOUDSDK_CORE_PROJECT", "mine")
+    monkeypatch.setenv("CLOUDSDK_COMPUTE_ZONE", "us-east1-d")
+    assert "--project=mine --zone=us-east1-d" in dry_run(["tpu", "--existing", "a"]).stdout
+
+
+def test_python_submits_only_when_given_a_plan_and_prints_nothing(monkeypatch, capsys):
+    program(Path("bin"), "squeue", "")
+    program(Path("bin"), "sbatch", f'echo "$*" >{Path.cwd()}/submitted')
+    monkeypatch.setenv("PATH", str(Path("bin").resolve()))
+    plan = launch.plan(Slurm(workers=3), "digits", "a", {"trials": 7})
+    assert not Path("a/launch/launch.json").exists()
+    launch.launch(plan)
+    assert "--array=0-2 " in Path("submitted").read_text()
+    assert "--trials 7" in Path("a/launch/job.sbatch").read_text()
+    assert len(launch.status("a")["workers"]) == 3
+    assert list(launch.logs("a", 2)) == [(2, {})]
+    assert launch.cancel("a") == []
+    assert capsys.readouterr() == ("", "")
+    with pytest.raises(InputError, match="at least 1"):
+        launch.plan(Slurm(workers=0), "digits", "b")
 
 
 def test_a_missing_program_is_named_and_nothing_is_written():
