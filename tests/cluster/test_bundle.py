@@ -131,7 +131,7 @@ def test_the_wheel_is_the_running_code_with_its_workloads(tmp_path):
     assert (tmp_path / "site/echo_bench/workload.py").read_bytes() == ours.read_bytes()
     assert next(metadata.distributions(path=[str(tmp_path / "site")])).name == "echo-bench"
     finding = "from echo_bench.catalog import *; print(find('digits', WORKLOADS))"
-    found = subprocess.check_output([sys.executable, "-S", "-c", finding], cwd=tmp_path / "site")
+    found = subprocess.check_output([sys.executable, "-c", finding], cwd=tmp_path / "site")
     assert Path(found.decode().strip()).is_relative_to(tmp_path / "site")
 
 
