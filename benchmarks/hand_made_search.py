@@ -18,6 +18,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from echo_bench import Data
 from echo_bench.models.pure import Model
+from echo_bench.settings import Settings
 
 
 def shifted_batches(
@@ -34,10 +35,11 @@ def shifted_batches(
             yield batch, train["label"][rows]
 
 
-def search(model: Model, data: Data, settings: dict[str, Any], trials: int, seed: int) -> float:
+def search(model: Model, data: Data, settings: Settings, trials: int, seed: int) -> float:
     """The winner's fresh examples."""
     train, validation = data.train.arrays, jax.device_put(data.validation.arrays)
-    size, space = settings["batch_size"], settings["space"]
+    size, space = settings.batch_size, settings.space
+    assert isinstance(space, dict)
     initial, _ = jax.jit(model.init)(jax.random.key(seed), train["image"][:1])
 
     def logits(params: Any, images: Any) -> jax.Array:
@@ -65,12 +67,12 @@ def search(model: Model, data: Data, settings: dict[str, Any], trials: int, seed
 
         params, state = initial, optimizer.init(initial)
         batches = shifted_batches(train, size, seed)
-        for count in range(1, settings["budget"] // size + 1):
+        for count in range(1, settings.budget // size + 1):
             params, state, value = step(params, state, *next(batches))
-            if count % settings["eval_every"] == 0:
+            if count % settings.eval_every == 0:
                 if not math.isfinite(value):
                     break
-                if accuracy(params, validation) >= settings["target"]:
+                if accuracy(params, validation) >= settings.target:
                     return count * size
         return math.inf
 

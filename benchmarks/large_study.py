@@ -10,10 +10,10 @@ import numpy as np
 from benchmarks.demo import seconds
 from echo_bench.config.cells import Hardware
 from echo_bench.config.request import resolve
-from echo_bench.echoing.arm import Arm
+from echo_bench.config.revision import draft
+from echo_bench.echoing.pace import reads_for
 from echo_bench.study.folder import Folder
 from echo_bench.study.records import Trial
-from echo_bench.tuning.sweep import draft
 
 TRIALS = 100
 EVALUATIONS = 25
@@ -29,7 +29,7 @@ def make_up(folder: Folder, searches: int) -> int:
     steps = list(range(10, 10 * EVALUATIONS + 1, 10))
     noisy = ("seconds", "input_wait_seconds", "train_loss", "validation/cross_entropy")
     for cell in study.cells:
-        fresh = [Arm.parse(cell.arm).fresh_examples(step, 64) for step in steps]
+        fresh = [reads_for(step * 64, cell.echo.pace.factor) for step in steps]
         counts = {"step": steps, "fresh_examples": fresh, "reads": fresh, "examples": fresh}
         for search, index in np.ndindex(searches, TRIALS):
             curve = counts | {name: random.random(EVALUATIONS).round(6).tolist() for name in noisy}

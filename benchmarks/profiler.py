@@ -16,20 +16,20 @@ from benchmarks.wall_clock import BATCH_BYTES
 from echo_bench.config.request import resolve
 from echo_bench.profiling.advice import advise
 from echo_bench.profiling.subjects import WorkloadSubject
-from echo_bench.tuning.heat import start
+from echo_bench.training.cohort import Cohort
 
 TURNS = 5
 EVALUATIONS = 12
 
 
 def step_seconds(subject: WorkloadSubject) -> float:
-    rig, cell = subject.rig, subject.cell
-    cohort = start(rig.course(cell), 0, {0: rig.trial(cell, {})})
-    evaluations = cohort.train()
-    for _ in range(EVALUATIONS):
-        next(evaluations)
-    evaluations.close()
-    curve = cohort.members[0].curve
+    workload, cell = subject.workload, subject.cell
+    cohort = Cohort(workload.trainer(cell), 0, {0: workload.trial(cell, {})})
+    cohort.start()
+    with cohort.reading():
+        for _ in range(EVALUATIONS):
+            cohort.advance()
+    curve = cohort.trials[0].curve
     # The first steps wait for the buffer's fill.
     return (curve["seconds"][-1] - curve["seconds"][0]) / (curve["step"][-1] - curve["step"][0])
 

@@ -19,7 +19,9 @@ from benchmarks.hand_made_search import search
 from echo_bench.config.request import Request, resolve
 from echo_bench.report.results import CellResult, Results
 from echo_bench.study.folder import Folder
-from echo_bench.tuning.sweep import Sweep
+from echo_bench.tuning.observer import Observer
+from echo_bench.tuning.runner import Runner
+from echo_bench.tuning.worker import Shard
 
 TRIALS = 16
 SEARCHES = 5
@@ -29,9 +31,7 @@ def ours(request: Request) -> tuple[float, CellResult]:
     jax.clear_caches()
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        sweep = Sweep(request, Folder(folder))
-        sweep.prepare()
-        sweep.run(bool, bool)
+        Runner(request, Folder(folder), Shard()).run(Observer())
         return time.perf_counter() - start, Results.read(Folder(folder)).cells[0]
 
 
@@ -46,8 +46,8 @@ def main() -> None:
     runs, winners, theirs = [ours(request)], [], 0.0
     result = runs[0][1]
     settings = result.cell.settings
-    data = request.workload.load_data(arguments.data, settings)
-    model = request.workload.build_model(data, settings, "float32")
+    data = request.workload.load_data(arguments.data, settings.named)
+    model = request.workload.build_model(data, settings.named, "float32")
     for seed in range(SEARCHES):
         start = time.perf_counter()
         winners.append(search(model, data, settings, TRIALS, seed))

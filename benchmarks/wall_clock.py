@@ -12,7 +12,6 @@ import dataclasses
 import statistics
 import tempfile
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
 from benchmarks.throttled import Server, serving
@@ -21,8 +20,8 @@ from echo_bench.profiling.subjects import WorkloadSubject
 from echo_bench.report.results import CellResult, Results
 from echo_bench.study.folder import Folder
 from echo_bench.study.records import Point
+from echo_bench.training.cohort import Cohort
 from echo_bench.training.seeds import derive
-from echo_bench.tuning.heat import start
 
 # A batch's bytes on the link. The held-out tenth lies between its rows, and comes along.
 BATCH_BYTES = 512 * 784 * 60 / 54
@@ -46,20 +45,22 @@ class Bench:
 
     def run(self, name: str, nearest: str, turn: int, streamed: bool = True) -> Row:
         """The curve's last row, at the target or else at the budget."""
-        result, rig = self.cells[nearest if name == "auto" else name], self.subject.rig
+        result, workload = self.cells[nearest if name == "auto" else name], self.subject.workload
         cell = dataclasses.replace(result.cell, name=name)
         if name == "auto":
-            settings = cell.settings | {"max_factor": 8}
+            settings = dataclasses.replace(cell.settings, max_factor=8)
             cell = dataclasses.replace(cell, arm="before_augment:auto", settings=settings)
         point: Point = result.winners[turn % len(result.winners)].trial.hparams
-        course = rig.course(cell, timed=True)
+        trainer, trial = workload.trainer(cell, timed=True), workload.trial(cell, point)
         if not streamed:
-            course = dataclasses.replace(course, train=rig.data(cell.settings).train)
-        cohort = start(course, derive(0, "wall clock", turn), {0: rig.trial(cell, point)})
-        curve = cohort.members[0].curve
-        with closing(cohort.train()) as evaluations:
-            hit = any(result.rule.meets(curve[result.metric_column][-1]) for _ in evaluations)
-        return {key: values[-1] for key, values in curve.items()} | {"missed": not hit}
+            trainer = dataclasses.replace(trainer, train=workload.data(cell.settings.named).train)
+        cohort, hit = Cohort(trainer, derive(0, "wall clock", turn), {0: trial}), False
+        cohort.start()
+        with cohort.reading():
+            while not (hit or cohort.spent):
+                cohort.advance()
+                hit = result.rule.meets(trial.values(result.rule.metric)[-1])
+        return {key: values[-1] for key, values in trial.curve.items()} | {"missed": not hit}
 
     def step_seconds(self) -> float:
         """In the training loop, on data in memory."""
@@ -106,10 +107,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
     cells = {
-        f"{result.factor:g}{', spaced' * result.cell.settings['spaced']}": result
+        f"{result.factor:g}{', spaced' * result.cell.settings.spaced}": result
         for study in arguments.studies
         for result in Results.read(Folder(study)).cells
-        if not result.arm.auto
+        if result.fixed_factor
     }
     with serving(arguments.data) as server, tempfile.TemporaryDirectory() as cache:
         bench = Bench(server, cache, cells)
@@ -117,7 +118,7 @@ def main() -> None:
         print(f"From memory, auto repeats {1 - row['fresh_examples'] / row['examples']:.1%}")
         for condition in CONDITIONS:
             bench.compare(*condition, arguments.seeds)
-        programs = {bench.subject.rig.trial(x.cell, {})[0] for x in cells.values()}
+        programs = {bench.subject.workload.trial(x.cell, {}).program for x in cells.values()}
         print(f"\nCompiling, off the clock: {sum(x.compile_seconds or 0 for x in programs):.1f} s")
 
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from echo_bench.moved import MovedModules
 
 if TYPE_CHECKING:
+    from echo_bench.api.python import sweep
     from echo_bench.data.dataset import Data
     from echo_bench.echoing.stream import echo
     from echo_bench.errors import InputError
     from echo_bench.models.pure import Model
     from echo_bench.models.task import Task
     from echo_bench.report.frames import load
-    from echo_bench.running import sweep
     from echo_bench.training.optimizers import Optimizer
     from echo_bench.workload import Workload
 
@@ -31,7 +31,7 @@ _MODULES = {
     "Workload": "workload",
     "echo": "echoing.stream",
     "load": "report.frames",
-    "sweep": "running",
+    "sweep": "api.python",
 }
 
 

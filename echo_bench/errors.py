@@ -1,4 +1,4 @@
-"""The error for bad input, and the wording that its messages share."""
+"""The errors for bad input and for failed runs, and the wording that messages share."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(ValueError):
     """Something that the user can mend. The message names the value, the cause and the remedy."""
+
+
+class RunFailed(RuntimeError):
+    """Trials failed, or a pilot missed its target. What finished is kept."""
 
 
 def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> InputError:

@@ -3,44 +3,44 @@
 import numpy as np
 
 from echo_bench.echoing.arm import Arm
+from echo_bench.echoing.pace import reads_for
 from echo_bench.report.results import CellResult, Results
+from echo_bench.settings import Config, Extent, Settings
 from echo_bench.study.folder import Folder
 from echo_bench.study.records import Cell, Study, Trial
-from echo_bench.tuning.search import Rule
+from echo_bench.tuning.rule import Rule
 
 SETTINGS = {
-    "objective": "fresh_examples",
     "metric": "accuracy",
     "goal": "max",
     "target": 0.9,
-    "stop_at": None,
     "batch_size": 10,
     "buffer_size": 20,
-    "batch_buffer_size": 1,
-    "spaced": False,
     "max_factor": None,
-    "variant": "base",
     "optimizer": "nesterov",
+    "schedule": "constant",
     "budget": 5000,
     "eval_every": 1,
+    "eval_batch_size": 10,
+    "microbatch_size": None,
+    "steps_per_call": 1,
     "space": {"learning_rate": {"min": 0.1, "max": 1, "scaling": "log"}},
 }
-CONFIG = SETTINGS | {"confirm": 0, "confirm_full": False}
 
 
 def store_study(path, outcomes, workload="toy"):
     """`outcomes` gives each arm's searches: the step of a win, "miss", "diverge" or None."""
-    cells = [Cell(arm.replace(":", "-"), arm, SETTINGS, {}) for arm in outcomes]
+    cells = [Cell(arm.replace(":", "-"), arm, Settings(**SETTINGS)) for arm in outcomes]
     searches = len(next(iter(outcomes.values())))
     folder = Folder(path)
-    folder.write_study(Study(workload, CONFIG | {"trials": 1, "searches": searches}, [], cells, 1))
+    folder.write_study(Study(workload, Config(Extent(trials=1, searches=searches)), [], cells, 1))
     for cell in cells:
         for search, outcome in enumerate(outcomes[cell.arm]):
             if outcome is None:
                 continue
             status = {"miss": "exhausted", "diverge": "diverged"}.get(outcome, "reached")
             steps = [1, 2, outcome if status == "reached" else 500]
-            fresh = [Arm.parse(cell.arm).fresh_examples(step, 10) for step in steps]
+            fresh = [reads_for(10 * step, cell.echo.pace.factor) for step in steps]
             curve = {
                 "step": steps,
                 "fresh_examples": fresh,
@@ -72,7 +72,7 @@ def simulate(
     learning rate lies at `best_place` of the space's range.
     """
     random = np.random.default_rng(seed)
-    settings = SETTINGS | {"budget": 100_000, "eval_every": 10} | settings
+    settings = Settings(**SETTINGS | {"budget": 100_000, "eval_every": 10} | settings)
     luck = np.exp(0.3 * random.normal(size=searches))
     places = (np.arange(trials) + random.random((searches, 1))) / trials
     results = []
@@ -92,7 +92,7 @@ def simulate(
                 found[k][index] = Trial(k, index, status, point, curve)
         rule = Rule("accuracy", "max", 0.9, trials, 3 * trials)
         results.append(CellResult(cell, text, rule, found))
-    config = CONFIG | settings | {"trials": trials, "searches": searches}
+    config = Config(Extent(trials=trials, searches=searches))
     return Results(Study("toy", config, [], [x.cell for x in results], 3 * trials), results, [])
 
 
@@ -106,13 +106,13 @@ def store(path, results):
 
 
 def _rising(arm, needed, shape, settings):
-    last = needed * float(arm.factor) / 10
+    last = needed * float(arm.pace.factor) / 10
     steps = [int(x) for x in np.ceil(np.linspace(0.05, 1, 20) * last)]
-    fresh = [arm.fresh_examples(step, 10) for step in steps]
+    fresh = [reads_for(10 * step, arm.pace.factor) for step in steps]
     return {
         "step": steps,
         "fresh_examples": fresh,
-        "reads": [x + settings["buffer_size"] for x in fresh],
+        "reads": [x + settings.buffer_size for x in fresh],
         "examples": [10 * step for step in steps],
         "seconds": [step / 100 for step in steps],
         "validation/accuracy": [0.9 * (step / steps[-1]) ** shape for step in steps],

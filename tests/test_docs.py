@@ -12,8 +12,8 @@ import typer
 from PIL import Image
 
 from echo_bench.cli.app import app
-from echo_bench.config.request import CELL, EXECUTION
 from echo_bench.config.space import load_space
+from echo_bench.settings import ALL_SETTINGS
 from tests.running import run
 
 ROOT = Path(__file__).parents[1]
@@ -113,7 +113,7 @@ def test_the_spaces_load():
 
 def test_every_setting_is_described():
     page = (ROOT / "docs/studies.md").read_text()
-    assert [key for key in (*CELL, *EXECUTION) if f"`{key}`" not in page] == []
+    assert [key for key in ALL_SETTINGS if f"`{key}`" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -13,8 +13,10 @@ import pytest
 import typer
 
 import echo_bench
+from echo_bench import catalog
 from echo_bench.cli.app import app
-from echo_bench.config.request import CELL, EXECUTION, EXTENT
+from echo_bench.config import fingerprints
+from echo_bench.settings import ALL_SETTINGS
 from tests import pins
 from tests.running import contents, run, sets
 
@@ -36,7 +38,7 @@ def test_commands_keep_their_options_and_studies_their_settings():
             command = command.commands[word]
         present = {flag for x in command.params for flag in (*x.opts, *x.secondary_opts)}
         assert set(promised.split()) <= present, name
-    assert set(INTERFACE["settings"].split()) <= {*CELL, *EXECUTION, *EXTENT}
+    assert set(INTERFACE["settings"].split()) <= set(ALL_SETTINGS)
 
 
 def test_the_stored_study_opens_whole():
@@ -111,3 +113,18 @@ def test_a_stream_goes_on_from_a_state_that_the_release_saved():
                 next(whole)
             resumed.set_state(states[name])
             assert pins.epochs(resumed, range(2)) == pins.epochs(whole, range(2)), name
+
+
+@pytest.mark.parametrize("name", pins.INPUTS)
+def test_a_built_in_workload_and_its_copies_keep_their_released_fingerprint(name):
+    released = json.loads((pins.RELEASE / "workload-fingerprints.json").read_text())[name]
+    for path in (catalog.WORKLOADS.entries()[name], pins.RELEASE / "workloads" / f"{name}.py"):
+        assert fingerprints.of_workload(path) == {"workload": released, "blocks": ""}
+
+
+def test_every_built_in_model_is_listed_as_computing_what_the_release_did():
+    """If this fails, and the pins of `computation` hold, put the new hash into RELEASED_BLOCKS."""
+    package = Path(echo_bench.__file__).parent
+    files = (x.relative_to(package).with_suffix("") for x in package.glob("models/**/[a-z]*.py"))
+    names = {".".join(file.parts) for file in files} | set(fingerprints.RELEASED_BLOCKS)
+    assert {name: fingerprints.of_block(name) for name in names} == fingerprints.RELEASED_BLOCKS

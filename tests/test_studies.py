@@ -27,16 +27,16 @@ def test_a_study_plans_and_opens_with_its_command_hardware_and_cost(name, tmp_pa
 @pytest.mark.parametrize("name", FULL)
 def test_a_full_size_study_has_a_pilot_and_room_for_the_papers_counts(name):
     request = resolve(name)
-    assert request.config["pilot"]
-    for _, arm, settings in expand(request.workload, request.config):
-        counts = paper.counts(request.name, arm, settings)
-        assert counts or settings["objective"] == "best_metric"
-        assert all(settings["budget"] >= 1.25 * count.max for count in counts)
+    assert request.config.execution.pilot
+    for cell in expand(request.workload, request.config):
+        counts = paper.counts(request.name, cell.arm, cell.settings.as_dict())
+        assert counts or cell.settings.objective == "best_metric"
+        assert all(cell.settings.budget >= 1.25 * count.max for count in counts)
 
 
 def test_the_full_size_studies_cover_every_count_of_the_paper():
     ours = set()
     for request in map(resolve, FULL):
-        for _, arm, settings in expand(request.workload, request.config):
-            ours |= set(paper.counts(request.name, arm, settings))
+        for cell in expand(request.workload, request.config):
+            ours |= set(paper.counts(request.name, cell.arm, cell.settings.as_dict()))
     assert len(ours) == 56

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from flax import linen, nnx
 
-from echo_bench import catalog
+from echo_bench import user_code
+from echo_bench.config import fingerprints
 from echo_bench.data.images.shift import shift
 from echo_bench.data.splits import as_split
 from echo_bench.models.pure import from_linen, from_nnx
@@ -50,12 +51,12 @@ def test_a_file_saved_on_windows_loads_and_what_it_imports_is_fingerprinted(tmp_
     package.mkdir()
     (package / "__init__.py").write_text("from .layers import x")
     (package / "layers.py").write_text("x = 1")
-    before = catalog.source_fingerprint(path)
-    assert catalog.load_module(path).y == 1
+    before = fingerprints.of_source(path)
+    assert user_code.load_module(path).y == 1
     (package / "layers.py").write_text('"""Tidier."""\nx = (1)  # one')
-    assert catalog.source_fingerprint(path) == before
+    assert fingerprints.of_source(path) == before
     (package / "layers.py").write_text("x = 2")
-    assert catalog.source_fingerprint(path) != before
+    assert fingerprints.of_source(path) != before
 
 
 class Jittered:

@@ -12,8 +12,8 @@ import jax
 from flax import nnx
 
 from echo_bench import Data, Workload
-from echo_bench.data.box_augment import Example, augment_boxes
 from echo_bench.data.detection import load_detection
+from echo_bench.data.detection.box_augment import Example, augment_boxes
 from echo_bench.models.resnet import Architecture, Layers
 from echo_bench.models.ssd.network import SSD, Design, Extra
 from echo_bench.models.ssd.task import detection

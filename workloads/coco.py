@@ -13,8 +13,8 @@ import jax
 from flax import nnx
 
 from echo_bench import Data, Workload
-from echo_bench.data.box_augment import Example, augment_boxes
 from echo_bench.data.detection import load_detection
+from echo_bench.data.detection.box_augment import Example, augment_boxes
 from echo_bench.models.resnet import Layers
 from echo_bench.models.ssd.network import SSD, SSD_300, weights_fingerprint
 from echo_bench.models.ssd.task import detection

@@ -8,7 +8,7 @@ from flax import nnx
 from sklearn.datasets import load_digits
 
 from echo_bench import Data, InputError, Workload
-from echo_bench.data.shift import shift
+from echo_bench.data.images.shift import shift
 from echo_bench.models.dense import Dense, Hidden
 
 

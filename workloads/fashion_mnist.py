@@ -7,7 +7,7 @@ from flax import nnx
 
 from echo_bench import Data, InputError, Workload
 from echo_bench.data.images import load_images
-from echo_bench.data.shift import shift as shift_image
+from echo_bench.data.images.shift import shift as shift_image
 from echo_bench.models.dense import Dense, Hidden
 
 SIZE = 28

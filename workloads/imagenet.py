@@ -6,8 +6,8 @@ import jax
 from flax import nnx
 
 from echo_bench import Data, Workload
-from echo_bench.data.augment import crop_and_flip, distort_colour
 from echo_bench.data.images import load_images
+from echo_bench.data.images.augment import crop_and_flip, distort_colour
 from echo_bench.models.resnet import RESNET_50, Layers, ResNet
 
 STORED_SIZE, SIZE = 256, 224

@@ -13,18 +13,17 @@ from typing import Any
 
 import jax
 
-from echo_bench import catalog, values
+from echo_bench import values
 from echo_bench.cluster.commands import Command, CommandError
 from echo_bench.cluster.engine import Engine, Launch, Worker
 from echo_bench.cluster.engines import ENGINES
 from echo_bench.cluster.job import Job, located
-from echo_bench.config import revision
+from echo_bench.config import fingerprints, revision
 from echo_bench.config.cells import Hardware, expand
 from echo_bench.config.request import resolve
 from echo_bench.errors import InputError
 from echo_bench.storage import files
 from echo_bench.study.folder import Folder
-from echo_bench.tuning.sweep import draft
 
 
 @dataclass(frozen=True)
@@ -143,14 +142,14 @@ def _check_settings(job: Job, hardware: Hardware) -> None:
 
 def _check_stored(job: Job, hardware: Hardware) -> None:
     """Refuses data that is missing, and a job that the study in its folder would refuse."""
-    request, data = job.request, job.request.config["data"]
+    request, data = job.request, job.request.config.execution.data
     if data and files.is_url(data) and not files.as_path(data).exists():
         raise InputError(f"--data {data} does not exist. Check the path.")
     if earlier := job.options.get("--from"):
         Folder(earlier).read_study()
     if stored := Folder(job.out).find_study():
-        study = draft(request, stored, job.out, hardware)
-        source = {"workload": catalog.source_fingerprint(request.path)}
+        study = revision.draft(request, stored, job.out, hardware)
+        source = fingerprints.of_workload(request.path)
         cells = [replace(cell, fingerprints=source) for cell in study.cells]
         revision.merged(replace(study, cells=cells), stored, job.out)
 

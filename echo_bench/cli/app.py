@@ -14,7 +14,6 @@ from typing import NoReturn
 import typer
 
 from echo_bench.cli import (
-    demo,
     launch,
     listing,
     prepare,
@@ -37,7 +36,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command("demo")(demo.demo)
+app.command("demo")(sweep.demo)
 app.command("list")(listing.listing)
 app.command("train")(train.train)
 app.command("sweep")(sweep.sweep)

@@ -1,15 +1,6 @@
 """`echo-bench prepare`"""
 
-import sys
-from contextlib import redirect_stdout
-from typing import TYPE_CHECKING
-
 from echo_bench.cli.options import Cache, DataPath, Json, Sets, WorkloadName, changes
-from echo_bench.errors import InputError
-
-if TYPE_CHECKING:
-    from echo_bench.config.request import Request
-    from echo_bench.data.dataset import Data
 
 
 def prepare(
@@ -21,44 +12,18 @@ def prepare(
 ) -> None:
     """Download and prepare a workload's data, or check your own."""
     changed = changes(sets, data=data, cache=cache)
-    from echo_bench.cli.printing import note, print_json
-    from echo_bench.config.request import resolve
+    from echo_bench.api import prepare as api
+    from echo_bench.cli.printing import note, print_json, stdout_reserved
 
-    request = resolve(name, changed)
-    loaded = _load(request)
-    sizes = {"train": loaded.train.size, "validation": loaded.validation.size}
+    with stdout_reserved():
+        document = api.prepare(name, changed)
     if as_json:
-        classes, notes = list(loaded.classes), list(loaded.notes)
-        print_json(
-            {"workload": request.name, "examples": sizes, "classes": classes, "notes": notes}
-        )
+        print_json(document)
         return
-    for sentence in loaded.notes:
+    for sentence in document["notes"]:
         note(sentence)
+    sizes, classes = document["examples"], document["classes"]
     facts = [f"{size:,} {split} examples" for split, size in sizes.items() if size is not None]
-    facts += [f"{len(loaded.classes):,} classes"] if loaded.classes else []
-    print(f"The data of {request.name} is ready" + (f": {', '.join(facts)}." if facts else "."))
-
-
-def _load(request: "Request") -> "Data":
-    """Loads the data as a run would, and prepares each TFDS data set that it turns out to need."""
-    from echo_bench.cli.printing import note
-    from echo_bench.data.tfds import NotPrepared
-    from echo_bench.tuning.rig import Rig
-
-    prepared = set()
-    while True:
-        try:
-            return Rig(request).data(request.config)
-        except NotPrepared as error:
-            missing = error
-        if missing.name in prepared:
-            raise InputError(
-                f"TFDS prepared {missing.name}, but it cannot be found in {missing.folder}. "
-                "Give --data the folder that TFDS names above."
-            )
-        prepared.add(missing.name)
-        note(f"Preparing {missing.name} in {missing.folder}")
-        # TFDS prints part of its progress to standard output.
-        with redirect_stdout(sys.stderr):
-            missing.prepare()
+    facts += [f"{len(classes):,} classes"] if classes else []
+    listed = f": {', '.join(facts)}" if facts else ""
+    print(f"The data of {document['workload']} is ready{listed}.")

@@ -1,12 +1,10 @@
 """`echo-bench profile`"""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from echo_bench.cli.options import Cache, DataPath, Json, Sets, changes
-from echo_bench.errors import InputError
 
 
 def profile(
@@ -36,36 +34,12 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Measure where the time goes, and say whether and how to echo."""
-    from echo_bench import values
-    from echo_bench.cli.printing import note, print_json, spinner, stdout_reserved
-    from echo_bench.config.request import resolve
-    from echo_bench.profiling import profile as profiling
-    from echo_bench.profiling.figure import write_profile
-    from echo_bench.profiling.subjects import LoaderSubject
-    from echo_bench.report.results import Results
-    from echo_bench.storage.files import as_path
-    from echo_bench.study.folder import Folder
+    from echo_bench.api import profile as api
+    from echo_bench.cli.printing import print_json, spinner, stdout_reserved
 
-    is_loader = ":" in name and not Path(name).is_file()
-    if is_loader and (step_time is None or data or cache or sets):
-        raise InputError(f"{name} is a loader: it needs --step-time, and takes no --data or --set.")
-    if step_time is not None and not is_loader:
-        raise InputError("A workload's step is measured. Give --step-time with MODULE:FUNCTION.")
-    if (folder := as_path(out)).is_file():
-        raise InputError(f"--out {out} is a file. Name a folder.")
-    duration, results = values.positive("--seconds", seconds), study and Results.read(Folder(study))
-    flags = [("--data", data), ("--cache", cache), *(("--set", entry) for entry in sets or ())]
-    arguments = ["YOUR_WORKLOAD.py" if is_loader else name]
-    arguments += [word for flag, value in flags if value for word in (flag, value)]
+    changed = changes(sets, data=data, cache=cache)
     with stdout_reserved(), spinner("Measuring"):
-        what = (
-            LoaderSubject(name, values.positive("--step-time", step_time))
-            if is_loader
-            else resolve(name, changes(sets, data=data, cache=cache))
-        )
-        document = profiling.profile(what, arguments, duration, results or None, loaders)
-    write_profile(folder, document)
-    note(f"The figure is {folder / 'profile.png'}")
+        document = api.profile(name, changed, out, step_time, seconds, study, loaders)
     (print_json if as_json else _print)(document)
 
 

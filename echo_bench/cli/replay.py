@@ -16,15 +16,11 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Run a stored trial again at its own pace, and compare the curves."""
+    from echo_bench.api import replay as api
     from echo_bench.cli.printing import print_json, stdout_reserved
-    from echo_bench.config.request import resolve
-    from echo_bench.training import hosts
-    from echo_bench.tuning.replay import replay
 
     with stdout_reserved():
-        if distributed:
-            hosts.connect()
-        document = replay(resolve(name, changes(None, data=data, cache=cache)), file)
+        document = api.replay(name, file, changes(None, data=data, cache=cache), distributed)
     if as_json:
         print_json(document)
     elif different := document["different"]:

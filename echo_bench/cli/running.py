@@ -1,121 +1,116 @@
-"""Runs a study from the command line: the part that demo, train and sweep share."""
+"""Shows a running study on the command line: the part that demo, train, sweep and target share."""
 
 import re
 import shlex
-import signal
-import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import typer
+from rich import progress
 
-from echo_bench import values
-from echo_bench.cli.display import Display
-from echo_bench.cli.printing import note, spinner, stdout_reserved
-from echo_bench.config.request import resolve
-from echo_bench.report.tables import plural
-from echo_bench.study.folder import Folder
-from echo_bench.training import devices, hosts
-from echo_bench.tuning.sweep import PilotMissed, Sweep
-from echo_bench.tuning.worker import Shard, Stopped
+from echo_bench.api.running import Run
+from echo_bench.cli.printing import console, note, spinner, stdout_reserved
+from echo_bench.errors import RunFailed
+from echo_bench.study.records import Cell, Study, metric_column
+from echo_bench.tuning.observer import Observer, Progress
+from echo_bench.tuning.search import Search
+from echo_bench.tuning.worker import Stopped
 
-# The code that sysexits.h gives to "try again later".
-RUN_AGAIN = 75
+# 75 is the code that sysexits.h gives to "try again later".
 _STOPS = {
     "interrupted": ("Interrupted. Nothing is lost: the same command goes on from here.", 130),
-    "preempted": ("Stopped by SIGTERM. The same command goes on from here.", RUN_AGAIN),
-    "limit": ("Stopped at the spending limit. A higher --max-hours goes on from here.", 0),
+    "preempted": ("Stopped by SIGTERM. The same command goes on from here.", 75),
 }
+# In a log file, a line this often shows that a long search is alive.
+_LOG_SECONDS = 30
 
 
-@stdout_reserved()
-def run_study(
-    context: typer.Context,
-    name: str,
-    changes: dict[str, Any],
-    out: str,
-    distributed: bool,
-    max_hours: str | None,
-    shard: str = "0/1",
-    earlier: str | None = None,
-) -> bool:
-    """Runs all that is due. Returns whether this is the host that shows the results."""
-    part = Shard.parse(shard)
-    hours = None if max_hours is None else values.positive("--max-hours", max_hours)
-    if distributed:
-        hosts.connect()
-    if extra := devices.idle_accelerator():
-        note(
-            "Warning: this machine has an accelerator, but JAX fell back to the CPU. "
-            f"Install echo-bench with the [{extra}] extra."
-        )
-    # This comes after `connect`, in which JAX takes SIGTERM for itself.
-    with (
-        _handling(signal.SIGTERM, lambda: sys.exit(RUN_AGAIN)),
-        spinner("Loading the data and compiling"),
-    ):
-        sweep = Sweep(
-            resolve(name, changes),
-            Folder(out),
-            earlier=Folder(earlier) if earlier else None,
-            command=_without_shard(["echo-bench", *(context.obj or ())]),
-            shard=part,
-            max_hours=hours,
-        )
-        sweep.prepare()
-    _introduce(sweep)
-    _run(sweep)
-    if failures := [trial for race in sweep.races for trial in race.failures]:
-        note(failures[0].error or "")
-        note(f"Error: {plural(len(failures), 'trial')} failed. The same command runs them again.")
-        raise typer.Exit(1)
-    return hosts.index() == 0
-
-
-def _introduce(sweep: Sweep) -> None:
-    note(f"Devices: {devices.describe()}")
-    for sentence in sweep.rig.notes:
-        note(sentence)
-    if damaged := len(sweep.folder.damaged):
-        note(f"{plural(damaged, 'stored trial')} cannot be read, and will run again.")
-
-
-def _run(sweep: Sweep) -> None:
-    def interrupt() -> None:
-        note("Saving a checkpoint. Press Ctrl-C again to quit without one.")
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        sweep.worker.request_stop("interrupted")
-
+@contextmanager
+def displayed(context: typer.Context, out: str, **flags: Any) -> Iterator[Run]:
+    """A run whose progress is shown, and whose early end becomes a message and an exit code."""
+    command = re.sub(r" --shard[ =]\d+/\d+", "", shlex.join(["echo-bench", *(context.obj or ())]))
     try:
-        with (
-            _handling(signal.SIGTERM, lambda: sweep.worker.request_stop("preempted")),
-            _handling(signal.SIGINT, interrupt),
-            Display(sweep) as display,
-        ):
-            sweep.run(display.watch, display.finish)
-    except PilotMissed as missed:
-        note(f"Error: {missed}")
+        with stdout_reserved(), ExitStack() as live:
+            live.enter_context(spinner("Loading the data and compiling"))
+            yield Run(out, command, observer=_Display(live), **flags)
+    except RunFailed as error:
+        note(f"Error: {error}")
         raise typer.Exit(1) from None
     except Stopped as stop:
         message, code = _STOPS[stop.reason]
         note(message)
-        if code:
-            raise typer.Exit(code) from None
+        raise typer.Exit(code) from None
 
 
-@contextmanager
-def _handling(number: int, handle: Callable[[], object]) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(number, lambda *_: handle())
-    try:
-        yield
-    finally:
-        signal.signal(number, signal.SIG_DFL if before is None else before)
+class _Display(Observer):
+    """Two bars on a terminal; plain lines in a log. `live` holds what is being animated."""
 
+    def __init__(self, live: ExitStack) -> None:
+        self._live = live
 
-def _without_shard(arguments: list[str]) -> str:
-    return re.sub(r" --shard[ =]\d+/\d+", "", shlex.join(arguments))
+    def started(self, study: Study, searches: list[Search]) -> None:
+        self._study, self._total = study, len(searches)
+        self._done = sum(not search.due() for search in searches)
+        self._shown = ""
+        self._console = console(stderr=True)
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(bar_width=10),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.fields[detail]}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            speed_estimate_period=3600,
+            disable=not self._console.is_terminal,
+        )
+        self._searches = self._bars.add_task(
+            "Searches", total=self._total, completed=self._done, detail=""
+        )
+        self._steps = self._bars.add_task("", detail="")
+        self._logged = time.monotonic()
+        self._live.close()
+        if 0 < self._done < self._total:
+            note(f"Resuming: {self._done} of {self._total} searches are finished.")
+        if self._console.is_terminal:
+            self._live.enter_context(self._bars)
+
+    def trained(self, now: Progress) -> None:
+        name = self._name(now.cell, now.search)
+        name += "" if now.rerun is None else f", rerun {now.rerun}"
+        detail = f"{now.running} left"
+        if now.best is not None:
+            detail += f", {now.cell.settings.metric} {now.best:.4g}"
+        if name != self._shown or not now.step:
+            self._shown = name
+            self._bars.reset(self._steps, total=now.steps, description=name, detail=detail)
+        self._bars.update(self._steps, completed=now.step, detail=detail)
+        if not self._console.is_terminal and time.monotonic() - self._logged > _LOG_SECONDS:
+            self._log(f"{name}: step {now.step:,} of {now.steps:,}, {detail}")
+
+    def searched(self, search: Search) -> None:
+        outcome = search.outcome()
+        self._done += 1
+        self._bars.advance(self._searches)
+        if winner := outcome.winner:
+            metric, fresh = search.cell.settings.metric, winner.at("fresh_examples")
+            value = f"{metric} {winner.at(metric_column(metric)):.4g}"
+            result = f"{value} at {fresh:,} fresh examples (trial {winner.trial.trial})"
+        elif search.has_failed():
+            result = "failed"
+        else:
+            result = "other workers have the rest" if outcome.due else "no winner"
+        if not self._console.is_terminal:
+            self._log(
+                f"[{self._done}/{self._total}] {self._name(search.cell, search.number)}: {result}"
+            )
+
+    def _name(self, cell: Cell, search: int) -> str:
+        return f"{self._study.label(cell)}, search {search}"
+
+    def _log(self, line: str) -> None:
+        self._logged = time.monotonic()
+        note(line)

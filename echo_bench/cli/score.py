@@ -37,23 +37,19 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Rank entries over several workloads, by AlgoPerf's rules."""
+    from echo_bench.api import score as api
     from echo_bench.cli.printing import note, print_json, print_titled, print_warnings
-    from echo_bench.report.scoring import profiles
-    from echo_bench.report.scoring.reading import read_times
-    from echo_bench.report.scoring.writing import score_table, write_scores
-    from echo_bench.storage.files import as_path
+    from echo_bench.report.scoring.writing import score_table
 
-    times, cost = read_times(inputs, by, targets, self_tuning=self_tuning, official=official)
-    variants = profiles.find_variants(list(times.workloads), held_out or ()) if gate else {}
-    rules = {"by": cost, "tuning": "self" if self_tuning else "external"}
-    document = profiles.score(times, variants, official=official) | rules
+    gating = (held_out or []) if gate else None
+    rules = {"official": official, "self_tuning": self_tuning}
+    document = api.score(inputs, by, targets, gating, out, **rules)
     if out:
-        write_scores(as_path(out), document)
         note(f"The scores and the profiles are in {out}")
     if as_json:
         print_json(document)
         return
     print_titled(score_table(document))
-    if variants:
+    if variants := document["held_out"]:
         print(f"\nHeld out, to gate their workloads: {', '.join(variants)}")
-    print_warnings(times.warnings)
+    print_warnings(document["warnings"])

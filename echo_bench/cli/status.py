@@ -8,12 +8,11 @@ from echo_bench.cli.options import Json, StudyFolder
 
 def status(folder: StudyFolder, as_json: Json = False) -> None:
     """Show how far a study is, its best trials so far, and its workers."""
+    from echo_bench.api import status as api
     from echo_bench.cli.printing import print_json, print_table
-    from echo_bench.report.progress import progress
-    from echo_bench.study.folder import Folder
     from echo_bench.study.records import STATUSES
 
-    document = progress(Folder(folder))
+    document = api.status(folder)
     if as_json:
         print_json(document)
         return

@@ -1,6 +1,6 @@
-"""`echo-bench sweep`"""
+"""`echo-bench sweep`, and `echo-bench demo`, which is one sweep."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +18,8 @@ from echo_bench.cli.options import (
     Trials,
     changes,
 )
+from echo_bench.cli.report import print_report
+from echo_bench.errors import format_bytes
 
 
 def sweep(
@@ -92,12 +94,61 @@ def sweep(
         seed=seed,
     )
     if dry_run:
-        from echo_bench.cli.planning import print_estimate
-
-        print_estimate(name, changed, out, step_time, accelerators, as_json)
+        _print_estimate(name, changed, out, step_time, accelerators, as_json)
         return
-    from echo_bench.cli.report import show_results
-    from echo_bench.cli.running import run_study
+    from echo_bench.api import sweep as api
+    from echo_bench.cli.running import displayed
 
-    if run_study(context, name, changed, out, distributed, max_hours, shard, earlier):
-        show_results(out, as_json, write_unfinished=shard == "0/1")
+    flags = {"distributed": distributed, "max_hours": max_hours, "shard": shard, "earlier": earlier}
+    with displayed(context, out, **flags) as run:
+        report = api.sweep(name, changed, run)
+    if report:
+        print_report(report, as_json)
+
+
+def demo(
+    context: typer.Context,
+    out: Out = "runs/demo",
+    seed: Seed = None,
+    sets: Sets = None,
+    as_json: Json = False,
+) -> None:
+    """Run a small, real study on the digits. It needs no download."""
+    sweep(context, "demo", out, seed=seed, sets=sets, as_json=as_json)
+
+
+def _print_estimate(
+    name: str, changed: Any, out: str, step_time: str | None, accelerators: int, as_json: bool
+) -> None:
+    from echo_bench.api.estimate import estimate
+    from echo_bench.cli.printing import print_json, print_table, print_warnings, stdout_reserved
+    from echo_bench.report.tables import plural
+
+    with stdout_reserved():
+        document = estimate(name, changed, out, step_time, accelerators)
+    if as_json:
+        print_json(document)
+        return
+    cells = document["cells"]
+    size = f"{plural(len(cells), 'cell')}, {plural(document['searches'], 'search')}"
+    print(f"{document['workload']}: {size}\n")
+    header = ["arm", "trials", "most steps", "most reads", "buffer a host", "accelerator-hours"]
+    print_table(header, map(_row, [*cells, document | {"label": "all"}]))
+    print(
+        "\nThese are bounds for trials that run alone to their budget. Pruning and cohorts lower\n"
+        "them; compiling, evaluation and replacing diverged trials come on top. Memory is for\n"
+        f"one host a data shard, with shards={cells[0]['shards']}."
+    )
+    if step_time is None:
+        print("For hours, give --step-time and --accelerators.")
+    print_warnings(document["warnings"])
+
+
+def _row(cell: dict[str, Any]) -> list[str]:
+    memory, hours = cell.get("buffer_bytes_per_host"), cell["accelerator_hours"]
+    return [
+        cell["label"],
+        *(f"{cell[key]:,}" for key in ("trials", "most_steps", "most_reads")),
+        format_bytes(memory) if memory else "-",
+        f"{hours:,.2f}" if hours else "-",
+    ]

@@ -20,7 +20,6 @@ from echo_bench.cli.options import (
     WorkloadName,
     changes,
 )
-from echo_bench.errors import InputError
 
 
 def target(
@@ -49,24 +48,16 @@ def target(
     With --grid variant=A,B each variant gets one. Of other studied values, the best counts.
     """
     from echo_bench import values
+    from echo_bench.api import target as api
     from echo_bench.cli.printing import print_json
-    from echo_bench.cli.running import run_study
-    from echo_bench.report.results import Results
-    from echo_bench.report.target import propose
-    from echo_bench.storage.files import write_json
-    from echo_bench.study.folder import Folder
+    from echo_bench.cli.running import displayed
 
-    if (part := values.positive("--share", share)) > 1:
-        raise InputError(f"--share is {share}. It is a share of the budget, so at most 1.")
     flags = {"trials": trials, "space": space, "data": data, "cache": cache, "seed": seed}
-    asked = changes(sets, grid, confirm=values.whole(1)("--confirm", confirm), **flags)
-    changed = {"searches": 1} | asked | {"arms": ["none"], "objective": "best_metric"}
-    if not run_study(context, name, changed, out, distributed, max_hours):
-        return
-    folder = Folder(out)
-    document = propose(Results.read(folder), part)
-    write_json(folder.report_path / "target.json", document)
-    (print_json if as_json else _print)(document)
+    changed = changes(sets, grid, confirm=values.whole(1)("--confirm", confirm), **flags)
+    with displayed(context, out, distributed=distributed, max_hours=max_hours) as run:
+        document = api.target(name, changed, share, run)
+    if document:
+        (print_json if as_json else _print)(document)
 
 
 def _print(document: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """`echo-bench train`"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -37,39 +37,34 @@ def train(
 
     It has the workload's hyperparameters, or those that you --set.
     """
-    single = {"arms": [arm], "trials": 1, "searches": 1, "space": [{}], "grid": {}, "overrides": []}
-    changed = changes(sets, data=data, cache=cache, seed=seed) | single
-    from echo_bench.cli.printing import print_json, print_table, print_warnings
-    from echo_bench.cli.running import run_study
-    from echo_bench.echoing.arm import Arm
-    from echo_bench.report.results import Results
-    from echo_bench.report.summary import summarize, time_spent
-    from echo_bench.study.folder import Folder
-    from echo_bench.study.tables import write_tables
+    changed = changes(sets, data=data, cache=cache, seed=seed)
+    from echo_bench.api import train as api
+    from echo_bench.cli.printing import print_json
+    from echo_bench.cli.running import displayed
 
-    if not run_study(context, name, changed, out, distributed, max_hours):
-        return
-    folder = Folder(out)
-    results = Results.read(folder)
-    write_tables(folder, results.study, results.stored)
-    summary = summarize(results)
-    result = next(each for each in results.cells if each.arm == Arm.parse(arm))
-    trial = result.searches[0].get(0)
-    if as_json:
-        print_json(summary | {"trial": trial and vars(trial), "time": trial and time_spent(trial)})
-    if as_json or trial is None:
-        return
+    with displayed(context, out, distributed=distributed, max_hours=max_hours) as run:
+        document = api.train(name, arm, changed, run)
+    if document and as_json:
+        print_json(document)
+    elif document and document["trial"]:
+        _print(document, out)
+
+
+def _print(document: dict[str, Any], out: str) -> None:
+    from echo_bench.cli.printing import print_table, print_warnings
+    from echo_bench.storage.files import as_path
+    from echo_bench.study.records import metric_column
+
+    trial, metric = document["trial"], document["metric"]
     columns = ["step", "fresh_examples", "reads", "seconds", "input_wait_seconds", "train_loss"]
-    columns.append(result.metric_column)
-    count = len(trial.curve["step"])
-    shown = range(count - 1, -1, -((count - 1) // _MOST_ROWS + 1))
-    rows = [[_number(trial.curve[column][row]) for column in columns] for row in reversed(shown)]
-    header = ["step", "fresh examples", "reads", "seconds", "waiting", "loss", result.rule.metric]
-    print_table(header, rows, text_columns=0)
-    spent = ", ".join(f"{part} {seconds:.3g}" for part, seconds in time_spent(trial).items())
-    print(f"\nSeconds{', with streamed data' * trial.streamed}: {spent}")
-    print(f"The trial ended as {trial.status}. Its curve is in {folder.path / 'curves.csv'}")
-    print_warnings(summary["warnings"])
+    curve = [trial["curve"][column] for column in (*columns, metric_column(metric))]
+    rows = [list(map(_number, row)) for row in zip(*curve, strict=True)]
+    header = ["step", "fresh examples", "reads", "seconds", "waiting", "loss", metric]
+    print_table(header, rows[:: -((len(rows) - 1) // _MOST_ROWS + 1)][::-1], text_columns=0)
+    spent = ", ".join(f"{part} {seconds:.3g}" for part, seconds in document["time"].items())
+    print(f"\nSeconds{', with streamed data' * trial['streamed']}: {spent}")
+    print(f"The trial ended as {trial['status']}. Its curve is in {as_path(out) / 'curves.csv'}")
+    print_warnings(document["warnings"])
 
 
 def _number(value: float | None) -> str:

@@ -67,12 +67,15 @@ class NewPods(Pods):
 
     def files(self, job: Job) -> dict[str, str | bytes]:
         config = job.request.config
-        for flag, path in (("--data", config["data"]), ("--from", job.options.get("--from"))):
+        for flag, path in (
+            ("--data", config.execution.data),
+            ("--from", job.options.get("--from")),
+        ):
             if path and not is_url(path):
                 raise InputError(
                     f"{flag} {path} is not in a bucket, so pods cannot read it. {_COPY}"
                 )
-        for key, value in config.items():
+        for key, value in config.as_dict().items():
             absolute = str(value).startswith("/")
             if key not in job.changes and absolute and os.path.isfile(str(value)):  # noqa: PTH113
                 raise InputError(
@@ -86,10 +89,13 @@ class NewPods(Pods):
         from unittest.mock import patch
 
         request = job.request
-        if request.config["data"] or request.path not in catalog.WORKLOADS.entries().values():
+        if (
+            request.config.execution.data
+            or request.path not in catalog.WORKLOADS.entries().values()
+        ):
             return
         with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, TFDS_DATA_DIR=empty):
             try:
-                request.workload.load_data(None, request.config)
+                request.workload.load_data(None, request.config.shared)
             except InputError as error:
                 raise InputError(f"{request.name} needs --data on a new pod. {_COPY}") from error

@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from echo_bench import catalog
+from echo_bench import catalog, user_code
 from echo_bench.cluster.wheel import pin
 from echo_bench.errors import InputError
 
@@ -36,11 +36,11 @@ class UserFiles:
         try:
             tree = ast.parse(catalog.read_text(path), str(path))
         except SyntaxError as error:
-            raise catalog.blame(error, path, "Reading the file") from error
+            raise user_code.blame(error, path, "Reading the file") from error
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 self._add_named(node.value, path)
-            for package, found in catalog.imports(node, path, root):
+            for package, found in user_code.imports(node, path, root):
                 for file in found:
                     self.add(file, root)
                 if package and not found:

@@ -33,9 +33,9 @@ def build_wheel() -> tuple[str, bytes]:
         for path in _PACKAGE.rglob("*")
         if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith(".")
     }
-    for shelf in (catalog.WORKLOADS, catalog.SPACES, catalog.STUDIES):
-        for path in shelf.entries().values():
-            files[f"echo_bench/_shipped/{shelf.folder}/{path.name}"] = path.read_bytes()
+    for shipped in (catalog.WORKLOADS, catalog.SPACES, catalog.STUDIES):
+        for path in shipped.entries().values():
+            files[f"echo_bench/_shipped/{shipped.folder}/{path.name}"] = path.read_bytes()
     description = f"Metadata-Version: 2.1\nName: {_NAME}\nVersion: {version}\n"
     files[f"{stem}.dist-info/METADATA"] = description.encode()
     files[f"{stem}.dist-info/WHEEL"] = _WHEEL

@@ -5,10 +5,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from echo_bench import catalog
-from echo_bench.config import hparams
-from echo_bench.config.space import Space, extremes, load_space, without
+from echo_bench import user_code, values
+from echo_bench.config import fingerprints, hparams
+from echo_bench.config.space import extremes, load_space, without
 from echo_bench.errors import InputError, unknown
+from echo_bench.settings import Space
 from echo_bench.training.optimizers import OPTIMIZERS, Optimizer
 from echo_bench.training.schedules import SCHEDULES
 from echo_bench.workload import Workload
@@ -21,6 +22,10 @@ def spelt(setting: str, value: Any) -> str:
     """An optimizer's name as it is stored. That of a file is the file's without `.py`."""
     text = str(value).strip()
     return (Path(text).stem if text.endswith(".py") else text).lower().replace("-", "_")
+
+
+# What reads these two settings, wherever they are given.
+KINDS: dict[str, values.Kind] = {"optimizer": spelt, "schedule": values.choice(SCHEDULES)}
 
 
 def locate(value: Any, folder: Path | None) -> Files:
@@ -38,7 +43,9 @@ def locate(value: Any, folder: Path | None) -> Files:
 
 def find(name: str, files: Files) -> Optimizer:
     if name in files:
-        return _load(Path(files[name]), catalog.source_fingerprint(Path(files[name])))
+        if not (path := Path(files[name])).is_file():
+            raise InputError(f"The optimizer {name} is no longer at {path}. Give its path again.")
+        return _load(path, fingerprints.of_source(path))
     if name not in OPTIMIZERS:
         error = unknown("optimizer", name, [*OPTIMIZERS, *files])
         raise InputError(f"{error} Or give the path of a .py file.")
@@ -49,14 +56,13 @@ def is_workloads_own(workload: Workload, name: str) -> bool:
     return name == spelt("optimizer", workload.optimizer)
 
 
-def defaults(workload: Workload, settings: Mapping[str, Any], files: Files) -> dict[str, Any]:
-    """The hyperparameters that a trial reads. One that is None is absent until it is set.
+def defaults(workload: Workload, name: str, schedule: str, files: Files) -> dict[str, Any]:
+    """The hyperparameters that the optimizer `name` reads. One that is None is absent until set.
 
     A workload's defaults for its own optimizer, such as the learning rate, suit no other.
     """
-    name = settings["optimizer"]
-    optimizer, schedule = find(name, files), SCHEDULES[settings["schedule"]]
-    read = {**schedule.hparams, **optimizer.hparams, **workload.task.hparams}
+    optimizer = find(name, files)
+    read = {**SCHEDULES[schedule].hparams, **optimizer.hparams, **workload.task.hparams}
     # The order is that of the compiled step's arguments, and of the columns in tables.
     read = {key: read[key] for key in (*optimizer.hparams, *read)}
     own = set(find(spelt("optimizer", workload.optimizer), files).hparams)
@@ -74,11 +80,11 @@ def default_schedule(workload: Workload, name: str, files: Files) -> str:
     return schedule
 
 
-def default_space(workload: Workload, settings: Mapping[str, Any], files: Files) -> Space:
+def default_space(workload: Workload, name: str, schedule: str, files: Files) -> Space:
     """The optimizer's space, without the names that have no meaning in this cell."""
-    name = settings["optimizer"]
     folder = Path(files[name]).parent if name in files else None
-    space, read = load_space(find(name, files).space, folder), defaults(workload, settings, files)
+    space = load_space(find(name, files).space, folder)
+    read = defaults(workload, name, schedule, files)
     general = hparams.training_names() | {"label_smoothing", "dropout_rate"}
     return without(space, general - {key for key in general if hparams.own_name(key, read)})
 
@@ -93,7 +99,7 @@ def fitting_schedule(preferred: str, space: Space) -> str:
 
 @cache
 def _load(path: Path, version: str) -> Optimizer:
-    optimizer = getattr(catalog.load_module(path), "optimizer", None)
+    optimizer = getattr(user_code.load_module(path), "optimizer", None)
     if not isinstance(optimizer, Optimizer):
         raise InputError(
             f"{path} defines no optimizer. Add `optimizer = echo_bench.Optimizer(...)`."

@@ -5,23 +5,21 @@ import itertools
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from echo_bench.config import algorithms, hparams
 from echo_bench.config.names import check_point_names, unread
-from echo_bench.config.request import CELL, EXECUTION, EXTENT, NOTED
 from echo_bench.config.space import extremes, without
-from echo_bench.echoing.arm import Arm
-from echo_bench.echoing.spaced import check_room
+from echo_bench.echoing.arm import SHUFFLE, Arm
 from echo_bench.errors import InputError
+from echo_bench.settings import CELL_SETTINGS, Config, Settings
+from echo_bench.study.records import Cell
 from echo_bench.training import devices, hosts
 from echo_bench.workload import Workload
 
 MAX_CELLS = 1_000
 MAX_EVALUATIONS = 100_000
-
-Settings = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -37,34 +35,30 @@ class Hardware:
         return cls(devices.count(), hosts.count(), devices.platform())
 
 
-def expand(
-    workload: Workload, config: Mapping[str, Any], hardware: Hardware | None = None
-) -> list[tuple[str, str, Settings]]:
-    """The name, arm and settings of each cell. Without `hardware`, no device is touched."""
+def expand(workload: Workload, config: Config, hardware: Hardware | None = None) -> list[Cell]:
+    """The cells, without fingerprints. Without `hardware`, no device is touched."""
     hardware = hardware or Hardware(1, 1, "cpu")
-    grid, files = config["grid"], config["optimizer_files"]
-    count = len(config["arms"]) * math.prod(map(len, grid.values()))
-    if count > MAX_CELLS:
-        raise InputError(f"The grid makes {count:,} cells, over the limit of {MAX_CELLS:,}.")
+    extent, files = config.extent, config.optimizer_files
+    _check_grid(config)
     cells = {}
     read: set[str] = set()
     asked: dict[str, None] = {}
-    for combination in itertools.product(*grid.values()):
-        settings = _overridden(workload, config, dict(zip(grid, combination, strict=True)))
-        fixed = [key for key in settings if key not in CELL and key not in workload.options()]
-        asked |= dict.fromkeys([*fixed, *extremes(settings["space"])])
-        settings = _completed(workload, settings, config, hardware)
-        for arm in map(Arm.parse, config["arms"]):
-            own = _for_arm(arm, settings)
-            _check_sizes(arm, own, hardware)
-            read |= check_point_names(workload, own, files, most_steps(arm, own), asked)
-            name = _folder_name(arm, {key: own[key] for key in grid})
-            cells[name] = (name, str(arm), own)
-    every = [settings for _, _, settings in cells.values()]
-    for name in asked:
-        if name not in read:
-            raise unread(workload, name, every, files)
-    if config["spaced"] and config["arms"] != ["none"] and not any(x["spaced"] for x in every):
+    for combination in itertools.product(*extent.grid.values()):
+        layered = _layered(workload, config, dict(zip(extent.grid, combination, strict=True)))
+        fixed = [key for key in layered.named if key not in workload.options()]
+        asked |= dict.fromkeys([*fixed, *extremes(layered.space)])
+        common = _completed(workload, layered, config, hardware)
+        for arm in map(Arm.parse, extent.arms):
+            settings = _for_arm(arm, common, hardware)
+            name = _folder_name(arm, {key: settings.value(key) for key in extent.grid})
+            cell = cells[name] = Cell(name, str(arm), settings)
+            steps = cell.echo.steps(settings.budget, settings.batch_size)
+            _check_sizes(cell, steps, hardware)
+            read |= check_point_names(workload, settings, files, steps, asked)
+    if unused := [name for name in asked if name not in read]:
+        raise unread(workload, unused[0], [cell.settings for cell in cells.values()], files)
+    shuffled = all(cell.echo.policy is SHUFFLE for cell in cells.values())
+    if config.shared["spaced"] and extent.arms != ["none"] and shuffled:
         raise InputError(
             "spaced is true, but no arm can be spaced. Use a fixed factor, and for the batch arm "
             "a batch_buffer_size of at least that factor."
@@ -72,75 +66,83 @@ def expand(
     return list(cells.values())
 
 
-def most_steps(arm: Arm, settings: Settings) -> int:
-    """The steps that a cell's budget pays for: under `auto`, at the largest factor."""
-    return arm.capped(settings["max_factor"]).steps(settings["budget"], settings["batch_size"])
+def _check_grid(config: Config) -> None:
+    extent = config.extent
+    if (count := len(extent.arms) * math.prod(map(len, extent.grid.values()))) > MAX_CELLS:
+        raise InputError(f"The grid makes {count:,} cells, over the limit of {MAX_CELLS:,}.")
+    for key in (key for override in extent.overrides for key in override["when"]):
+        if key not in extent.grid:
+            raise InputError(f"An override depends on {key}, which the grid does not vary.")
 
 
-def _overridden(workload: Workload, config: Mapping[str, Any], studied: Settings) -> Settings:
+def _layered(workload: Workload, config: Config, studied: dict[str, Any]) -> Settings:
     """The workload's defaults, then its variant's, then all that the user asked for."""
-    settings = {key: x for key, x in config.items() if key not in (*EXTENT, *EXECUTION, *NOTED)}
-    asked = {key: settings[key] for key in config["given"] if key in settings} | studied
-    for override in config["overrides"]:
+    asked = {key: config.shared[key] for key in config.given if key in config.shared} | studied
+    for override in config.extent.overrides:
         if all(studied[key] == value for key, value in override["when"].items()):
             asked |= override["set"]
-    asked = config["variants"][(settings | asked)["variant"]] | asked
-    settings |= asked
-    name, files = settings["optimizer"], config["optimizer_files"]
+    asked = {**config.variants[asked.get("variant", config.shared["variant"])], **asked}
+    # A hyperparameter that is None has not been set.
+    kept = {*CELL_SETTINGS, *workload.options(), *studied}
+    values = {
+        key: x for key, x in {**config.shared, **asked}.items() if key in kept or x is not None
+    }
+    settings, files = Settings.from_dict(values), config.optimizer_files
+    name, schedule, space = settings.optimizer, settings.schedule, settings.space
     if "schedule" not in asked:
-        settings["schedule"] = algorithms.default_schedule(workload, name, files)
-    own = algorithms.is_workloads_own(workload, name)
-    if "space" not in asked and (settings["space"] is None or not own):
-        settings["space"] = algorithms.default_space(workload, settings, files)
+        schedule = algorithms.default_schedule(workload, name, files)
+    if "space" not in asked and (space is None or not algorithms.is_workloads_own(workload, name)):
+        space = algorithms.default_space(workload, name, schedule, files)
     elif "schedule" not in asked:
-        settings["schedule"] = algorithms.fitting_schedule(settings["schedule"], settings["space"])
-    plain = {*CELL, *workload.options(), *studied}
-    return {key: value for key, value in settings.items() if key in plain or value is not None}
+        schedule = algorithms.fitting_schedule(schedule, space)
+    return replace(settings, schedule=schedule, space=space)
 
 
-def _completed(
-    workload: Workload, settings: Settings, config: Mapping[str, Any], hardware: Hardware
-) -> Settings:
-    settings = dict(settings)
-    batch_size = settings["batch_size"]
-    settings["shards"] = settings["shards"] or hardware.hosts
-    settings["eval_every"] = settings["eval_every"] or max(
-        1, settings["budget"] // batch_size // 100
-    )
-    if settings["eval_batch_size"] is None:
-        settings["eval_batch_size"] = min(batch_size, settings["microbatch_size"] or batch_size)
-    if settings["precision"] == "auto":
-        half = hardware.platform == "tpu" and workload.takes_dtype
-        settings["precision"] = "bfloat16" if half else "float32"
-    if settings["precision"] != "float32" and not workload.takes_dtype:
+def _completed(workload: Workload, given: Settings, config: Config, hardware: Hardware) -> Settings:
+    """Works out the values that were left open."""
+    precision, batch_size = given.precision, given.batch_size
+    if precision == "auto":
+        precision = "bfloat16" if hardware.platform == "tpu" and workload.takes_dtype else "float32"
+    if precision != "float32" and not workload.takes_dtype:
         raise InputError(
             "precision is bfloat16, but the workload's `model` has no `dtype` parameter."
         )
     # A hyperparameter with a value of its own is not tuned, and nor is a studied setting.
-    fixed = {key: 0 for key in settings if key not in CELL and key not in workload.options()}
-    held = {*config["grid"], *config["variants"][settings["variant"]]}
-    pinned = {x for x in extremes(settings["space"]) if hparams.own_name(x, fixed) or x in held}
-    settings["space"] = without(settings["space"], pinned)
-    return settings
+    fixed = {key: 0 for key in given.named if key not in workload.options()}
+    held = {*config.extent.grid, *config.variants[given.variant]}
+    pinned = {x for x in extremes(given.space) if hparams.own_name(x, fixed) or x in held}
+    at_once = min(batch_size, given.microbatch_size or batch_size)
+    return replace(
+        given,
+        shards=given.shards or hardware.hosts,
+        eval_every=given.eval_every or max(1, given.budget // batch_size // 100),
+        eval_batch_size=given.eval_batch_size or at_once,
+        precision=precision,
+        space=without(given.space, pinned),
+    )
 
 
-def _for_arm(arm: Arm, settings: Settings) -> Settings:
+def _for_arm(arm: Arm, settings: Settings, hardware: Hardware) -> Settings:
     """Resets what the arm does not read, so that a grid over it makes no equal cells."""
-    batches = settings["batch_buffer_size"] if arm.place == "batch" else 1
-    shuffles_copies = batches > 1 or arm.place not in ("none", "batch")
-    return settings | {
-        "batch_buffer_size": batches,
-        "spaced": settings["spaced"] and shuffles_copies and not arm.auto,
-        "max_factor": settings["max_factor"] if arm.auto else None,
-        # Fused steps would have their repeats decided long before they are due.
-        "steps_per_call": 1 if arm.auto else settings["steps_per_call"],
-    }
+    batches = settings.batch_buffer_size if arm.where.whole_batches else 1
+    shuffles_copies = arm.policy is SHUFFLE and (batches > 1 or arm.where.single_examples)
+    settings = replace(settings, batch_buffer_size=batches)
+    if not arm.pace.follows_timing:
+        return replace(settings, spaced=settings.spaced and shuffles_copies, max_factor=None)
+    if settings.shards % hardware.hosts:
+        raise InputError(
+            f"Under {arm} each host follows its own reading, so the {settings.shards} data "
+            f"shard(s) must divide among the {hardware.hosts} hosts. "
+            f"Start a study with shards={hardware.hosts}."
+        )
+    # Fused steps would have their repeats decided long before they are due.
+    return replace(settings, spaced=False, steps_per_call=1)
 
 
-def _check_sizes(arm: Arm, settings: Settings, hardware: Hardware) -> None:
-    batch_size, budget, stop_at = settings["batch_size"], settings["budget"], settings["stop_at"]
-    shards = settings["shards"]
-    for parts, what in ((hardware.devices, "devices"), (shards, "data shards")):
+def _check_sizes(cell: Cell, steps: int, hardware: Hardware) -> None:
+    settings, arm = cell.settings, cell.echo
+    batch_size, budget, stop_at = settings.batch_size, settings.budget, settings.stop_at
+    for parts, what in ((hardware.devices, "devices"), (settings.shards, "data shards")):
         if batch_size % parts:
             raise InputError(
                 f"batch_size {batch_size} does not divide among {parts} {what}. "
@@ -148,29 +150,24 @@ def _check_sizes(arm: Arm, settings: Settings, hardware: Hardware) -> None:
             )
     if budget < batch_size:
         raise InputError(f"budget {budget} is less than one batch of {batch_size}. Raise it.")
-    if most_steps(arm, settings) // settings["eval_every"] > MAX_EVALUATIONS:
+    if steps // settings.eval_every > MAX_EVALUATIONS:
         raise InputError(
-            f"A trial of {arm} would be evaluated over the limit of {MAX_EVALUATIONS:,} times. "
-            "Raise eval_every, or lower the budget or the echo factor."
+            f"A trial of {cell.arm} would be evaluated over the limit of {MAX_EVALUATIONS:,} "
+            "times. Raise eval_every, or lower the budget or the echo factor."
         )
-    if arm.auto and shards % hardware.hosts:
+    if arm.where.whole_batches:
+        arm.check_buffer("batch_buffer_size", settings.batch_buffer_size, 1)
+    else:
+        arm.check_buffer("buffer_size", settings.buffer_size, batch_size)
+    sign = 1 if settings.goal == "max" else -1
+    if stop_at is not None and sign * stop_at < sign * settings.target:
         raise InputError(
-            f"Under {arm} each host follows its own reading, so the {shards} data shard(s) must "
-            f"divide among the {hardware.hosts} hosts. Start a study with shards={hardware.hosts}."
-        )
-    if settings["spaced"] and arm.place == "batch":
-        check_room(arm.factor, settings["batch_buffer_size"], 1, "batch_buffer_size")
-    elif settings["spaced"]:
-        check_room(arm.factor, settings["buffer_size"], batch_size, "buffer_size")
-    sign = 1 if settings["goal"] == "max" else -1
-    if stop_at is not None and sign * stop_at < sign * settings["target"]:
-        raise InputError(
-            f"stop_at {stop_at:g} is easier than the target {settings['target']:g}, so no trial "
+            f"stop_at {stop_at:g} is easier than the target {settings.target:g}, so no trial "
             "would go on to the target. Make it harder, or leave it out."
         )
 
 
-def _folder_name(arm: Arm, studied: Settings) -> str:
+def _folder_name(arm: Arm, studied: Mapping[str, Any]) -> str:
     name = "_".join([str(arm).replace(":", "-"), *(f"{k}-{v}" for k, v in studied.items())])
     name = re.sub(r"-(True|False)\b", lambda flag: flag[0].lower(), name)
     safe = re.sub(r"[^a-z0-9_.+-]", "_", name.lower())[:100]

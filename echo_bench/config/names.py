@@ -7,51 +7,48 @@ from typing import Any
 from echo_bench import values
 from echo_bench.config import algorithms, hparams
 from echo_bench.config.algorithms import Files
-from echo_bench.config.request import CELL
 from echo_bench.config.space import extremes
 from echo_bench.errors import InputError, unknown
+from echo_bench.settings import CELL_SETTINGS, Settings
 from echo_bench.workload import Workload
-
-_ALGORITHM = ("optimizer", "schedule")
 
 
 def choices(workload: Workload) -> set[str]:
     """The settings that a space may vary. Each of their values is compiled on its own."""
     shared = workload.options("data", "augment", "host_augment")
-    return {*_ALGORITHM, *(key for key in workload.options("model") if key not in shared)}
+    return {*algorithms.KINDS, *(key for key in workload.options("model") if key not in shared)}
 
 
-def choice_kind(workload: Workload, name: str) -> values.Kind:
-    return CELL[name][0] if name in CELL else values.like(workload.options()[name])
+def chosen(workload: Workload, name: str, value: Any) -> Any:
+    """The checked value of one of the `choices`."""
+    return (algorithms.KINDS.get(name) or values.like(workload.options()[name]))(name, value)
 
 
 def check_point_names(
-    workload: Workload, settings: dict[str, Any], files: Files, steps: int, asked: Mapping[str, Any]
+    workload: Workload, settings: Settings, files: Files, steps: int, asked: Mapping[str, Any]
 ) -> set[str]:
     """Checks the values in a cell's space, and returns those of `asked` that the cell reads."""
-    tuned = extremes(settings["space"])
+    tuned = extremes(settings.space)
     read = choices(workload) & set(asked)
     for name in read & set(tuned):
         for value in tuned[name]:
-            choice_kind(workload, name)(name, value)
+            chosen(workload, name, value)
     for reader in _readers(workload, settings, files):
         read |= {name for name in asked if hparams.own_name(name, reader)}
         corners = [{name: ends[0] for name, ends in tuned.items()}]
         corners += [{name: value} for name, ends in tuned.items() for value in ends]
-        for point in settings["space"] if isinstance(settings["space"], list) else corners:
+        for point in settings.space if isinstance(settings.space, list) else corners:
             hparams.translate(point, reader, steps)
     return read
 
 
-def unread(workload: Workload, name: str, cells: list[dict[str, Any]], files: Files) -> InputError:
+def unread(workload: Workload, name: str, cells: list[Settings], files: Files) -> InputError:
     """The error for a name that no cell reads."""
-    if name in CELL or name in workload.options():
+    if name in CELL_SETTINGS or name in workload.options():
         return InputError(f"A search space cannot vary {name}. Use --grid {name}=A,B.")
     known = {key for each in cells for reader in _readers(workload, each, files) for key in reader}
     if hparams.own_name(name, dict.fromkeys(hparams.training_names())):
-        used = sorted(
-            {f"{each['optimizer']} with the {each['schedule']} schedule" for each in cells}
-        )
+        used = sorted({f"{each.optimizer} with the {each.schedule} schedule" for each in cells})
         return InputError(
             f"{name} is not read by {' or '.join(used)}. "
             "Take it out, or set an optimizer or a schedule that reads it."
@@ -59,14 +56,12 @@ def unread(workload: Workload, name: str, cells: list[dict[str, Any]], files: Fi
     return unknown("hyperparameter", name, known | choices(workload), "the search space")
 
 
-def _readers(
-    workload: Workload, settings: dict[str, Any], files: Files
-) -> Iterator[dict[str, Any]]:
+def _readers(workload: Workload, settings: Settings, files: Files) -> Iterator[dict[str, Any]]:
     """The hyperparameters of each pair of optimizer and schedule that a cell's trials can have."""
-    tuned = extremes(settings["space"])
+    tuned = extremes(settings.space)
     options = [
-        dict.fromkeys(CELL[key][0](key, value) for value in tuned.get(key, [settings[key]]))
-        for key in _ALGORITHM
+        dict.fromkeys(read(key, value) for value in tuned.get(key, [settings.value(key)]))
+        for key, read in algorithms.KINDS.items()
     ]
-    for pair in itertools.product(*options):
-        yield algorithms.defaults(workload, dict(zip(_ALGORITHM, pair, strict=True)), files)
+    for optimizer, schedule in itertools.product(*options):
+        yield algorithms.defaults(workload, optimizer, schedule, files)

@@ -1,164 +1,108 @@
 """A study's config: the workload's defaults, a study file's values, then the command line's."""
 
-import dataclasses
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from echo_bench import catalog, values
+from echo_bench import catalog, user_code, values
 from echo_bench.config import algorithms, hparams
 from echo_bench.config.space import load_space, without
-from echo_bench.echoing.arm import Arm
 from echo_bench.errors import InputError, unknown
-from echo_bench.training.schedules import SCHEDULES
-from echo_bench.values import Kind, choice, optional, whole
+from echo_bench.settings import ALL_SETTINGS, CELL_SETTINGS, WORKLOADS, Config
 from echo_bench.workload import Workload, workload_of
 
-# Each entry is a kind and a default. A field of the workload with the same name is the default.
-# What a study covers. It may grow.
-EXTENT: dict[str, tuple[Kind, Any]] = {
-    "arms": (
-        values.listed(lambda name, arm: str(Arm.parse(str(arm)))),
-        ["none", "batch:2", "after_augment:2", "before_augment:2"],
-    ),
-    "trials": (whole(1, 10_000), 16),
-    "searches": (whole(1, 1_000), 5),
-    "grid": (values.structured, {}),
-    "overrides": (values.structured, []),
-    "confirm": (whole(0, 1_000), 0),
-    "confirm_full": (values.flag, False),
-}
-# How a study is run. No winner depends on these.
-EXECUTION: dict[str, tuple[Kind, Any]] = {
-    "data": (optional(values.text), None),
-    "cache": (optional(values.text), None),
-    "buffer_on_device": (values.flag, False),
-    "pilot": (values.flag, False),
-    "prune": (values.flag, True),
-    "cohort_size": (optional(whole(1)), None),
-    "checkpoint_seconds": (whole(0), 600),
-    "keep_weights": (values.flag, False),
-    "workers": (whole(0, 1_024), min(os.cpu_count() or 1, 32)),
-}
-# What decides a trial, together with the workload's options and the fixed hyperparameters.
-CELL: dict[str, tuple[Kind, Any]] = {
-    "seed": (whole(0), 0),
-    "variant": (values.text, "base"),
-    "objective": (choice(("fresh_examples", "best_metric")), "fresh_examples"),
-    "metric": (values.text, None),
-    "goal": (choice(("max", "min")), None),
-    "target": (values.number, None),
-    "stop_at": (optional(values.number), None),
-    "budget": (whole(1, 10**12), None),
-    "batch_size": (whole(1), None),
-    "buffer_size": (whole(1), None),
-    "batch_buffer_size": (whole(1), 1),
-    "spaced": (values.flag, False),
-    "max_factor": (whole(1, 1_000), 8),
-    "shards": (optional(whole(1)), None),
-    "eval_every": (optional(whole(1)), None),
-    "eval_batch_size": (optional(whole(1)), None),
-    "microbatch_size": (optional(whole(1)), None),
-    "steps_per_call": (whole(1, 1_000), None),
-    "precision": (choice(("auto", "float32", "bfloat16")), "auto"),
-    "optimizer": (algorithms.spelt, None),
-    "schedule": (choice(SCHEDULES), None),
-    "space": (lambda name, space: load_space(space), None),
-}
-# What resolving a config notes in it: the keys that are no mere defaults, the settings of each
-# of the workload's variants, and where the user's own optimizers are.
-NOTED = ("given", "variants", "optimizer_files")
-_SAME_IN_ALL_CELLS = ("objective", "metric", "goal")
+# What a command line or a study file sets, by name. `grid.KEY` names the values of one setting.
+Changes = Mapping[str, Any]
 _EARLY = ("optimizer", "grid.optimizer", "grid")
+_HYPERPARAMETER = values.optional(hparams.check)
 
 
 @dataclass(frozen=True)
 class Request:
-    """A workload and a study's checked config."""
+    """A workload, the path of its file, and a study's checked config."""
 
     workload: Workload
     path: Path
-    config: dict[str, Any]
+    config: Config
 
     @property
     def name(self) -> str:
         return self.path.stem
 
+    def with_optimizers_of(self, stored: Config) -> "Request":
+        """The same request, which also knows where a stored study's own optimizers were."""
+        files = {**stored.optimizer_files, **self.config.optimizer_files}
+        return replace(self, config=replace(self.config, optimizer_files=files))
 
-def resolve(name: str, *changes: Mapping[str, Any]) -> Request:
+
+def resolve(name: str, *changes: Changes) -> Request:
     """Loads a workload or a study by name or path, and applies `changes` to its config in turn."""
     path = catalog.find(name, catalog.WORKLOADS, catalog.STUDIES)
-    module = catalog.load_module(path)
+    module = user_code.load_module(path)
     study_path, study = path, {}
     if hasattr(module, "get_config") and not hasattr(module, "workload"):
         study = _read_study(module, path)
         beside = path.parent / str(study["workload"])
         wanted = str(study.pop("workload"))
         path = catalog.find(str(beside) if beside.is_file() else wanted, catalog.WORKLOADS)
-        module = catalog.load_module(path)
+        module = user_code.load_module(path)
     workload = workload_of(module, path)
-    editor = _Editor(workload, path)
-    editor.apply_file(study, study_path)
+    reader = _Reader(workload, path)
+    with reader.reading(study_path):
+        reader.apply(study)
     for change in changes:
-        editor.apply(change)
-    return Request(workload, path, editor.finish() | {"given": sorted(set(study).union(*changes))})
+        reader.apply(change)
+    return Request(workload, path, reader.finish(sorted(set(study).union(*changes))))
 
 
 def _read_study(module: Any, path: Path) -> dict[str, Any]:
     try:
         config = module.get_config()
     except Exception as error:
-        raise catalog.blame(error, path, "`get_config`") from error
+        raise user_code.blame(error, path, "`get_config`") from error
     if not isinstance(config, ConfigDict | Mapping) or "workload" not in config:
         raise InputError(f"{path}: `get_config` must return a ConfigDict that sets `workload`.")
     return ConfigDict(config).to_dict()
 
 
-class _Editor:
-    """A locked ConfigDict that converts and checks each value as it is set."""
+class _Reader:
+    """Holds a value for every name that can be set, and converts and checks each new one."""
 
     def __init__(self, workload: Workload, path: Path) -> None:
-        fields = {**EXTENT, **EXECUTION, **CELL}
-        names = hparams.training_names() | set(workload.task.hparams) | set(workload.hparams)
-        fields |= dict.fromkeys(sorted(names - set(fields)), (optional(hparams.check), None))
+        self._kinds = {key: each.read for key, each in ALL_SETTINGS.items()} | algorithms.KINDS
+        self._values = {key: each.default for key, each in ALL_SETTINGS.items()}
+        stated = {key: getattr(workload, key) for key, x in self._values.items() if x is WORKLOADS}
+        self._values |= dict.fromkeys(stated)
+        self._add_hyperparameters(
+            *hparams.training_names(), *workload.task.hparams, *workload.hparams
+        )
         for key, default in workload.options().items():
-            if key in fields:
+            if key in self._kinds:
                 raise InputError(f"{path}: the option {key!r} has a setting's name. Rename it.")
-            fields[key] = (
-                values.like(default),
-                list(default) if type(default) is tuple else default,
-            )
-        self._kinds = {key: kind for key, (kind, _) in fields.items()}
-        defaults = {key: default for key, (_, default) in fields.items()}
+            self._kinds[key] = values.like(default)
+            self._values[key] = list(default) if type(default) is tuple else default
         if workload.augment is None and workload.host_augment is None:
-            defaults["arms"] = ["none", "batch:2", "before_augment:2"]
-        self._config = ConfigDict(defaults, type_safe=False, convert_dict=False).lock()
+            self._values["arms"] = ["none", "batch:2", "before_augment:2"]
         self._folder: Path | None = None
         self._variants: dict[str, dict[str, Any]] = {"base": {}}
         self._files: dict[str, str] = {}
-        own = [field.name for field in dataclasses.fields(workload) if field.name in CELL]
-        stated = {key: getattr(workload, key) for key in own}
         unset = [key for key in ("space", "schedule") if stated[key] is None]
-        with self._reading(path):
+        with self.reading(path):
             self.apply({key: x for key, x in stated.items() if key not in unset}, pin=False)
-        with self._reading(path, "in `hparams`, "):
+        with self.reading(path, "in `hparams`, "):
             for key, value in workload.hparams.items():
-                optional(hparams.check)(key, value)
-        with self._reading(path, "in `variants`, "):
+                _HYPERPARAMETER(key, value)
+        with self.reading(path, "in `variants`, "):
             for name, settings in workload.variants.items():
                 self._variants[name] = {key: self._varied(key, x) for key, x in settings.items()}
 
-    def apply_file(self, changes: Mapping[str, Any], path: Path) -> None:
-        with self._reading(path):
-            self.apply(changes)
-
     @contextmanager
-    def _reading(self, path: Path, part: str = "") -> Iterator[None]:
+    def reading(self, path: Path, part: str = "") -> Iterator[None]:
+        """Values come from this file: its errors name it, and its paths start beside it."""
         self._folder = path.parent
         try:
             yield
@@ -166,8 +110,9 @@ class _Editor:
             raise InputError(f"{path}: {part}{error}") from error
         self._folder = None
 
-    def apply(self, changes: Mapping[str, Any], *, pin: bool = True) -> None:
-        grid = dict(self._config.grid)
+    def apply(self, changes: Changes, *, pin: bool = True) -> None:
+        now = self._values
+        grid = dict(now["grid"])
         # An optimizer's file brings the names of its hyperparameters, so it is read first.
         for key, value in sorted(changes.items(), key=lambda item: item[0] not in _EARLY):
             if key.startswith("grid."):
@@ -175,32 +120,27 @@ class _Editor:
             elif key == "grid":
                 grid = self._grid(values.structured(key, value))
             elif key == "overrides":
-                self._config.overrides = self._overrides(values.structured(key, value))
+                now[key] = self._overrides(values.structured(key, value))
             else:
-                self._config[key] = self._convert(key, value)
+                now[key] = self._convert(key, value)
                 if key in grid and f"grid.{key}" not in changes and "grid" not in changes:
-                    grid[key] = [self._config[key]]
-        self._config.grid = grid
+                    grid[key] = [now[key]]
+        now["grid"] = grid
         # A value goes before what an earlier source said in an override, and before the space.
         if "overrides" not in changes:
-            self._config.overrides = [
+            now["overrides"] = [
                 each | {"set": {key: x for key, x in each["set"].items() if key not in changes}}
-                for each in self._config.overrides
+                for each in now["overrides"]
             ]
-        if pin and self._config.space is not None:
-            self._config.space = without(self._config.space, set(changes))
+        if pin and now["space"] is not None:
+            now["space"] = without(now["space"], set(changes))
 
-    def finish(self) -> dict[str, Any]:
-        config = {key: self._config[key] for key in self._kinds}
-        config["arms"] = list(dict.fromkeys(config["arms"]))
-        for override in config["overrides"]:
-            for key in override["when"]:
-                if key not in config["grid"]:
-                    raise InputError(f"An override depends on {key}, which the grid does not vary.")
-        return config | {"variants": self._variants, "optimizer_files": self._files}
+    def finish(self, given: list[str]) -> Config:
+        config = Config.from_dict(self._values | {"arms": distinct(self._values["arms"])})
+        return replace(config, variants=self._variants, optimizer_files=self._files, given=given)
 
     def _convert(self, key: str, value: Any) -> Any:
-        if key not in self._config:
+        if key not in self._kinds:
             raise unknown("setting", key, self._kinds)
         if key == "space":
             return load_space(value, self._folder)
@@ -214,12 +154,14 @@ class _Editor:
     def _add_optimizer(self, name: str, file: algorithms.Files) -> None:
         if file and self._files.setdefault(name, file[name]) != file[name]:
             raise InputError(f"{file[name]} and {self._files[name]} have one name. Rename one.")
-        with self._config.unlocked():
-            for key in set(algorithms.find(name, self._files).hparams) - set(self._kinds):
-                self._kinds[key], self._config[key] = optional(hparams.check), None
+        self._add_hyperparameters(*algorithms.find(name, self._files).hparams)
+
+    def _add_hyperparameters(self, *names: str) -> None:
+        for name in sorted(set(names) - set(self._kinds)):
+            self._kinds[name], self._values[name] = _HYPERPARAMETER, None
 
     def _varied(self, key: str, value: Any) -> Any:
-        if key in (*EXTENT, *EXECUTION, *_SAME_IN_ALL_CELLS):
+        if key in ALL_SETTINGS and (key not in CELL_SETTINGS or CELL_SETTINGS[key].of_study):
             raise InputError(f"{key} cannot differ between cells. Set it for the whole study.")
         return self._convert(key, value)
 

@@ -1,48 +1,68 @@
 """Decides whether a command resumes or extends a stored study, or asks for a different one."""
 
-import dataclasses
 import json
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from echo_bench.config.cells import Hardware, expand
 from echo_bench.config.request import Request, distinct
 from echo_bench.errors import InputError
-from echo_bench.study.records import ECHO_SETTINGS, Cell, Study, stop_value
+from echo_bench.settings import ECHO_SETTINGS, Config, Extent, Settings
+from echo_bench.study.records import Cell, Study
 
+# A search tries at most this many points for each trial that it needs.
+POINTS_PER_TRIAL = 3
 _FINGERPRINTED = {
     "workload": "the workload's source code",
+    "blocks": "a built-in model or augmentation that the workload uses",
     "data": "the data",
     "optimizer": "the optimizer's source code",
 }
 
 
-def continued(request: Request, stored: Study, where: str) -> dict[str, Any]:
-    """The config of a request that continues a study. Only what it asks for grows the study."""
-    check_same_workload(request.name, stored, where)
-    unasked = [key for key in ("arms", "trials", "searches") if key not in request.config["given"]]
-    config = request.config | {key: stored.config[key] for key in unasked}
-    return _extended(
-        config | {"shards": config["shards"] or stored.config["shards"]}, stored, where
+def draft(request: Request, stored: Study | None, where: str, hardware: Hardware) -> Study:
+    """The study that `request` makes of the stored one, without fingerprints: no data is read."""
+    config, shards = request.config, hardware.hosts
+    if stored:
+        check_same_workload(request.name, stored, where)
+        config, shards = _continued(request, stored, where), stored.config.shared["shards"]
+    extent = replace(
+        config.extent, confirm=config.extent.confirm or int(config.extent.confirm_full)
     )
+    shared = {**config.shared, "shards": config.shared["shards"] or shards}
+    config = replace(config, extent=extent, shared=shared)
+    cells = expand(request.workload, config, hardware)
+    study = Study(request.name, config, list(extent.grid), cells, POINTS_PER_TRIAL * extent.trials)
+    if stored:
+        merged(study, stored, where)
+    return study
 
 
-def _extended(config: Mapping[str, Any], stored: Study, where: str) -> dict[str, Any]:
-    """`config`, grown to cover all that the stored study does."""
-    old = stored.config
-    if set(config["grid"]) != set(old["grid"]):
-        varied = [", ".join(each["grid"]) or "nothing" for each in (old, config)]
+def _continued(request: Request, stored: Study, where: str) -> Config:
+    """What a request leaves out of the study's extent stays as it is stored."""
+    config, old = request.with_optimizers_of(stored.config).config, stored.config.extent
+    unasked = {key: value for key, value in vars(old).items() if key not in config.given}
+    # A studied setting that is now given one value, or a grid that is given empty, is refused.
+    kept = {} if "grid" in config.given and not config.extent.grid else old.grid
+    grid = {key: x for key, x in kept.items() if key not in config.given} | dict(config.extent.grid)
+    asked = replace(replace(config.extent, **unasked), grid=grid)
+    return replace(config, extent=_grown(old, asked, where))
+
+
+def _grown(old: Extent, new: Extent, where: str) -> Extent:
+    """`new`, grown to cover all that `old` does."""
+    if set(new.grid) != set(old.grid):
+        varied = [", ".join(each.grid) or "nothing" for each in (old, new)]
         raise _refusal(where, f"its grid varies {varied[0]}, and this one varies {varied[1]}")
-    return {
-        **config,
-        "arms": distinct(old["arms"] + config["arms"]),
-        "grid": {
-            key: distinct(values + config["grid"][key]) for key, values in old["grid"].items()
-        },
-        "trials": max(old["trials"], config["trials"]),
-        "searches": max(old["searches"], config["searches"]),
-        "confirm": max(old["confirm"], config["confirm"]),
-        "confirm_full": old["confirm_full"] or config["confirm_full"],
-    }
+    return replace(
+        new,
+        arms=distinct([*old.arms, *new.arms]),
+        grid={key: distinct(values + new.grid[key]) for key, values in old.grid.items()},
+        trials=max(old.trials, new.trials),
+        searches=max(old.searches, new.searches),
+        confirm=max(old.confirm, new.confirm),
+        confirm_full=old.confirm_full or new.confirm_full,
+    )
 
 
 def check_same_workload(name: str, stored: Study, where: str) -> None:
@@ -53,16 +73,16 @@ def check_same_workload(name: str, stored: Study, where: str) -> None:
 def merged(study: Study, stored: Study, where: str) -> Study:
     """Both studies as one. Refuses a change to anything that the stored trials depend on."""
     check_same_workload(study.workload, stored, where)
-    config = _extended(study.config, stored, where)
+    extent = _grown(stored.config.extent, study.config.extent, where)
     cells = {cell.name: cell for cell in study.cells}
     # Two sweeps that start at once may have no cell in common.
     pairs = [(old, cells[old.name]) for old in stored.cells if old.name in cells]
     for old, new in pairs or [_without_grid(stored.cells[0], study.cells[0], stored.studied)]:
         if change := difference(old, new):
             raise _refusal(where, change)
-    return dataclasses.replace(
+    return replace(
         study,
-        config=config,
+        config=replace(study.config, extent=extent),
         cells=study.cells + [old for old in stored.cells if old.name not in cells],
         max_trials=max(study.max_trials, stored.max_trials),
         commands=distinct(stored.commands + study.commands),
@@ -81,8 +101,8 @@ def check_hosts_agree(cells: list[list[Cell]]) -> None:
 
 
 def _without_grid(old: Cell, new: Cell, studied: list[str]) -> tuple[Cell, Cell]:
-    own = {key: old.settings[key] for key in (*studied, *ECHO_SETTINGS, "steps_per_call")}
-    return old, dataclasses.replace(new, arm=old.arm, settings=new.settings | own)
+    own = {key: old.settings.value(key) for key in (*studied, *ECHO_SETTINGS, "steps_per_call")}
+    return old, replace(new, arm=old.arm, settings=Settings.from_dict(new.settings.as_dict() | own))
 
 
 def difference(old: Cell, new: Cell) -> str | None:
@@ -92,18 +112,19 @@ def difference(old: Cell, new: Cell) -> str | None:
         if before.get(key) != after.get(key):
             if key == "space":
                 return "its space is another"
-            name = "target" if key == "stop_at" and old.settings[key] is new.settings[key] else key
-            return f"its {name} is {json.dumps(before.get(key))}, not {json.dumps(after.get(key))}"
+            unset = key == "stop_at" and old.settings.stop_at is new.settings.stop_at
+            was, now = json.dumps(before.get(key)), json.dumps(after.get(key))
+            return f"its {'target' if unset else key} is {was}, not {now}"
     for key, what in _FINGERPRINTED.items():
-        if old.fingerprints.get(key) != new.fingerprints.get(key, old.fingerprints.get(key)):
+        if key in new.fingerprints and old.fingerprints.get(key, "") != new.fingerprints[key]:
             return f"{what} has changed"
     return None
 
 
 def _deciding(cell: Cell) -> dict[str, Any]:
     """Trials depend on the value that they stop at, so a target short of it may move."""
-    stop_at = stop_value(cell) if cell.settings["objective"] == "fresh_examples" else None
-    return {"arm": cell.arm, **cell.settings, "target": None, "stop_at": stop_at}
+    stop_at = cell.settings.stop_value if cell.settings.objective == "fresh_examples" else None
+    return {"arm": cell.arm, **cell.settings.as_dict(), "target": None, "stop_at": stop_at}
 
 
 def _refusal(where: str, reason: str) -> InputError:

@@ -7,9 +7,7 @@ from typing import Any
 
 from echo_bench import catalog, values
 from echo_bench.errors import InputError, unknown
-
-# A checked space is plain JSON again, with one spelling for everything.
-Space = dict[str, dict[str, Any]] | list[dict[str, Any]]
+from echo_bench.settings import Space
 
 SCALINGS = ("linear", "log", "one_minus_log")
 _KEYS = ("min", "max", "scaling", "type", "feasible_points")

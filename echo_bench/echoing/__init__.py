@@ -1,1 +1,1 @@
-"""The echo stage: plan, buffer and stream. NumPy only."""
+"""The echo stage: where, policy and pace, the driver that follows them, and `echo`. NumPy only."""

@@ -1,78 +1,83 @@
-"""Where and how much to echo."""
+"""An arm answers three questions: where the echo stands, its policy, and its pace."""
 
 import math
-import numbers
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, field
+from enum import StrEnum
 
+from echo_bench.echoing.pace import Fixed, Pace, as_pace
+from echo_bench.echoing.plan import Policy
+from echo_bench.echoing.policies import POLICIES
 from echo_bench.errors import InputError, unknown
 
-PLACES = ("none", "batch", "after_augment", "before_augment")
-# With these limits, positions in a stream of 1e12 uses stay within 64-bit integers.
-MAX_FACTOR = 1_000_000
-_MAX_DENOMINATOR = 1_000_000
+SHUFFLE = POLICIES["shuffle"]
 
 
-def as_factor(value: object) -> Fraction:
-    """An echo factor as an exact fraction, so that counts never drift: 1.1 is 11/10."""
-    number = math.nan
-    if isinstance(value, str | numbers.Real) and not isinstance(value, bool):
-        try:
-            number = float(value)
-        except (ValueError, OverflowError):
-            number = math.nan
-    if not 1 <= number <= MAX_FACTOR:
-        raise InputError(
-            f"The echo factor {value!r} is not auto, or a number from 1 to {MAX_FACTOR:,}. "
-            "It counts all uses of a read: 1 is no echoing, and 2 is one repeat."
-        )
-    return Fraction(number).limit_denominator(_MAX_DENOMINATOR)
+class Where(StrEnum):
+    """Where in the input pipeline the echo stands."""
 
+    NONE = "none"
+    BATCH = "batch"
+    AFTER_AUGMENT = "after_augment"
+    BEFORE_AUGMENT = "before_augment"
 
-def reads_for(uses: int, factor: Fraction) -> int:
-    """The fewest reads that give this many uses."""
-    return -(-uses * factor.denominator // factor.numerator)
+    @property
+    def whole_batches(self) -> bool:
+        return self is Where.BATCH
+
+    @property
+    def single_examples(self) -> bool:
+        return self in (Where.AFTER_AUGMENT, Where.BEFORE_AUGMENT)
+
+    @property
+    def augments_each_use(self) -> bool:
+        return self is Where.BEFORE_AUGMENT
 
 
 @dataclass(frozen=True)
 class Arm:
-    """A place in the input pipeline and the factor to echo by there.
+    """One way to echo. By default, none."""
 
-    With `auto`, the factor follows the source. `factor` is then its limit, once `capped` sets one.
-    """
+    where: Where = Where.NONE
+    pace: Pace = field(default_factory=Fixed)
+    policy: Policy = SHUFFLE
 
-    place: str = "none"
-    factor: Fraction = Fraction(1)
-    auto: bool = False
+    def __post_init__(self) -> None:
+        if not self.policy.can_follow(self.pace):
+            raise InputError(
+                f"The {self.policy.name} policy needs to know how many copies will come. "
+                "Give a fixed factor."
+            )
 
     @classmethod
-    def parse(cls, text: str) -> "Arm":
-        """Reads `none` or `PLACE:FACTOR`, where `example` is short for `before_augment`."""
-        place, colon, factor = (part.strip() for part in text.lower().partition(":"))
-        if place not in (*PLACES, "example"):
-            raise unknown("arm", text.partition(":")[0].strip(), (*PLACES, "example"))
-        if place == "none":
+    def parse(cls, text: str, max_factor: int | None = None) -> "Arm":
+        """Reads `none` or `NAME:FACTOR`. `example` or a policy's name means before augmentation."""
+        name, colon, factor = (part.strip() for part in text.lower().partition(":"))
+        if name not in (names := (*Where, "example", *POLICIES)):
+            raise unknown("arm", text.partition(":")[0].strip(), map(str, names))
+        if name == "none":
             if colon:
                 raise InputError(
                     f"The arm {text!r} does not echo, so it has no factor. Write none."
                 )
             return cls()
         if not factor:
-            raise InputError(f"The arm {text!r} has no echo factor. Write, for example, {place}:2.")
-        place = "before_augment" if place == "example" else place
-        return cls(place, auto=True) if factor == "auto" else cls(place, as_factor(factor))
+            raise InputError(f"The arm {text!r} has no echo factor. Write, for example, {name}:2.")
+        where = Where(name) if name in list(Where) else Where.BEFORE_AUGMENT
+        return cls(where, as_pace(factor, max_factor or 1), POLICIES.get(name, SHUFFLE))
 
     def __str__(self) -> str:
-        factor = "auto" if self.auto else f"{float(self.factor):.15g}"
-        return "none" if self.place == "none" else f"{self.place}:{factor}"
-
-    def capped(self, max_factor: int | None) -> "Arm":
-        return Arm(self.place, Fraction(max_factor or 1), auto=True) if self.auto else self
+        named = self.where.augments_each_use and self.policy is not SHUFFLE
+        name = self.policy.name if named else self.where
+        return "none" if self.where is Where.NONE else f"{name}:{self.pace}"
 
     def steps(self, budget: int, batch_size: int) -> int:
-        """The steps that `budget` fresh examples pay for."""
-        return math.floor(self.factor * budget / batch_size)
+        """The steps that `budget` fresh examples pay for: under `auto`, at the largest factor."""
+        return math.floor(self.pace.factor * budget / batch_size)
 
-    def fresh_examples(self, steps: int, batch_size: int) -> int:
-        """The reads that this many batches need, without what still waits in a buffer."""
-        return reads_for(steps * batch_size, self.factor)
+    def check_buffer(self, setting: str, buffer_size: int, batch_size: int) -> None:
+        """Refuses a buffer that is too small for the policy."""
+        if buffer_size < (least := self.policy.least_buffer(self.pace, batch_size)):
+            raise InputError(
+                f"{setting} is {buffer_size}, too small for the {self.policy.name} policy at a "
+                f"factor of {self.pace}. Use at least {least}."
+            )

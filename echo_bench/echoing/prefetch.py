@@ -16,6 +16,7 @@ class Prefetch(Generic[T]):
     """Keeps items ready, up to a total `weight` of `depth`.
 
     An error in the source reaches the consumer, in order. The thread starts with the first request.
+    At a depth of 0 there is none, and nothing is read ahead.
     """
 
     def __init__(
@@ -35,6 +36,8 @@ class Prefetch(Generic[T]):
         return self
 
     def __next__(self) -> T:
+        if not self._depth:
+            return next(self._source)
         with self._changed:
             self._start()
             self._changed.wait_for(lambda: self.ready or self._end)
@@ -77,6 +80,7 @@ class Prefetch(Generic[T]):
         self._end = StopIteration()
         if not own:
             getattr(self._source, "close", bool)()
+            self._source = iter(())
 
     def _is_full(self) -> bool:
         return self._arrived - self._taken >= self._depth

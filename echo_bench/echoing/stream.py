@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from echo_bench.echoing.arm import Arm, as_factor
-from echo_bench.echoing.auto import Pace
-from echo_bench.echoing.epoch import Epoch
-from echo_bench.echoing.mixer import Options
-from echo_bench.echoing.source import count_batches, count_examples, is_iterable
+from echo_bench.echoing.adapters.source import count_batches, count_examples, is_iterable
+from echo_bench.echoing.arm import Arm, Where
+from echo_bench.echoing.epoch import Epoch, Options
+from echo_bench.echoing.pace import Pace, as_pace
+from echo_bench.echoing.policies import POLICIES
 from echo_bench.errors import InputError, unknown
 
 _DEFAULT_BUFFER_SIZES = {"example": 10_000, "batch": 1}
@@ -31,6 +31,7 @@ def echo(
     transform: Callable[[Any], Any] | None = None,
     prefetch: int = 0,
     steps: int | None = None,
+    policy: str | None = None,
 ) -> "EchoStream":
     """Uses everything in `batches` `factor` times, and reads it once.
 
@@ -54,12 +55,14 @@ def echo(
             shuffle) in the shuffle buffer that follows the echo.
         batch_size: The size of the yielded batches; by default that of the source's.
         seed: Decides the shuffle.
-        spaced: Keeps copies out of one batch and a whole buffer apart, instead of shuffling them.
+        spaced: Short for `policy="spaced"`.
         max_factor: Under "auto", the most uses of a read.
         pace: Under "auto", the `pace` of an earlier stream, whose batches then come again.
         transform: `batch -> batch`, applied after the echo. Augment here.
         prefetch: The batches that a thread keeps ready, echoed and transformed.
         steps: The batches of every epoch. The source is started again whenever it ends.
+        policy: Which reads make a batch. "shuffle", the default, is the paper's buffer. "spaced"
+            keeps copies out of one batch and a whole buffer apart.
     """
     if level not in _DEFAULT_BUFFER_SIZES:
         raise unknown("level", level, _DEFAULT_BUFFER_SIZES)
@@ -67,27 +70,26 @@ def echo(
         raise InputError(f"batches is a {type(batches).__name__}. Give an iterable of batches.")
     if transform is not None and not callable(transform):
         raise InputError(f"transform must be a function of a batch, not {transform!r}.")
-    auto = isinstance(factor, str) and factor.strip().lower() == "auto"
-    if auto and spaced:
-        raise InputError("Spacing copies needs to know how many will come. Give a fixed factor.")
-    if isinstance(pace, str) or any(not auto or set(record) - {"0", "1"} for record in pace):
+    if (name := policy or ("spaced" if spaced else "shuffle")) not in list(POLICIES):
+        raise unknown("policy", policy, POLICIES)
+    if spaced and name != "spaced":
+        raise InputError(f"spaced=True contradicts policy={policy!r}. Leave one out.")
+    where = Where.BATCH if level == "batch" else Where.BEFORE_AUGMENT
+    arm = Arm(where, as_pace(factor, _whole("max_factor", max_factor)), POLICIES[name])
+    if isinstance(pace, str) or any(
+        not arm.pace.follows_timing or set(x) - {"0", "1"} for x in pace
+    ):
         raise InputError('pace must be the `pace` of an earlier stream, and the factor "auto".')
-    most = _whole("max_factor", max_factor, 1)
     options = Options(
-        Arm(level, as_factor(most if auto else factor), auto),
+        arm,
         _whole("buffer_size", _DEFAULT_BUFFER_SIZES[level] if buffer_size is None else buffer_size),
         None if batch_size is None else _whole("batch_size", batch_size),
-        bool(spaced),
-    )
-    return EchoStream(
-        batches,
-        options,
         _whole("seed", seed, 0),
-        pace,
         transform,
         _whole("prefetch", prefetch, 0),
         None if steps is None else _whole("steps", steps),
     )
+    return EchoStream(batches, options, pace)
 
 
 class EchoStream:
@@ -101,22 +103,11 @@ class EchoStream:
         reads: The examples taken from the source, with those that still wait in the buffer.
     """
 
-    def __init__(
-        self,
-        batches: Any,
-        options: Options,
-        seed: int,
-        pace: Sequence[str],
-        transform: Callable[[Any], Any] | None,
-        prefetch: int,
-        steps: int | None,
-    ) -> None:
+    def __init__(self, batches: Any, options: Options, pace: Sequence[str]) -> None:
         self.fresh_examples = self.reads = 0
         self._batches = batches
         self._options = options
-        self._seed = seed
-        self._steps = steps
-        self._output = (transform, prefetch)
+        self._steps = options.steps
         self._records = list(pace)
         self._paces: list[Pace] = []
         self._counts_before = (0, 0)
@@ -133,7 +124,7 @@ class EchoStream:
     @property
     def pace(self) -> list[str]:
         """What timing decided under "auto", by epoch: 1 for a fresh batch and 0 for a repeat."""
-        return [str(pace) for pace in self._paces]
+        return [pace.record for pace in self._paces]
 
     def __iter__(self) -> Iterator[Any]:
         if not self._begun:
@@ -158,15 +149,15 @@ class EchoStream:
         arm, size = self._options.arm, self._options.batch_size
         if self._steps:
             return self._steps
-        whole = arm.place == "batch"
-        if not arm.auto and whole and not size and (count := count_batches(self._batches)):
-            return math.floor(count * arm.factor)
-        if arm.auto or not (known := count_examples(self._batches) or self._examples):
+        whole, factor, fixed = arm.where.whole_batches, arm.pace.factor, not arm.pace.follows_timing
+        if fixed and whole and not size and (count := count_batches(self._batches)):
+            return math.floor(count * factor)
+        if not (fixed and (known := count_examples(self._batches) or self._examples)):
             raise TypeError("This stream's length is not known before it ends. Give `steps`.")
         examples, size = known[0], size or known[1]
         if whole:
-            return math.floor(-(-examples // size) * arm.factor)
-        return -(-math.floor(examples * arm.factor) // size)
+            return math.floor(-(-examples // size) * factor)
+        return -(-math.floor(examples * factor) // size)
 
     def __bool__(self) -> bool:
         return True
@@ -203,7 +194,8 @@ class EchoStream:
             )
         self.close()
         self._records[: len(state["pace"])] = state["pace"]
-        self._paces = [Pace(x) for x in state["pace"][: -1 if state["epoch"] else None]]
+        ended = state["pace"][: -1 if state["epoch"] else None]
+        self._paces = list(map(self._options.arm.pace.start, ended))
         if state["epoch"]:
             self._start(state["epoch"])
         self.fresh_examples, self.reads, fresh, reads, self._yielded = state["counts"]
@@ -252,23 +244,22 @@ class EchoStream:
         return batch
 
     def _start(self, state: Any = None) -> None:
-        number = len(self._paces)
-        self._paces.append(Pace(self._records[number] if number < len(self._records) else ""))
+        options, number = self._options, len(self._paces)
+        pace = options.arm.pace.start(*self._records[number : number + 1])
+        self._paces.append(pace)
         self._counts_before = (self.fresh_examples, self.reads)
-        seed = [self._seed, number] if number else self._seed
-        endless = self._steps is not None
-        self._open.append(
-            Epoch(
-                self._batches, endless, self._options, seed, self._paces[-1], *self._output, state
-            )
-        )
+        seed = [options.seed, number] if number else options.seed
+        self._open.append(Epoch(self._batches, options, seed, pace, state))
 
     def _settings(self) -> str:
-        options = self._options
+        """What tells this stream's states from others'. Saved states hold this very text."""
+        options, arm = self._options, self._options.arm
+        level, name = "batch" if arm.where.whole_batches else "example", arm.policy.name
+        policy = {"shuffle": "spaced=False", "spaced": "spaced=True"}.get(name, f"policy={name}")
         return (
-            f"{options.arm}, buffer_size={options.buffer_size}, batch_size={options.batch_size}, "
-            f"spaced={options.spaced}, seed={self._seed}, steps={self._steps}"
-            + (f", max_factor={options.arm.factor}" if options.arm.auto else "")
+            f"{level}:{arm.pace}, buffer_size={options.buffer_size}, "
+            f"batch_size={options.batch_size}, {policy}, seed={options.seed}, steps={self._steps}"
+            + (f", max_factor={arm.pace.factor}" if arm.pace.follows_timing else "")
         )
 
 

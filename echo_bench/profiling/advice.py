@@ -1,9 +1,11 @@
 """What the stages' times say: whether to echo, where, and by how much."""
 
+import math
 from dataclasses import asdict
 from typing import Any
 
-from echo_bench.echoing.arm import Arm, as_factor
+from echo_bench.echoing.arm import Arm, Where
+from echo_bench.echoing.pace import as_pace
 from echo_bench.profiling.stages import Stages
 
 # Less than this is within the noise of a short measurement.
@@ -14,21 +16,21 @@ _MOST_FACTOR = 16
 _WORTH_A_LATER_PLACE = 1.15
 # Identical repeats seldom gain more than this, so an earlier place that offers it will do.
 _AMPLE_SAVING = 4
-_PLACES = ("before_augment", "after_augment", "batch")
+_PLACES = (Where.BEFORE_AUGMENT, Where.AFTER_AUGMENT, Where.BATCH)
 
 
-def advise(stages: Stages, places: tuple[str, ...] = _PLACES) -> dict[str, Any]:
+def advise(stages: Stages, places: tuple[Where, ...] = _PLACES) -> dict[str, Any]:
     """`most_saved` is the ratio of times if a repeat is worth as much as a fresh example."""
     times = {name: x for name, x in asdict(stages).items() if name not in ("batch_size", "on_cpu")}
-    plain = stages.step_seconds(Arm())
-    least = {place: stages.least_step_seconds(place) for place in places}
+    plain = stages.step_seconds(Where.NONE, 1)
+    least = {place: stages.step_seconds(place, math.inf) for place in places}
     good = max(_WORTH_A_LATER_PLACE * min(least.values()), plain / _AMPLE_SAVING)
     place = next(x for x in places if least[x] <= good)
     arm = None
     if plain / least[place] >= _LEAST_SAVING:
         factors = [1.25, *(halves / 2 for halves in range(3, 2 * _MOST_FACTOR + 1))]
-        enough = (x for x in factors if stages.step_seconds(Arm(place), x) <= 1.05 * least[place])
-        arm = Arm(place, as_factor(next(enough, _MOST_FACTOR)))
+        enough = (x for x in factors if stages.step_seconds(place, x) <= 1.05 * least[place])
+        arm = Arm(place, as_pace(next(enough, _MOST_FACTOR)))
     slowest = max(
         ("read", "decode", "host_augment", "batch", "transfer"), key=lambda x: times[x] or 0
     )
@@ -40,13 +42,13 @@ def advise(stages: Stages, places: tuple[str, ...] = _PLACES) -> dict[str, Any]:
         "idle_share": 1 - stages.device / plain,
         "R": (stages.source + stages.host_augment) / stages.downstream,
         "arm": arm and str(arm),
-        "most_saved": plain / stages.step_seconds(arm) if arm else 1.0,
+        "most_saved": plain / stages.step_seconds(place, float(arm.pace.factor)) if arm else 1.0,
     }
 
 
 def echo_call(arm: Arm, buffer_size: int) -> str:
     """The stage for the user's own loop."""
-    start = f"echo_bench.echo(loader, {float(arm.factor):g}"
-    if arm.place == "batch":
+    start = f"echo_bench.echo(loader, {arm.pace}"
+    if arm.where.whole_batches:
         return f'{start}, level="batch", prefetch=2)'
     return f'{start}, level="example", buffer_size={buffer_size}, prefetch=2)'

@@ -16,7 +16,7 @@ import numpy as np
 
 from echo_bench.data.images.pixels import streamed_twin
 from echo_bench.data.splits import Arrays, Gathered, Indexable, Split
-from echo_bench.echoing.layout import length
+from echo_bench.echoing.adapters.layout import length
 from echo_bench.profiling import peers
 from echo_bench.profiling.stages import seconds_per_example
 from echo_bench.profiling.subjects import LoaderSubject, WorkloadSubject
@@ -53,7 +53,7 @@ def compare(subject: WorkloadSubject | LoaderSubject, seconds: float) -> list[di
 
 
 def _of_workload(subject: WorkloadSubject) -> Starts:
-    data, pipeline = subject.rig.data(subject.cell.settings), subject.course.pipeline
+    data, pipeline = subject.workload.data(subject.cell.settings.named), subject.trainer.pipeline
     storages = {"remote": data.streamed} if data.streamed else {}
     # Data that is read in place has no local copy.
     held = getattr(data.train.source, "images", None) or getattr(data.train.source, "scenes", None)

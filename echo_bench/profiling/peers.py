@@ -12,7 +12,7 @@ import numpy as np
 from echo_bench.data.batch import Batch
 from echo_bench.data.splits import Arrays, Gathered, Indexable
 from echo_bench.echoing.arm import Arm
-from echo_bench.training.inputs import Pipeline
+from echo_bench.training.input.pipeline import Pipeline
 
 Source = Gathered | Indexable
 # `(source, batch size, workers) ->` batches, for longer than anyone measures.

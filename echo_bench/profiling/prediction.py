@@ -30,13 +30,13 @@ def predict(
         if result.complete:
             if (group := results.group(result)) not in devices:
                 devices[group] = device_seconds(result.cell)
-            own = stages.at_batch_size(result.cell.settings["batch_size"])
+            own = stages.at_batch_size(result.cell.settings.batch_size)
             own = replace(own, augment=devices[group][0], step=devices[group][1])
             steps, reads, fresh = (
                 statistics.fmean(result.column(x)) for x in ("step", "reads", "fresh_examples")
             )
             filling = (reads - fresh) * own.source / own.batch_size
-            seconds = filling + steps * own.step_seconds(result.arm, result.factor)
+            seconds = filling + steps * own.step_seconds(result.arm.where, result.factor)
         cells.append({"label": result.label, "arm": result.cell.arm, "seconds": seconds})
     best = min((cell for cell in cells if cell["seconds"]), key=lambda cell: cell["seconds"])  # type: ignore[arg-type,return-value]
     return {"cells": cells, "best": best["label"]}

@@ -1,11 +1,10 @@
 """The time of each input stage, and what those times make of a step under an arm."""
 
-import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from echo_bench.echoing.arm import Arm
+from echo_bench.echoing.arm import Where
 
 _LEAST_BATCHES = 8
 # A slow source gets this many times the usual time, to give those few batches.
@@ -49,20 +48,16 @@ class Stages:
         scaled = {name: x * scale for name in host if (x := getattr(self, name)) is not None}
         return replace(self, batch_size=size, **scaled)
 
-    def step_seconds(self, arm: Arm, factor: float | None = None) -> float:
+    def step_seconds(self, where: Where, factor: float) -> float:
         """Readers, the thread that makes batches, and the device work side by side.
 
         The slowest sets the pace. What comes before the echo runs once in `factor` steps.
         """
-        factor = factor or float(arm.factor)
-        augmenting = self.host_augment / (1 if arm.place == "before_augment" else factor)
-        batching = (self.batch + self.transfer) / (factor if arm.place == "batch" else 1)
+        augmenting = self.host_augment / (1 if where.augments_each_use else factor)
+        batching = (self.batch + self.transfer) / (factor if where.whole_batches else 1)
         return max(
             self.source / factor, augmenting + batching, self.device + self.on_cpu * batching
         )
-
-    def least_step_seconds(self, place: str) -> float:
-        return self.step_seconds(Arm(place), math.inf)
 
 
 def seconds_per_call(call: Callable[[], object], seconds: float) -> float:

@@ -1,6 +1,5 @@
 """What is profiled: a workload, or the user's own loader with a step time."""
 
-import dataclasses
 import importlib
 import inspect
 import itertools
@@ -8,28 +7,30 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from echo_bench import catalog
+from echo_bench import user_code
 from echo_bench.config.cells import Hardware, expand
 from echo_bench.config.request import Request
 from echo_bench.data.splits import Reading, Split, as_split
-from echo_bench.echoing.layout import Layout, length
+from echo_bench.echoing.adapters.layout import Layout, length
+from echo_bench.echoing.adapters.source import count_batches, is_iterable
 from echo_bench.echoing.memory import size_of
-from echo_bench.echoing.source import count_batches, is_iterable
 from echo_bench.echoing.stream import echo
 from echo_bench.errors import InputError, unknown
 from echo_bench.profiling.stages import Stages, seconds_per_call, seconds_per_example
+from echo_bench.settings import Extent
 from echo_bench.study.records import Cell
 from echo_bench.training import devices
-from echo_bench.training.course import step_count
-from echo_bench.training.host_augment import HostAugment
-from echo_bench.training.transfer import to_stack
-from echo_bench.tuning.rig import Rig
+from echo_bench.training.input.host_augment import HostAugment
+from echo_bench.training.input.transfer import to_stack
+from echo_bench.training.trainer import step_count
+from echo_bench.tuning.prepared import PreparedWorkload
 
 _BUFFERED_BATCHES = 16
 _MOST_BUFFERED_BYTES = 1_000_000_000
@@ -39,27 +40,26 @@ class WorkloadSubject:
     """A workload's baseline. Remote data is read where it is, as a timed run would."""
 
     def __init__(self, request: Request) -> None:
-        self.rig = Rig(request)
-        self.name = request.name
-        config = request.config | {"arms": ["none"], "grid": {}, "overrides": []}
-        ((name, arm, settings),) = expand(request.workload, config, Hardware.present())
-        self.cell = Cell(name, arm, settings, {})
-        self.course = self.rig.course(self.cell, timed=True)
-        self.buffer_size = settings["buffer_size"]
+        self.workload = PreparedWorkload(request)
+        self.name, self.execution = request.name, request.config.execution
+        baseline = replace(request.config, extent=Extent(arms=["none"]))
+        (self.cell,) = expand(request.workload, baseline, Hardware.present())
+        self.trainer = self.workload.trainer(self.cell, timed=True)
+        self.buffer_size = self.cell.settings.buffer_size
 
     def measure(self, seconds: float) -> Stages:
-        course, pipeline, brief = self.course, self.course.pipeline, seconds / 4
+        trainer, pipeline, brief = self.trainer, self.trainer.pipeline, seconds / 4
         size, depth = pipeline.batch_size, pipeline.steps_per_call
         augment, step = self.device_seconds(self.cell, seconds)
-        with closing(course.train.stream(Reading(0, size, workers=pipeline.workers))) as chunks:
+        with closing(trainer.train.stream(Reading(0, size, workers=pipeline.workers))) as chunks:
             next(chunks)
             source = size * seconds_per_example(map(length, chunks), seconds)
-        share, host_augment = _reading_share(course.train, brief), 0.0
+        share, host_augment = _reading_share(trainer.train, brief), 0.0
         if pipeline.host_augment:
-            batch = {name: x.repeat(size, axis=0) for name, x in course.train.sample.items()}
+            batch = {name: x.repeat(size, axis=0) for name, x in trainer.train.sample.items()}
             with HostAugment(pipeline.host_augment, pipeline.workers) as run:
                 host_augment = seconds_per_call(lambda: run(batch, np.arange(size)), brief)
-        group = [course.blank] * depth
+        group = [trainer.blank] * depth
         sending = seconds_per_call(
             lambda: jax.block_until_ready(to_stack(group, depth).take()), brief
         )
@@ -68,7 +68,7 @@ class WorkloadSubject:
             read=source * (share or 1),
             decode=None if share is None else source * (1 - share),
             host_augment=host_augment,
-            batch=_batching_seconds(course.blank.batch, brief),
+            batch=_batching_seconds(trainer.blank.batch, brief),
             transfer=sending / depth,
             augment=augment,
             step=step,
@@ -77,26 +77,27 @@ class WorkloadSubject:
 
     def device_seconds(self, cell: Cell, seconds: float) -> tuple[float, float]:
         """A step's time in the compiled augmentation, and in the update."""
-        course, depth = self.rig.course(cell), cell.settings["steps_per_call"]
-        stack, step = to_stack([course.blank] * depth, depth), self.stepper(cell)
+        trainer, depth = self.workload.trainer(cell), cell.settings.steps_per_call
+        stack, step = to_stack([trainer.blank] * depth, depth), self.stepper(cell)
         augmenting = seconds_per_call(
-            lambda: jax.block_until_ready(course.augmented(stack)), seconds / 4
+            lambda: jax.block_until_ready(trainer.augmented(stack)), seconds / 4
         )
         both = seconds_per_call(step, seconds)
-        augmenting = min(augmenting, both) if course.augment else 0.0
+        augmenting = min(augmenting, both) if trainer.augment else 0.0
         return augmenting / depth, (both - augmenting) / depth
 
     def stepper(self, cell: Cell) -> Callable[[], object]:
         """One compiled call on input that is already there, with as many queued as in training."""
-        course, depth = self.rig.course(cell), cell.settings["steps_per_call"]
-        program, hparams = self.rig.trial(cell, {})
+        trainer, depth = self.workload.trainer(cell), cell.settings.steps_per_call
+        trial = self.workload.trial(cell, {})
+        program, hparams = trial.program, trial.hparams
         # At a learning rate of 0, no weight overflows however often it sees this one batch.
-        (state,) = program.start(0, course.schedule_length, [hparams | {"learning_rate": 0}])
-        stack, queued = to_stack([course.blank] * depth, depth), None
+        (state,) = program.start(0, trainer.schedule_length, [hparams | {"learning_rate": 0}])
+        stack, queued = to_stack([trainer.blank] * depth, depth), None
 
         def step() -> None:
             nonlocal state, queued
-            state, losses = program.advance(course.augmented(stack), step_count(depth), state)
+            state, losses = program.advance(trainer.augmented(stack), step_count(depth), state)
             jax.block_until_ready(queued)
             queued = devices.settle(losses)
 
@@ -104,8 +105,8 @@ class WorkloadSubject:
 
     def step_at(self, batch_size: int) -> Callable[[], object]:
         """One step at this batch size, to its end."""
-        settings = self.cell.settings | {"batch_size": batch_size, "steps_per_call": 1}
-        return self.stepper(dataclasses.replace(self.cell, name=f"{batch_size}", settings=settings))
+        settings = replace(self.cell.settings, batch_size=batch_size, steps_per_call=1)
+        return self.stepper(replace(self.cell, name=f"{batch_size}", settings=settings))
 
 
 class LoaderSubject:
@@ -134,7 +135,7 @@ class LoaderSubject:
         try:
             loader = self._function(**options)
         except Exception as error:
-            raise catalog.blame(error, self._file, self.name) from error
+            raise user_code.blame(error, self._file, self.name) from error
         if not is_iterable(loader):
             raise InputError(f"{self.name} returned a {type(loader).__name__}. Return the batches.")
         return loader
@@ -148,7 +149,7 @@ class LoaderSubject:
                     count += 1
                     yield batch
             except Exception as error:
-                raise catalog.blame(error, self._file, "The loader") from error
+                raise user_code.blame(error, self._file, "The loader") from error
             if not count:
                 raise InputError(f"{self.name} gives no batches. Check its data.")
             loader = self.make(**options) if isinstance(loader, Iterator) else loader
@@ -181,7 +182,7 @@ def _find_function(name: str) -> tuple[Callable[..., Any], Path]:
     file = Path(where if where.endswith(".py") else f"{where.replace('.', '/')}.py").expanduser()
     if file.is_file():
         sys.path.append(str(Path.cwd()))
-        module = catalog.load_module(file := file.resolve())
+        module = user_code.load_module(file := file.resolve())
     else:
         try:
             module = importlib.import_module(where)

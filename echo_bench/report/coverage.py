@@ -7,6 +7,7 @@ from typing import Any
 
 from echo_bench.report.results import CellResult
 from echo_bench.report.statistics import expected_least
+from echo_bench.settings import Space
 from echo_bench.study.records import Trial
 
 # A name in the space, and "min" or "max".
@@ -20,7 +21,7 @@ _SHARES = ("_factor", "momentum", "beta1", "beta2", "beta_1", "beta_2", "smoothi
 
 
 def ranges(result: CellResult) -> dict[str, dict[str, Any]]:
-    space = result.cell.settings["space"]
+    space = result.cell.settings.space
     return {} if isinstance(space, list) else {k: x for k, x in space.items() if "min" in x}
 
 
@@ -39,8 +40,9 @@ def near_edges(result: CellResult) -> list[Edge]:
     return edges
 
 
-def widened(space: Mapping[str, dict[str, Any]], edges: set[Edge]) -> dict[str, Any]:
+def widened(space: Space, edges: set[Edge]) -> dict[str, Any]:
     """The space with each of these edges moved out by half its range."""
+    assert isinstance(space, dict), "A list of points has no edges."
     return {
         name: spec | {end: _moved(name, spec, end) for other, end in edges if other == name}
         for name, spec in space.items()
@@ -61,7 +63,7 @@ def best_of_k(result: CellResult) -> dict[int, float] | None:
         if rule.target is None:
             return min((-rule.merit(value) for value in rule.values(trial)), default=None)
         row = rule.first_hit(trial)
-        return result.cell.settings["budget"] if row is None else trial.position(row)[0]
+        return result.cell.settings.budget if row is None else trial.position(row)[0]
 
     costs = [
         [x for index in range(outcome.length) if (x := cost(trials[index])) is not None]

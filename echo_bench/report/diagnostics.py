@@ -55,7 +55,7 @@ def notes(results: Results) -> list[str]:
             "needs --no-prune."
         )
     tuned = any(result.rule.trials > 1 and result.winners for result in results.cells)
-    if tuned and not results.study.config["confirm"]:
+    if tuned and not results.study.config.extent.confirm:
         found.append("The best of many trials flatters itself. --confirm 3 reruns it on new seeds.")
     return found
 
@@ -135,10 +135,10 @@ def _edges(results: Results) -> Iterator[tuple[CellResult, str]]:
     by_space: dict[str, list[tuple[CellResult, list[coverage.Edge]]]] = {}
     for result in results.cells:
         if edges := coverage.near_edges(result):
-            by_space.setdefault(repr(result.cell.settings["space"]), []).append((result, edges))
+            by_space.setdefault(repr(result.cell.settings.space), []).append((result, edges))
     for cells in by_space.values():
         every = {edge for _, edges in cells for edge in edges}
-        wider = json.dumps(coverage.widened(cells[0][0].cell.settings["space"], every))
+        wider = json.dumps(coverage.widened(cells[0][0].cell.settings.space, every))
         ends = {"min": "bottom", "max": "top"}
         places = " or ".join(f"the {ends[end]} of {name}'s range" for name, end in sorted(every))
         # --space would give every optimizer of a grid this one's space.
@@ -155,7 +155,7 @@ def _too_coarse(result: CellResult) -> Iterator[str]:
     if not result.winners:
         return
     steps = statistics.fmean(result.column("step"))
-    if steps < _LEAST_EVALUATIONS * result.cell.settings["eval_every"]:
+    if steps < _LEAST_EVALUATIONS * result.cell.settings.eval_every:
         yield (
             f"the winners met the target within {_LEAST_EVALUATIONS} evaluations, so the interval "
             "between those blurs the figures. Lower eval_every, or choose a harder target."

@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from echo_bench.echoing.arm import Arm
 from echo_bench.report.figures import style
 from echo_bench.report.figures.drawing import Drawn
 from echo_bench.report.tables import tables, winners_table
@@ -23,7 +24,7 @@ def page(studies: Sequence[tuple[str, dict[str, Any], list[Drawn]]]) -> str:
             "tables": tables(summary),
             "winners": winners_table(summary),
             "colours": {
-                x["label"]: style.COLOURS[x["arm"].split(":")[0]] for x in summary["cells"]
+                x["label"]: style.COLOURS[Arm.parse(x["arm"]).where] for x in summary["cells"]
             },
             "figures": [(x.caption, base64.b64encode(x.files["png"]).decode()) for x in figures],
         }

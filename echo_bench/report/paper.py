@@ -8,7 +8,7 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from echo_bench.echoing.arm import Arm
+from echo_bench.echoing.arm import SHUFFLE, Arm
 from echo_bench.report.results import CellResult
 
 _WALL_TIME = 4
@@ -52,9 +52,9 @@ def reference(workload: str, result: CellResult, *, timed: bool = False) -> Refe
 
     The wall-time figure has counts of its own, which are preferred if `timed`.
     """
-    settings, rule, arm = result.cell.settings, result.rule, result.cell.arm
+    settings, rule, arm = result.cell.settings.as_dict(), result.rule, result.cell.arm
     goal = _paper()["goals"].get(workload)
-    if not goal or rule.metric != goal["metric"] or not _is_papers_kind(settings):
+    if not goal or rule.metric != goal["metric"] or not _is_papers_kind(result):
         return None
     if rule.target is None:
         value = _stated(workload, settings, "best_values", arm)
@@ -71,13 +71,11 @@ def reference(workload: str, result: CellResult, *, timed: bool = False) -> Refe
     )
 
 
-def _is_papers_kind(settings: Mapping[str, Any]) -> bool:
-    """The paper has neither spaced echoing, nor variants, nor optimizers beyond momentum."""
-    return (
-        not settings.get("spaced")
-        and settings.get("variant", "base") == "base"
-        and settings.get("optimizer", "nesterov") in ("nesterov", "heavy_ball")
-    )
+def _is_papers_kind(result: CellResult) -> bool:
+    """The paper has neither other policies, nor variants, nor optimizers beyond momentum."""
+    settings = result.cell.settings
+    momentum = settings.optimizer in ("nesterov", "heavy_ball")
+    return result.arm.policy is SHUFFLE and settings.variant == "base" and momentum
 
 
 def _stated(workload: str, settings: Mapping[str, Any], kind: str, arm: str) -> float | None:

@@ -11,17 +11,10 @@ from typing import Any
 from echo_bench.echoing.arm import Arm
 from echo_bench.errors import InputError, unknown
 from echo_bench.report.statistics import gain, mean_with_interval
+from echo_bench.settings import ECHO_SETTINGS
 from echo_bench.study.folder import Folder, Reruns, Trials
-from echo_bench.study.records import (
-    ECHO_SETTINGS,
-    Cell,
-    Point,
-    Study,
-    Trial,
-    metric_column,
-    stop_value,
-)
-from echo_bench.tuning.search import Outcome, Rule, Winner, settle
+from echo_bench.study.records import Cell, Point, Study, Trial, metric_column
+from echo_bench.tuning.rule import Outcome, Rule, Winner, settle
 
 
 @dataclass(frozen=True)
@@ -39,18 +32,23 @@ class CellResult:
 
     @cached_property
     def arm(self) -> Arm:
-        return Arm.parse(self.cell.arm)
+        return self.cell.echo
+
+    @property
+    def fixed_factor(self) -> float | None:
+        """The echo factor, unless timing decides it."""
+        return None if self.arm.pace.follows_timing else float(self.arm.pace.factor)
 
     @property
     def factor(self) -> float:
-        """The echo factor. Under `auto`, the one that the winners realised, if there are any."""
-        if not (self.arm.auto and self.winners):
-            return float(self.arm.factor)
+        """The fixed factor, or the one that the winners realised. Without any, it is 1."""
+        if self.fixed_factor or not self.winners:
+            return self.fixed_factor or 1.0
         return sum(self.column("examples")) / sum(self.column("fresh_examples"))
 
     @property
     def echoes(self) -> bool:
-        return self.arm.auto or self.arm.factor > 1
+        return self.fixed_factor != 1
 
     def point(self, trial: Trial) -> Point:
         """A trial's place in the space, under the space's own names."""
@@ -129,12 +127,12 @@ class Results:
     def read(cls, folder: Folder) -> "Results":
         study = folder.read_study()
         stored, points = folder.read_all(study), folder.read_all_points(study)
-        searches = range(study.searches if study.config["confirm"] else 0)
+        searches = range(study.searches if study.config.extent.confirm else 0)
         cells = [
             CellResult(
                 cell,
                 study.label(cell),
-                Rule.of(study, cell, cell.settings["target"]),
+                Rule.of(study, cell, cell.settings.target),
                 stored[cell.name],
                 [folder.read_reruns(cell, k) for k in searches],
                 points[cell.name],
@@ -149,15 +147,18 @@ class Results:
         if not math.isfinite(target):
             raise InputError(f"The target is {target}. Give a finite number.")
         for result in self.cells:
-            rule, stop = result.rule, stop_value(result.cell)
-            stops = result.cell.settings["objective"] == "fresh_examples"
+            rule, stop = result.rule, result.cell.settings.stop_value
+            stops = result.cell.settings.objective == "fresh_examples"
             if stops and rule.merit(target) > rule.merit(stop):
                 raise InputError(
                     f"The trials of {self.where} stopped at {rule.metric} {stop:g}, so they cannot "
                     f"tell about {target:g}. Run a new study with --set stop_at={target:g}."
                 )
         # Winners at another target were never meant to be rerun.
-        study = replace(self.study, config=self.study.config | {"confirm": 0})
+        config = self.study.config
+        study = replace(
+            self.study, config=replace(config, extent=replace(config.extent, confirm=0))
+        )
         return replace(self, study=study).with_rules(lambda x: replace(x.rule, target=target))
 
     def with_rules(self, rule_of: Callable[[CellResult], Rule]) -> "Results":
@@ -201,7 +202,7 @@ class Results:
 
     def reruns_due(self, result: CellResult) -> int:
         asked, pairs = (
-            self.study.config["confirm"],
+            self.study.config.extent.confirm,
             zip(result.outcomes, result.reruns, strict=True),
         )
         return sum(max(asked - len(runs), 0) for outcome, runs in pairs if outcome.winner)
@@ -213,7 +214,7 @@ class Results:
     def group(self, result: CellResult, but: str = "") -> str:
         """The studied values that a cell shares with its baseline, as text."""
         keys = [key for key in self.study.studied if key not in (*ECHO_SETTINGS, but)]
-        return ", ".join(f"{key}={result.cell.settings[key]}" for key in keys)
+        return ", ".join(f"{key}={result.cell.settings.value(key)}" for key in keys)
 
     def groups(self) -> dict[str, list[CellResult]]:
         groups: dict[str, list[CellResult]] = {}
@@ -255,4 +256,4 @@ class Results:
 
     @cached_property
     def _baselines(self) -> dict[str, CellResult]:
-        return {self.group(x): x for x in (*self.cells, *self.hidden) if x.arm.place == "none"}
+        return {self.group(x): x for x in (*self.cells, *self.hidden) if x.cell.arm == "none"}

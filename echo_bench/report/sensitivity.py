@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from echo_bench.report.results import CellResult, Results
-from echo_bench.study.records import stop_value
-from echo_bench.tuning.search import Rule
+from echo_bench.tuning.rule import Rule
 
 # A slightly easier target is what the baseline's winners had met by this share of their steps.
 _EARLIER = 0.8
@@ -48,6 +47,6 @@ def _moved_rule(results: Results, result: CellResult, direction: int) -> Rule:
         return rule
     merit = rule.merit(rule.target)
     moved = merit + direction * (merit - statistics.fmean(earlier))
-    if result.cell.settings["objective"] == "fresh_examples":
-        moved = min(moved, rule.merit(stop_value(result.cell)))
+    if result.cell.settings.objective == "fresh_examples":
+        moved = min(moved, rule.merit(result.cell.settings.stop_value))
     return replace(rule, target=rule.merit(moved))

@@ -11,7 +11,7 @@ from echo_bench.report.diagnostics import notes, warnings
 from echo_bench.report.results import CellResult, Results
 from echo_bench.report.statistics import spread
 from echo_bench.study.records import STATUSES, Trial
-from echo_bench.tuning.search import Winner
+from echo_bench.tuning.rule import Winner
 
 _SPREADS = ("fresh_examples", "steps", "reads", "seconds", "value")
 _CONFIRMED = {"fresh_examples": "fresh_examples", "steps": "step", "seconds": "seconds"}
@@ -24,8 +24,8 @@ def summarize(results: Results) -> dict[str, Any]:
     summary = {
         "workload": study.workload,
         "objective": "fresh_examples" if results.has_target else "best_metric",
-        "metric": study.config["metric"],
-        "goal": study.config["goal"],
+        "metric": study.cells[0].settings.metric,
+        "goal": study.cells[0].settings.goal,
         "target": targets.pop() if len(targets) == 1 else None,
         "trials": max(result.rule.trials for result in results.cells),
         "studied": study.studied,
@@ -83,9 +83,9 @@ def _cell(results: Results, result: CellResult) -> dict[str, Any]:
     return {
         "arm": result.cell.arm,
         "label": result.label,
-        "settings": {key: result.cell.settings[key] for key in keys},
+        "settings": {key: result.cell.settings.value(key) for key in keys},
         "target": result.rule.target,
-        "factor": result.factor if winners or not result.arm.auto else None,
+        "factor": result.factor if winners or result.fixed_factor else None,
         "searches": len(result.searches),
         "finished": result.finished,
         "reached": len(winners) if results.has_target else None,

@@ -19,11 +19,11 @@ def propose(results: Results, share: float) -> dict[str, Any]:
     """
     variants: dict[str, list[CellResult]] = {}
     for result in results.cells:
-        variants.setdefault(result.cell.settings["variant"], []).append(result)
+        variants.setdefault(result.cell.settings.variant, []).append(result)
     proposals = [_proposal(name, cells, share) for name, cells in variants.items()]
     return {
         "workload": results.study.workload,
-        "metric": results.study.config["metric"],
+        "metric": results.study.cells[0].settings.metric,
         "share": share,
         "target": proposals[0]["target"],
         "variants": proposals,
@@ -37,7 +37,7 @@ def _proposal(variant: str, cells: list[CellResult], share: float) -> dict[str, 
     if not winners:
         return {"variant": variant, "target": None, "best": None, "reruns": []}
     result, winner = max(winners, key=lambda pair: rule.merit(pair[1].at(column)))
-    budget = result.cell.settings["budget"]
+    budget = result.cell.settings.budget
 
     def best(trial: Trial, within: float) -> float | None:
         pairs = zip(rule.values(trial), trial.curve["fresh_examples"], strict=False)
@@ -50,7 +50,7 @@ def _proposal(variant: str, cells: list[CellResult], share: float) -> dict[str, 
     return {
         "variant": variant,
         "target": rule.merit(_rounded_down(min(map(rule.merit, known)))) if sound else None,
-        "current_target": result.cell.settings["target"],
+        "current_target": result.cell.settings.target,
         "best": winner.at(column),
         "median": statistics.median(filter(lambda x: x is not None, whole)) if sound else None,  # type: ignore[type-var]
         "reruns": whole,

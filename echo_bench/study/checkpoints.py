@@ -5,6 +5,8 @@ A checkpoint is one zip file: it appears whole or not at all on any store, and h
 
 import errno
 import json
+import logging
+import re
 import shutil
 import tempfile
 import zipfile
@@ -12,19 +14,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from echo_bench.errors import InputError
 from echo_bench.storage import files
 
-T = TypeVar("T")
-
 _MANIFEST = "checkpoint.json"
-_DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError)
+_NAME = re.compile(r"checkpoint-\d+-\d+\.zip")
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All of a cohort but its arrays.
+    """All of a cohort but its arrays. The fields' names are the keys of the stored manifest.
 
     Attributes:
         step: The updates so far, which is also the input plan's position.
@@ -46,18 +48,16 @@ class Checkpoint:
 
 
 class Checkpoints:
-    """The checkpoints and weights in one search's folder. `damaged` is told of broken files."""
+    """The checkpoints and weights in one search's folder."""
 
-    def __init__(self, path: files.Location, damaged: Callable[[str], object]) -> None:
+    def __init__(self, path: files.Location) -> None:
         self._path = path
-        self._damaged = damaged
 
     def list(self) -> list[Checkpoint]:
         found = []
-        for name in files.names_in(self._path):
-            if name.startswith("checkpoint-"):
-                with self._guard(name), self._open(name) as archive:
-                    found.append(Checkpoint(**json.loads(archive.read(_MANIFEST))))
+        for name in filter(_NAME.fullmatch, files.names_in(self._path)):
+            with self._unless_lost(name), self._open(name) as archive:
+                found.append(self._manifest(name, archive))
         return found
 
     def write(self, checkpoint: Checkpoint, save: Callable[[Path], object]) -> None:
@@ -72,14 +72,19 @@ class Checkpoints:
             for name, path in staged.items():
                 archive.write(path, name)
 
-    def read(self, name: str, restore: Callable[[Path], T]) -> tuple[Checkpoint, T] | None:
-        """A checkpoint as it is now, and what `restore` makes of its arrays; None if lost."""
-        with tempfile.TemporaryDirectory() as folder, self._guard(name):
-            with self._open(name) as archive:
+    def read(self, name: str, restore: Callable[[Path], object]) -> Checkpoint | None:
+        """A checkpoint as it is now, or None if it is lost. `restore` is given its arrays."""
+        with tempfile.TemporaryDirectory() as folder:
+            checkpoint = None
+            with self._unless_lost(name), self._open(name) as archive:
                 archive.extractall(folder)
-                checkpoint = Checkpoint(**json.loads(archive.read(_MANIFEST)))
-            return checkpoint, restore(Path(folder) / "arrays")
-        return None
+                checkpoint = self._manifest(name, archive)
+            try:
+                if checkpoint:
+                    restore(Path(folder) / "arrays")
+            except Exception as error:
+                raise self._unusable(name, error) from error
+        return checkpoint
 
     def remove_covered(self, indices: set[int], but: str = "") -> None:
         """Removes the checkpoints that hold no trial beyond `indices`."""
@@ -92,8 +97,8 @@ class Checkpoints:
 
     def write_weights(self, trial: int, save: Callable[[Path], object]) -> None:
         folder = self._path / _weights_name(trial)
-        files.remove(folder)
         with _staged(save) as staged:
+            files.remove(folder)
             for name, path in staged.items():
                 target = folder / name.removeprefix("arrays/")
                 with path.open("rb") as source, files.writing(target) as file:
@@ -103,6 +108,20 @@ class Checkpoints:
         for name in files.names_in(self._path):
             if name.startswith("weights-") and (but is None or name != _weights_name(but)):
                 files.remove(self._path / name)
+
+    def _manifest(self, name: str, archive: zipfile.ZipFile) -> Checkpoint:
+        try:
+            return Checkpoint(**json.loads(archive.read(_MANIFEST)))
+        except (KeyError, TypeError, ValueError) as error:
+            raise self._unusable(name, error) from error
+
+    def _unusable(self, name: str, error: Exception) -> InputError:
+        cause = str(error).strip().partition("\n")[0]
+        return InputError(
+            f"{self._path / name} is whole, but cannot be restored ({type(error).__name__}: "
+            f"{cause}). It is kept. Go on with the versions that wrote it, or delete it to start "
+            "its trials again."
+        )
 
     @contextmanager
     def _open(self, name: str) -> Iterator[zipfile.ZipFile]:
@@ -117,15 +136,16 @@ class Checkpoints:
             raise
 
     @contextmanager
-    def _guard(self, name: str) -> Iterator[None]:
+    def _unless_lost(self, name: str) -> Iterator[None]:
+        """Passes over a file that is gone. Only one that fails the zip's own checks is removed."""
         try:
             yield
         except OSError as error:
             # Another worker with the same trials has removed or replaced it.
             if not isinstance(error, FileNotFoundError) and error.errno != errno.ESTALE:
                 raise
-        except _DAMAGE:
-            self._damaged(str(self._path / name))
+        except (zipfile.BadZipFile, EOFError):
+            _log.warning("%s is damaged, so its trials start again.", self._path / name)
             files.remove(self._path / name)
 
 

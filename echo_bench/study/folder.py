@@ -3,22 +3,22 @@
 import dataclasses
 import hashlib
 import json
-import logging
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from echo_bench.errors import InputError
+from echo_bench.settings import Config, Settings
 from echo_bench.storage import files
 from echo_bench.storage.bucket import WEB
 from echo_bench.storage.files import Location
 from echo_bench.study.checkpoints import Checkpoints
-from echo_bench.study.records import STATUSES, Cell, Point, Shift, Study, Trial
+from echo_bench.study.records import STATUSES, Cell, Point, Study, Trial, WorkerRun
 
 FORMAT_VERSION = 1
 _OUR_NAMES = ("cells", "report", "trials.csv", "curves.csv")
-_log = logging.getLogger(__name__)
+_TRIAL_KEYS = {field.name for field in dataclasses.fields(Trial)}
 
 Trials = dict[int, Trial]
 # By the index of the trial that was rerun, then the number of the rerun.
@@ -81,8 +81,9 @@ class Folder:
 
     def write_study(self, study: Study, *, new: bool = False) -> None:
         """With `new`, raises FileExistsError if someone else has created a study here meanwhile."""
-        stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(study)}
-        content = files.to_json(stored) + "\n"
+        cells = [vars(cell) | {"settings": cell.settings.as_dict()} for cell in study.cells]
+        stored = vars(study) | {"config": study.config.as_dict(), "cells": cells}
+        content = files.to_json({"format_version": FORMAT_VERSION, **stored}) + "\n"
         files.write_bytes(self.path / "study.json", content.encode(), exclusive=new)
 
     def write_environment(self, environment: Mapping[str, Any]) -> str:
@@ -96,12 +97,12 @@ class Folder:
         named = zip(paths, files.read_json(paths), strict=True)
         return {path.name.removesuffix(".json"): stored for path, stored in named if stored}
 
-    def read_shifts(self) -> list[Shift]:
+    def read_worker_runs(self) -> list[WorkerRun]:
         paths = _json_files(self.path / "workers")
-        return [Shift(**stored) for stored in files.read_json(paths) if stored]
+        return [WorkerRun(**stored) for stored in files.read_json(paths) if stored]
 
-    def write_shift(self, shift: Shift) -> None:
-        files.write_json(self.path / "workers" / f"{shift.name}.json", vars(shift))
+    def write_worker_run(self, run: WorkerRun) -> None:
+        files.write_json(self.path / "workers" / f"{run.name}.json", vars(run))
 
     def read_points(self, cell: Cell, search: int) -> list[Point]:
         return files.read_json([self._search_path(cell, search) / "points.json"])[0] or []
@@ -154,9 +155,8 @@ class Folder:
         self, cell: Cell, search: int, rerun: tuple[int, int] | None = None
     ) -> Checkpoints:
         """Those of a search's trials, or of one of its reruns."""
-        path, message = self._search_path(cell, search), "%s is damaged, so its trials start again."
-        path = path / _rerun_name(*rerun) if rerun else path
-        return Checkpoints(path, lambda at: _log.warning(message, at))
+        path = self._search_path(cell, search)
+        return Checkpoints(path / _rerun_name(*rerun) if rerun else path)
 
     def copy_cell(self, source: "Folder", old: Cell, new: Cell, searches: int) -> None:
         """Takes over the points and trials of an equal cell from another study."""
@@ -212,8 +212,9 @@ def _write_result(path: Location, trial: Trial) -> None:
 
 
 def _as_study(stored: dict[str, Any]) -> Study:
-    cells = [Cell(**cell) for cell in stored.pop("cells")]
-    return Study(cells=cells, **stored)
+    cells = [Cell(**x | {"settings": Settings.from_dict(x["settings"])}) for x in stored["cells"]]
+    stored |= {"config": Config.from_dict(stored["config"]), "cells": cells}
+    return Study(**stored)
 
 
 def _json_files(folder: Location, prefix: str = "") -> list[Location]:
@@ -233,7 +234,8 @@ def _copy_missing(origin: Location, target: Location) -> None:
 
 def _as_trial(stored: Any) -> Trial | None:
     try:
-        trial = Trial(**stored)
+        # A key that someone has added is no reason to run a trial again, and overwrite it.
+        trial = Trial(**{key: value for key, value in stored.items() if key in _TRIAL_KEYS})
         even = len({len(column) for column in trial.curve.values()}) <= 1
     except (TypeError, AttributeError):
         return None

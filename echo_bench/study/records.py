@@ -1,7 +1,15 @@
-"""What a study folder holds."""
+"""What a study folder holds.
 
-from dataclasses import dataclass, field
+The names of these classes' fields are the keys of the stored files, so they cannot change.
+tests/test_promises.py holds them.
+"""
+
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+
+from echo_bench.echoing.arm import Arm
+from echo_bench.echoing.policies import POLICIES
+from echo_bench.settings import Config, Settings
 
 Status = Literal["reached", "exhausted", "pruned", "diverged", "failed"]
 STATUSES: tuple[Status, ...] = ("reached", "exhausted", "pruned", "diverged", "failed")
@@ -9,8 +17,6 @@ Point = dict[str, Any]
 Curve = dict[str, list[Any]]
 # How far a trial has come: its fresh examples, then its steps.
 Position = tuple[float, float]
-# These say how an arm echoes, so cells that differ in them alone have the same baseline.
-ECHO_SETTINGS = ("batch_buffer_size", "spaced", "max_factor")
 
 
 def metric_column(metric: str) -> str:
@@ -24,19 +30,19 @@ class Cell:
     Attributes:
         name: The name of the cell's folder.
         settings: Everything but the arm and the point that decides a trial's result.
-        fingerprints: Hashes of the workload's source and of its data.
+        fingerprints: Hashes of the code and the data that its trials depend on.
     """
 
     name: str
     arm: str
-    settings: dict[str, Any]
-    fingerprints: dict[str, str]
+    settings: Settings
+    fingerprints: dict[str, str] = field(default_factory=dict)
 
-
-def stop_value(cell: Cell) -> float:
-    """The value at which a cell's trials stop: its target, or a harder one."""
-    stop_at = cell.settings["stop_at"]
-    return cell.settings["target"] if stop_at is None else stop_at
+    @property
+    def echo(self) -> Arm:
+        """The arm, with what the settings say of its policy and its pace."""
+        arm = Arm.parse(self.arm, self.settings.max_factor)
+        return replace(arm, policy=POLICIES["spaced"]) if self.settings.spaced else arm
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Study:
     """
 
     workload: str
-    config: dict[str, Any]
+    config: Config
     studied: list[str]
     cells: list[Cell]
     max_trials: int
@@ -59,15 +65,15 @@ class Study:
 
     @property
     def trials(self) -> int:
-        return self.config["trials"]
+        return self.config.extent.trials
 
     @property
     def searches(self) -> int:
-        return self.config["searches"]
+        return self.config.extent.searches
 
     def label(self, cell: Cell) -> str:
         """The arm, with the values that tell the cell from the others."""
-        return " ".join([cell.arm, *(f"{key}={cell.settings[key]}" for key in self.studied)])
+        return " ".join([cell.arm, *(f"{key}={cell.settings.value(key)}" for key in self.studied)])
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,7 @@ class Trial:
 
 
 @dataclass
-class Shift:
+class WorkerRun:
     """One run of one worker, from its start to its end or its last sign of life.
 
     Attributes:

@@ -44,7 +44,7 @@ def curve_rows(
 
 def _entries(study: Study, stored: Stored) -> Iterator[tuple[list[Any], Trial]]:
     for cell in study.cells:
-        studied = [cell.settings[key] for key in study.studied]
+        studied = [cell.settings.value(key) for key in study.studied]
         for search, trials in enumerate(stored.get(cell.name, ())):
             for index, trial in sorted(trials.items()):
                 yield [cell.name, cell.arm, *studied, search, index], trial

@@ -1,54 +1,68 @@
-"""Turns a cohort into a checkpoint and back. One host's copy of the state serves all."""
+"""Turns a cohort into a checkpoint and back, with Orbax. One host's state serves all."""
 
-from collections.abc import Collection
 from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
 
 from echo_bench.study.checkpoints import Checkpoint, Checkpoints
-from echo_bench.training import arrays, devices, hosts
+from echo_bench.training import devices, hosts
 from echo_bench.training.clock import Clock
-from echo_bench.training.cohort import Cohort, Member
+from echo_bench.training.cohort import Cohort, RunningTrial
 
 _SAVED = ("curve", "losses", "loss_limit")
 
 
-def save(store: Checkpoints, name: str, cohort: Cohort, cohort_size: int) -> None:
-    members, clock = cohort.members, cohort.clock
-    trials = {str(i): {key: getattr(each, key) for key in _SAVED} for i, each in members.items()}
-    checkpoint = Checkpoint(
-        name, cohort.step, clock.readings(), cohort_size, trials, cohort.whole_pace()
-    )
+def save(store: Checkpoints, name: str, cohort: Cohort) -> None:
+    trials = {str(i): {key: getattr(x, key) for key in _SAVED} for i, x in cohort.trials.items()}
+    readings, pace = cohort.clock.readings(), cohort.pace_records()
 
     def save_states(folder: Path) -> None:
-        for index, member in members.items():
-            arrays.save_leaves(folder / str(index), member.state)
+        for index, trial in cohort.trials.items():
+            _save_arrays(folder / str(index), {"leaves": jax.tree.leaves(trial.state)})
 
+    checkpoint = Checkpoint(name, cohort.step, readings, cohort.size, trials, pace)
     hosts.on_first(store.write, checkpoint, save_states)
 
 
-def restore(store: Checkpoints, name: str, cohort: Cohort) -> Checkpoint | None:
-    """Moves a new cohort to where the checkpoint is. Leaves it alone if that cannot be read."""
-    indices: Collection[int] = list(cohort.members)
-    leaves = {}
+def restore(store: Checkpoints, name: str, cohort: Cohort) -> None:
+    """Moves a started cohort to where the checkpoint is. Leaves it alone if that is lost."""
+    stored: dict[int, list[Any]] = {}
 
-    def read() -> Checkpoint | None:
-        found = store.read(
-            name, lambda at: {i: arrays.restore_leaves(at / str(i)) for i in indices}
-        )
-        leaves.update(found[1] if found else {})
-        return found[0] if found else None
+    def read_states(folder: Path) -> None:
+        for index, trial in cohort.trials.items():
+            leaves = _checkpointer().restore(folder.absolute() / str(index))["leaves"]
+            pairs = zip(leaves, jax.tree.leaves(trial.state), strict=True)
+            stored[index] = [np.asarray(blank) if x is None else x for x, blank in pairs]
 
-    if (checkpoint := hosts.on_first(read)) is None:
-        return None
-    for index, member in cohort.members.items():
-        state = arrays.rebuild(hosts.on_first(leaves.get, index) or [], member.state)
+    if (checkpoint := hosts.on_first(store.read, name, read_states)) is None:
+        return
+    for index, trial in cohort.trials.items():
+        leaves = hosts.on_first(stored.pop, index)
+        state = devices.replicate(jax.tree.unflatten(jax.tree.structure(trial.state), leaves))
         saved = checkpoint.trials[str(index)]
-        cohort.members[index] = Member(member.program, devices.replicate(state), **saved)
-    cohort.step = checkpoint.step
-    cohort.repeat(checkpoint.pace)
+        cohort.trials[index] = RunningTrial(trial.program, trial.hparams, state, **saved)
+    cohort.step, cohort.size = checkpoint.step, checkpoint.cohort_size
+    cohort.paces = cohort.trainer.pipeline.paces(checkpoint.pace)
     cohort.clock = Clock(**checkpoint.clock)
-    return checkpoint
 
 
-def save_weights(store: Checkpoints, index: int, member: Member) -> None:
-    weights = {"params": member.state.params, "state": member.state.model}
-    hosts.on_first(store.write_weights, index, lambda folder: arrays.save(folder, weights))
+def save_weights(store: Checkpoints, index: int, trial: RunningTrial) -> None:
+    weights = {"params": trial.state.params, "state": trial.state.model}
+    hosts.on_first(store.write_weights, index, lambda folder: _save_arrays(folder, weights))
+
+
+def _save_arrays(folder: Path, tree: Any) -> None:
+    # Orbax refuses arrays without elements, so `restore` takes those from the new state.
+    stored = jax.tree.map(lambda x: np.asarray(x) if x.size else None, tree)
+    _checkpointer().save(folder.absolute(), stored)
+
+
+def _checkpointer() -> Any:
+    # Orbax takes seconds to import, and short runs never checkpoint.
+    import orbax.checkpoint as ocp
+
+    alone = ocp.options.MultiprocessingOptions(active_processes={jax.process_index()})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -1,24 +1,23 @@
 """The training loop: trials that advance together on one input stream."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import nullcontext
+from collections import ChainMap, deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
 
-from echo_bench.echoing.auto import Pace
 from echo_bench.echoing.prefetch import Prefetch
-from echo_bench.study.records import Curve, metric_column
+from echo_bench.study.records import Curve, Point, metric_column
 from echo_bench.training import devices, hosts
 from echo_bench.training.clock import Clock
-from echo_bench.training.course import Course, step_count
 from echo_bench.training.evaluation import Metrics
+from echo_bench.training.input.transfer import sender, stacks
 from echo_bench.training.program import Program
-from echo_bench.training.step import State
-from echo_bench.training.transfer import Stack, sender, stacks
+from echo_bench.training.trainer import Trainer, step_count
 
 # A mean training loss this many times the first step's (or 1, if that is more) has blown up.
 BLOW_UP = 100
@@ -28,15 +27,24 @@ _CALLS_BETWEEN_VOTES = 16
 
 
 @dataclass
-class Member:
-    """A trial in training. `losses` are those of the steps since its last evaluation."""
+class RunningTrial:
+    """A trial in training.
+
+    Attributes:
+        state: Its `State` on the devices, once its cohort has started.
+        losses: Those of the steps since its last evaluation.
+    """
 
     program: Program
-    state: State
+    hparams: Point
+    state: Any = None
     curve: Curve = field(default_factory=dict)
     losses: list[float] = field(default_factory=list)
     loss_limit: float | None = None
     diverged: bool = False
+
+    def values(self, metric: str) -> list[Any]:
+        return self.curve.get(metric_column(metric), [])
 
     def record(self, progress: Mapping[str, float], metrics: Metrics, metric: str) -> None:
         if self.loss_limit is None:
@@ -50,84 +58,91 @@ class Member:
             self.curve.setdefault(name, []).append(value if math.isfinite(value) else None)
 
 
-@dataclass
 class Cohort:
-    """Trials at the same step of the same stream. To stop one, take it out of `members`."""
+    """Trials at the same step of the same stream. To stop one, take it out of `trials`.
 
-    course: Course
-    seed: int
-    members: dict[int, Member]
-    step: int = 0
-    clock: Clock = field(default_factory=Clock)
-    fresh_examples: int = 0
-    # Under `auto`, what timing has decided for each of this host's shards.
-    paces: dict[int, Pace] = field(default_factory=dict)
+    Call `start`, and then `advance` again and again inside `reading`.
+
+    Attributes:
+        size: How many trials shared the stream at first.
+        fresh_examples: The count at the last evaluation.
+    """
+
+    def __init__(self, trainer: Trainer, seed: int, trials: dict[int, RunningTrial]) -> None:
+        self.trainer, self.seed, self.trials = trainer, seed, trials
+        self.size = len(trials)
+        self.step = self.fresh_examples = 0
+        self.clock = Clock()
+        self.paces = trainer.pipeline.paces()
 
     @property
     def spent(self) -> bool:
         """Whether the budget is used up."""
-        return self.step == self.course.steps or self.fresh_examples >= self.course.budget
+        return self.step == self.trainer.steps or self.fresh_examples >= self.trainer.budget
 
     @property
     def expected_steps(self) -> int:
-        course = self.course
-        if not course.pipeline.arm.auto or not self.fresh_examples:
-            return course.steps
-        return max(self.step, self.step * course.budget // self.fresh_examples)
+        """The steps that the budget pays for, at the pace so far."""
+        trainer, pace = self.trainer, next(iter(self.paces.values()))
+        fresh = pace.fresh_batches(self.step) * trainer.pipeline.batch_size
+        return max(self.step, self.step * trainer.budget // fresh) if fresh else trainer.steps
 
-    def repeat(self, records: list[str] | None) -> None:
-        """Takes the decisions of `auto` from `whole_pace` of a run, as far as that went."""
-        shards = self.course.pipeline.local_shards()
-        self.paces = {shard: Pace(records[shard] if records else "") for shard in shards}
+    def values(self) -> dict[int, float]:
+        """The metric at the last evaluation, for each trial that has had one and not diverged."""
+        curves = {
+            i: x.values(self.trainer.metric) for i, x in self.trials.items() if not x.diverged
+        }
+        return {index: values[-1] for index, values in curves.items() if values}
 
-    def whole_pace(self) -> list[str] | None:
-        """Each data shard's pace under `auto`. All hosts must ask."""
-        if not self.course.pipeline.arm.auto:
-            return None
-        return [x for own in hosts.gather(list(map(str, self.paces.values()))) for x in own]
+    def pace_records(self) -> list[str] | None:
+        """What timing decided for each data shard, if anything. All hosts must ask."""
+        records = hosts.gather([pace.record for pace in self.paces.values() if pace.record])
+        return [record for own in records for record in own] or None
 
-    def train(self, wants_pause: Callable[[], bool] = bool) -> Generator[bool, None, None]:
-        """Trains while there are members. Yields True after each evaluation, False at a pause."""
-        course, clock = self.course, self.clock
+    def start(self) -> None:
+        """Gives every trial its initial weights."""
+        for program in dict.fromkeys(trial.program for trial in self.trials.values()):
+            trials = [trial for trial in self.trials.values() if trial.program is program]
+            points = [trial.hparams for trial in trials]
+            states = program.start(self.seed, self.trainer.schedule_length, points)
+            for trial, state in zip(trials, states, strict=True):
+                trial.state = state
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Keeps the input stream open, from the current step on."""
+        trainer, pipeline, clock = self.trainer, self.trainer.pipeline, self.clock
         # A refill after a restart is off the clock, so it must not wait for it.
         clock.release()
         # Only a trial that runs alone is timed; a cohort's readers may use the pauses.
-        on_clock = clock.on_clock if len(self.members) == 1 else nullcontext
-        if not self.paces:
-            self.repeat(None)
-        send = sender(course.pipeline, course.blank)
-        batches = course.pipeline.batches(course.train, self.seed, self.step, on_clock, self.paces)
-        calls = stacks(batches, course.calls(self.step), course.pipeline.steps_per_call, send)
-        source = Prefetch(calls, _PREFETCHED_CALLS)
+        on_clock = clock.on_clock if len(self.trials) == 1 else nullcontext
+        send = sender(pipeline, trainer.blank)
+        batches = pipeline.batches(trainer.train, self.seed, self.step, on_clock, self.paces)
+        calls = stacks(batches, trainer.calls(self.step), pipeline.steps_per_call, send)
+        self._input = Prefetch(calls, _PREFETCHED_CALLS)
         clock.lap(counted=False)
         try:
-            while self.members and not self.spent:
-                stop = course.next_evaluation(self.step)
-                last = self._advance(source, stop, wants_pause)
-                if self.step == stop:
-                    self._evaluate(last)
-                clock.lap()
-                yield self.step == stop
+            yield
         finally:
             clock.release()
-            source.close()
+            self._input.close()
 
-    def _advance(
-        self, source: Iterator[Stack], stop: int, wants_pause: Callable[[], bool]
-    ) -> Stack:
-        """Steps up to `stop` or a pause, waits for the devices, and returns the last input."""
-        pending: list[tuple[Member, jax.Array, int]] = []
+    def advance(self, wants_pause: Callable[[], bool] = bool) -> bool:
+        """Trains to the next evaluation and returns True, or to a pause and returns False."""
+        trainer, stop = self.trainer, self.trainer.next_evaluation(self.step)
+        pending: list[tuple[RunningTrial, jax.Array, int]] = []
         in_flight: deque[jax.Array] = deque()
-        most, calls = devices.most_in_flight() * len(self.members), 0
+        most, calls = devices.most_in_flight() * len(self.trials), 0
         between_votes = _CALLS_BETWEEN_VOTES if hosts.count() > 1 else 1
         with self.clock.running():
             while self.step < stop:
                 with self.clock.counting("input_wait_seconds"):
-                    stack = next(source)
-                batches, count = self.course.augmented(stack), step_count(stack.steps)
-                for member in self.members.values():
-                    member.state, losses = member.program.advance(batches, count, member.state)
-                    pending.append((member, losses, stack.steps))
+                    stack = next(self._input)
+                batches = trainer.augmented(stack, self.step, self.paces.values())
+                count = step_count(stack.steps)
+                for trial in self.trials.values():
+                    trial.state, losses = trial.program.advance(batches, count, trial.state)
+                    pending.append((trial, losses, stack.steps))
                     in_flight.append(losses)
                     if len(in_flight) > most:
                         in_flight.popleft().block_until_ready()
@@ -136,26 +151,30 @@ class Cohort:
                 if calls % between_votes == 0 and any(hosts.gather(wants_pause())):
                     break
             jax.block_until_ready(list(in_flight))
-        for member, losses, steps in pending:
-            member.losses += np.asarray(losses)[:steps].tolist()
-        return stack
+        for trial, losses, steps in pending:
+            trial.losses += np.asarray(losses)[:steps].tolist()
+        if self.step == stop:
+            self._evaluate(stack.reads)
+        self.clock.lap()
+        return self.step == stop
 
-    def _evaluate(self, last: Stack) -> None:
-        course, members = self.course, self.members.values()
-        batch_size = course.pipeline.batch_size
+    def _evaluate(self, own_reads: int) -> None:
+        trainer, pipeline, trials = self.trainer, self.trainer.pipeline, self.trials.values()
         with self.clock.counting("evaluation_seconds"):
-            results = course.evaluator([(each.program.measure, each.state) for each in members])
-        counts = hosts.gather((last.reads, last.fresh_examples[-1]))
-        (reads, fresh), arm = map(sum, zip(*counts, strict=True)), course.pipeline.arm
-        self.fresh_examples = fresh if arm.auto else arm.fresh_examples(self.step, batch_size)
+            results = trainer.evaluator([(each.program.measure, each.state) for each in trials])
+        own_fresh = {shard: pace.fresh_batches(self.step) for shard, pace in self.paces.items()}
+        reads, fresh = zip(*hosts.gather((own_reads, own_fresh)), strict=True)
+        # A shard that several hosts read counts once.
+        fresh_batches = sum(ChainMap(*fresh).values())
+        self.fresh_examples = math.ceil(fresh_batches * (pipeline.batch_size // pipeline.shards))
         progress = {
             "step": self.step,
             "fresh_examples": self.fresh_examples,
-            "reads": reads,
-            "examples": self.step * batch_size,
+            "reads": sum(reads),
+            "examples": self.step * pipeline.batch_size,
             "seconds": round(self.clock.seconds, 6),
             "input_wait_seconds": round(self.clock.input_wait_seconds, 6),
             "evaluation_seconds": round(self.clock.evaluation_seconds, 6),
         }
-        for member, metrics in zip(members, results, strict=True):
-            member.record(progress, metrics, course.metric)
+        for trial, metrics in zip(trials, results, strict=True):
+            trial.record(progress, metrics, trainer.metric)

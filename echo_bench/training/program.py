@@ -1,6 +1,6 @@
 """A learner compiled for the devices."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -34,7 +34,7 @@ class Program:
 
         self._init_model = devices.map_init(init_model)
 
-    def start(self, seed: int, steps: int, hparams: list[Mapping[str, float]]) -> list[State]:
+    def start(self, seed: int, steps: int, hparams: Sequence[Mapping[str, float]]) -> list[State]:
         """New trials, all with the same initial weights."""
         params, model = self._init_model(np.uint32(derive(seed, "init")), self._sample)
         step_seed = np.uint32(derive(seed, "step"))

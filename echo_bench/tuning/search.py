@@ -1,144 +1,126 @@
-"""What a search is: which trials belong to it, which may stop early, and which wins.
+"""One search as one worker sees it: which trials are due, when they end, and how they are kept."""
 
-A search is the shortest prefix of its points that holds N trials which had not diverged by that
-prefix's best result. A trial is pruned only by trials that are in every prefix that it is in. So
-each prefix can be judged exactly from stored trials, whatever their order and whatever N was.
-"""
+from dataclasses import replace
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-
-from echo_bench.config.space import point_count
-from echo_bench.study.records import Cell, Curve, Position, Study, Trial, metric_column
-
-# A search tries at most this many points for each trial that it needs.
-POINTS_PER_TRIAL = 3
-_NEVER = (math.inf, math.inf)
+from echo_bench.study.folder import Folder, Trials
+from echo_bench.study.records import Cell, Point, Position, Status, Study, Trial
+from echo_bench.training import checkpoint, hosts
+from echo_bench.training.cohort import Cohort, RunningTrial
+from echo_bench.training.seeds import derive
+from echo_bench.tuning.rule import Outcome, Rule, Winner, first_hits, settle
+from echo_bench.tuning.sobol import sample
 
 
-@dataclass(frozen=True)
-class Rule:
-    """How one cell's searches are judged. `target` is None under the objective best_metric."""
-
-    metric: str
-    goal: str
-    target: float | None
-    trials: int
-    max_trials: int
-
-    @classmethod
-    def of(cls, study: Study, cell: Cell, target: float | None) -> "Rule":
-        settings = cell.settings
-        most = min(study.max_trials, point_count(settings["space"]) or study.max_trials)
-        target = None if settings["objective"] == "best_metric" else target
-        return cls(settings["metric"], settings["goal"], target, min(study.trials, most), most)
-
-    def merit(self, value: float) -> float:
-        """The metric with its sign set so that more is better."""
-        return value if self.goal == "max" else -value
-
-    def meets(self, value: float | None) -> bool:
-        if value is None or self.target is None:
-            return False
-        return self.merit(value) >= self.merit(self.target)
-
-    def values(self, trial: Trial) -> list[float]:
-        """The metric at each evaluation before the one that found the trial diverged."""
-        values = trial.curve.get(metric_column(self.metric), [])
-        return values[:-1] if trial.status == "diverged" or values[-1:] == [None] else values
-
-    def first_hit(self, trial: Trial) -> int | None:
-        """The first evaluation that met the target."""
-        return next((row for row, x in enumerate(self.values(trial)) if self.meets(x)), None)
-
-    def best_row(self, trial: Trial) -> int | None:
-        """The first evaluation with the trial's best value."""
-        merits = [self.merit(value) for value in self.values(trial)]
-        return merits.index(max(merits)) if merits else None
-
-    def to_beat(self, index: int, hits: Mapping[int, Position]) -> Position:
-        """The position after which trial `index` cannot win, given those at which others hit."""
-        rivals = max(index + 1, self.trials)
-        return min((at for other, at in hits.items() if other < rivals), default=_NEVER)
+def seed_of(cell: Cell, search: int, rerun: int | None = None) -> int:
+    """The seed of a search's trials, or of one of its reruns. It is the same in every cell."""
+    seed = cell.settings.seed
+    return derive(seed, "search", search) if rerun is None else derive(seed, "rerun", search, rerun)
 
 
-@dataclass(frozen=True)
-class Winner:
-    """A search's best trial, and the evaluation at which it won."""
-
-    trial: Trial
-    row: int
-
-    def at(self, column: str) -> float:
-        return self.trial.curve[column][self.row]
-
-    @property
-    def curve(self) -> Curve:
-        return {name: values[: self.row + 1] for name, values in self.trial.curve.items()}
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """Where a search stands.
+class Search:
+    """Search `number` of a cell.
 
     Attributes:
-        due: The trials to run next. The search is finished when there are none.
-        length: How many points belong to the search, so far.
-        sound: How many of those had not diverged by the best result.
-        leader: The best trial so far.
+        own: This worker's trials among the first N.
+        rule: What the trials run by, whose target is the value that they stop at.
     """
 
-    due: list[int]
-    length: int
-    sound: int
-    leader: Winner | None
+    rerun = None
 
-    @property
+    def __init__(
+        self, study: Study, folder: Folder, cell: Cell, number: int, trials: Trials
+    ) -> None:
+        self.study, self.folder, self.cell, self.number = study, folder, cell, number
+        self.rule = Rule.of(study, cell, cell.settings.stop_value)
+        self.own = range(self.rule.trials)
+        self.checkpoints = folder.checkpoints(cell, number)
+        self._trials = trials
+        self._execution = study.config.execution
+        self._hits: dict[int, Position] = {}
+
+    def outcome(self) -> Outcome:
+        return settle(self._trials, self.rule, prune=self._execution.prune)
+
     def winner(self) -> Winner | None:
-        return None if self.due else self.leader
+        """The winner by the cell's target, as the report has it."""
+        rule = Rule.of(self.study, self.cell, self.cell.settings.target)
+        return None if self.outcome().due else settle(self._trials, rule).winner
 
+    def has_met_target(self) -> bool:
+        """Whether any trial has, also where the objective is the best value."""
+        return bool(first_hits(self._trials, replace(self.rule, target=self.cell.settings.target)))
 
-def first_hits(trials: Mapping[int, Trial], rule: Rule) -> dict[int, Position]:
-    """The position at which each trial met the target, for those that did."""
-    rows = {i: rule.first_hit(trial) for i, trial in trials.items() if trial.status != "failed"}
-    return {i: trials[i].position(row) for i, row in rows.items() if row is not None}
+    def has_failed(self) -> bool:
+        return any(trial.status == "failed" for trial in self._trials.values())
 
+    def due(self) -> list[int]:
+        """This worker's own trials, and any replacement: nobody is waited for."""
 
-def settle(trials: Mapping[int, Trial], rule: Rule, *, prune: bool = True) -> Outcome:
-    """Judges a search from its stored trials. Without `prune`, pruned trials are due again."""
-    unusable = ("failed",) if prune else ("failed", "pruned")
-    done = {index: trial for index, trial in trials.items() if trial.status not in unusable}
-    hits = first_hits(done, rule)
-    length, shortfall = rule.trials, 0
-    while True:
-        prefix = {index: done[index] for index in range(length) if index in done}
-        best = min((hits[index] for index in prefix if index in hits), default=_NEVER)
-        sound = sum(x.status != "diverged" or x.position() > best for x in prefix.values())
-        if len(prefix) < length:
-            # As many replacements as could be needed run together, on one stream.
-            stop = min(max(length, length - 1 + shortfall), rule.max_trials)
-            due = [index for index in range(stop) if index not in done]
-        else:
-            # A trial stopped short if the one that pruned it was lost and then did worse.
-            due = [i for i, x in prefix.items() if x.status == "pruned" and x.position() < best]
-        shortfall = rule.trials - sound
-        if due or shortfall <= 0 or length >= rule.max_trials:
-            return Outcome(due, length, sound, _leader(prefix, hits, rule))
-        length += 1
+        def anyones(index: int) -> bool:
+            pruned = index in self._trials and self._trials[index].status == "pruned"
+            return index >= self.rule.trials or (pruned and self._execution.prune)
 
+        return [i for i in self.outcome().due if self.own and (i in self.own or anyones(i))]
 
-def _leader(prefix: Mapping[int, Trial], hits: Mapping[int, Position], rule: Rule) -> Winner | None:
-    ranked: list[tuple[float, float, int, int]] = []
-    for index, trial in prefix.items():
-        if index in hits:
-            ranked.append((*hits[index], index, trial.curve["step"].index(hits[index][1])))
-        elif rule.target is None and trial.status != "diverged":
-            row = rule.best_row(trial) or 0
-            ranked.append(
-                (-rule.merit(rule.values(trial)[row]), trial.curve["step"][row], index, row)
-            )
-    if not ranked:
+    def done(self) -> set[int]:
+        """The trials that need no checkpoint any more."""
+        stored = {index for index, trial in self._trials.items() if trial.status != "failed"}
+        return stored - set(self.outcome().due)
+
+    def points(self, count: int) -> list[Point]:
+        """At least `count` points. Stored ones go first, since SciPy's scrambling may change."""
+        stored = hosts.on_first(self.folder.read_points, self.cell, self.number)
+        if len(stored) >= count:
+            return stored
+        seed = derive(self.cell.settings.seed, "points", self.number)
+        wanted = max(count, self.rule.trials)
+        return stored + sample(self.cell.settings.space, wanted, seed)[len(stored) :]
+
+    def refresh(self) -> None:
+        """Learns of the trials that other workers have finished."""
+        news = hosts.on_first(self.folder.read_trials, self.cell, self.number, self.done())
+        self._trials.update(news)
+        self._hits.update(first_hits(news, self.rule))
+
+    def restart(self, indices: list[int]) -> None:
+        """These trials are about to run, so what is stored of them prunes no other."""
+        hits = first_hits(self._trials, self.rule)
+        self._hits = {index: at for index, at in hits.items() if index not in indices}
+
+    def judge(self, cohort: Cohort) -> dict[int, Status]:
+        """The trials that end at the evaluation that was just made."""
+        position = cohort.fresh_examples, cohort.step
+        # Winners come first, so that no stored trial was pruned by one that was not stored.
+        reached = [i for i, value in cohort.values().items() if self.rule.meets(value)]
+        self._hits |= dict.fromkeys(reached, position)
+        ended: dict[int, Status] = dict.fromkeys(reached, "reached")
+        for index, trial in cohort.trials.items():
+            if trial.diverged:
+                ended[index] = "diverged"
+            elif cohort.spent:
+                ended.setdefault(index, "exhausted")
+            elif self._execution.prune and position >= self.rule.to_beat(index, self._hits):
+                ended.setdefault(index, "pruned")
+        return ended
+
+    def store(self, trial: Trial, running: RunningTrial) -> None:
+        self._trials[trial.trial] = trial
+        if self._execution.keep_weights and trial.status != "failed":
+            # A replacement may yet come to count, so its weights stay until the search is over.
+            later = trial.trial >= self.rule.trials and trial.status != "diverged"
+            if later or self._best_index() == trial.trial:
+                checkpoint.save_weights(self.checkpoints, trial.trial, running)
+        hosts.on_first(self.folder.write_trial, self.cell, trial)
+
+    def tidy(self) -> None:
+        """Removes finished trials' checkpoints and, when the search is over, losers' weights."""
+        hosts.on_first(self.checkpoints.remove_covered, self.done())
+        if self._execution.keep_weights and not self.outcome().due:
+            hosts.on_first(self.checkpoints.remove_weights, self._best_index())
+
+    def _best_index(self) -> int | None:
+        """The trial whose weights to keep: the report's winner so far, or else the best trial."""
+        for target in (self.cell.settings.target, None):
+            if leader := settle(self._trials, Rule.of(self.study, self.cell, target)).leader:
+                return leader.trial.trial
         return None
-    *_, index, row = min(ranked)
-    return Winner(prefix[index], row)

@@ -6,7 +6,8 @@ from typing import Any
 
 from scipy.stats import qmc
 
-from echo_bench.config.space import Space, is_constant
+from echo_bench.config.space import is_constant
+from echo_bench.settings import Space
 from echo_bench.study.records import Point
 
 

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from echo_bench.errors import InputError
 from echo_bench.study.folder import Folder
-from echo_bench.study.records import Shift
+from echo_bench.study.records import WorkerRun
 from echo_bench.training import devices, hosts
 
 HEARTBEAT_SECONDS = 15
@@ -24,8 +24,8 @@ _log = logging.getLogger(__name__)
 Reason = Literal["interrupted", "preempted", "limit"]
 
 
-class Stopped(Exception):
-    """The worker stopped before its work was done, and saved where it was."""
+class Stopped(BaseException):
+    """The worker stopped before its work was done, and saved where it was. It is no error."""
 
     def __init__(self, reason: Reason) -> None:
         self.reason = reason
@@ -60,7 +60,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Orders:
+class Agreement:
     """What all hosts have agreed to do at a pause."""
 
     stop: Reason | None
@@ -79,7 +79,7 @@ class Worker:
         self._checkpoint_seconds = checkpoint_seconds
         self._max_hours = math.inf if max_hours is None else max_hours
         now = time.time()
-        self._shift = Shift(uuid.uuid4().hex[:12], str(shard), devices.count(), now, now, now)
+        self._run = WorkerRun(uuid.uuid4().hex[:12], str(shard), devices.count(), now, now, now)
         self._requested: Reason | None = None
         self._deadline = math.inf
         self._checkpointed = self._refreshed = time.monotonic()
@@ -89,7 +89,7 @@ class Worker:
         self._requested = reason
 
     def report(self, **position: Any) -> None:
-        self._shift.position = position
+        self._run.position = position
 
     def start_interval(self) -> None:
         """Counts the time to the next checkpoint from now."""
@@ -97,17 +97,25 @@ class Worker:
 
     def wants_pause(self) -> bool:
         """This host's own view. It is cheap enough to ask after every step."""
-        self._shift.progressed = time.time()
+        self._run.progressed = time.time()
         return bool(self._reason()) or self._checkpoint_due()
 
-    def orders(self) -> Orders:
-        self._shift.progressed = time.time()
+    def agree(self) -> Agreement:
+        """Asks all hosts."""
+        self._run.progressed = time.time()
         stale = time.monotonic() - self._refreshed >= REFRESH_SECONDS
-        votes = hosts.gather(Orders(self._reason(), self._checkpoint_due(), stale))
+        votes = hosts.gather(Agreement(self._reason(), self._checkpoint_due(), stale))
         stop = next((vote.stop for vote in votes if vote.stop), None)
         if votes[0].refresh:
             self._refreshed = time.monotonic()
-        return Orders(stop, bool(stop) or any(vote.checkpoint for vote in votes), votes[0].refresh)
+        return Agreement(
+            stop, bool(stop) or any(vote.checkpoint for vote in votes), votes[0].refresh
+        )
+
+    def stop_if_due(self) -> None:
+        """Between cohorts there is nothing to save."""
+        if reason := self.agree().stop:
+            raise Stopped(reason)
 
     @contextmanager
     def on_duty(self) -> Iterator[None]:
@@ -134,18 +142,18 @@ class Worker:
         finally:
             over.set()
             thread.join()
-            self._shift.state = state
+            self._run.state = state
             self._beat()
 
     def _beat(self) -> None:
-        shift = self._shift
-        shift.updated = time.time()
+        run = self._run
+        run.updated = time.time()
         try:
-            self._folder.write_shift(shift)
+            self._folder.write_worker_run(run)
             if self._max_hours < math.inf:
-                shifts = self._folder.read_shifts()
-                left = self._max_hours - sum(each.accelerator_hours for each in shifts)
-                self._deadline = time.monotonic() + left * 3600 / shift.devices
+                runs = self._folder.read_worker_runs()
+                left = self._max_hours - sum(each.accelerator_hours for each in runs)
+                self._deadline = time.monotonic() + left * 3600 / run.devices
         except OSError as error:
             _log.warning("Cannot record that this worker is alive: %s", error)
 

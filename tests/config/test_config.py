@@ -9,7 +9,7 @@ from tests.running import BLOBS
 
 def cells(changes, name=BLOBS):
     request = resolve(str(name), changes)
-    return {name: settings for name, _, settings in expand(request.workload, request.config)}
+    return {x.name: x.settings.as_dict() for x in expand(request.workload, request.config)}
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def cells(changes, name=BLOBS):
     ],
 )
 def test_text_takes_the_type_of_its_setting(key, text, value):
-    found = resolve(str(BLOBS), {key: text}).config[key]
+    found = resolve(str(BLOBS), {key: text}).config.as_dict()[key]
     assert (found, type(found)) == (value, type(value))
 
 
@@ -90,5 +90,5 @@ def test_a_value_that_is_set_goes_before_the_space_and_earlier_overrides():
     overrides = [{"when": {"seed": 1}, "set": {"budget": 4e3}}]
     study = {"arms": "none", "space": space, "grid": {"seed": [1]}, "overrides": overrides}
     request = resolve(str(BLOBS), study, {"optimizer": "heavy_ball", "scale": 2, "budget": 320})
-    ((_, _, settings),) = expand(request.workload, request.config)
-    assert (list(settings["space"]), settings["budget"]) == (["learning_rate"], 320)
+    (cell,) = expand(request.workload, request.config)
+    assert (list(cell.settings.space), cell.settings.budget) == (["learning_rate"], 320)

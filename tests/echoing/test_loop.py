@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from echo_bench import InputError, echo
+from echo_bench.echoing.adapters.source import Source
 from echo_bench.echoing.buffer import Buffer
-from echo_bench.echoing.source import Source
 
 BATCHES = np.split(np.arange(38), range(4, 38, 4))
 levels = st.sampled_from(["example", "batch"])

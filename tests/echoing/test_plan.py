@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
-from echo_bench.echoing.arm import Arm
-from echo_bench.echoing.auto import AutoPlan, Pace
-from echo_bench.echoing.plan import ShufflePlan
-from echo_bench.echoing.spaced import SpacedPlan
-from echo_bench.echoing.stages import BatchPlan, echo_plan
+from echo_bench.echoing.pace import Auto, Fixed
+from echo_bench.echoing.policies import POLICIES
+from echo_bench.echoing.policies.shuffle import AutoPlan, ShufflePlan
+from echo_bench.echoing.policies.spaced import SpacedPlan
+from echo_bench.echoing.whole_batches import BatchPlan
 
 factors = st.fractions(1, 6, max_denominator=10)
 
@@ -68,18 +68,21 @@ def test_copies_are_spaced_as_by_an_independent_repeat_then_shuffle(factor):
 
 @given(
     st.sampled_from(["before_augment", "batch"]),
-    st.sampled_from(["shuffled", "spaced", "auto"]),
+    st.sampled_from(list(POLICIES.values())),
+    st.booleans(),
     factors,
     st.integers(1, 200),
     st.integers(1, 9),
     st.integers(1, 40),
 )
-def test_no_row_is_overwritten_while_a_copy_waits(place, kind, factor, buffer_size, batch, batches):
-    arm = Arm(place, Fraction(math.ceil(factor)), True) if kind == "auto" else Arm(place, factor)
-    options = {"spaced": kind == "spaced", "pace": random_pace(buffer_size, 0.4)}
-    plan = echo_plan(arm, buffer_size, batch, 0, **options)
+def test_no_row_is_overwritten_while_a_copy_waits(
+    place, policy, auto, factor, size, batch, batches
+):
+    pace = random_pace(math.ceil(factor), size, 0.4)
+    pace = pace if auto and policy.can_follow(pace) else Fixed(factor)
+    plan = policy.plan(pace, size, batch, 0, 0)
     if place == "batch":
-        plan = BatchPlan(echo_plan(arm, batches, 1, 1, **options), buffer_size, batch, 0)
+        plan = BatchPlan(policy.plan(pace, batches, 1, 1, 0), size, batch, 0)
     rows, reads = np.full(plan.capacity, -1), 0
     for _ in range(300):
         move = next(plan)
@@ -89,8 +92,8 @@ def test_no_row_is_overwritten_while_a_copy_waits(place, kind, factor, buffer_si
     assert reads <= plan.reads(300)
 
 
-def random_pace(seed, share):
-    pace, draws = Pace(), random.Random(seed)
+def random_pace(most, seed, share):
+    pace, draws = Auto(most), random.Random(seed)
     pace.follow(lambda count: draws.random() < share)
     return pace
 
@@ -98,18 +101,18 @@ def random_pace(seed, share):
 @given(st.integers(1, 9), st.floats(0, 1), st.integers(1, 60), st.integers(1, 5))
 def test_auto_keeps_to_its_limit_and_its_record_repeats_it(most, share, buffer_size, batch):
     def copies(pace):
-        plan = AutoPlan(most, buffer_size, batch, 0, pace)
+        plan = AutoPlan(pace, buffer_size, batch, 0)
         moves = [next(plan) for _ in range(100)]
         return [pair for move in moves for pair in zip(move.reads, move.uses, strict=True)]
 
-    first = copies(pace := random_pace(0, share))
+    first = copies(pace := random_pace(most, 0, share))
     assert len(set(first)) == len(first)
     assert max(use for _, use in first) < most
-    assert copies(Pace(str(pace))) == first
+    assert copies(pace.start(pace.record)) == first
 
 
 def test_auto_spreads_repeats_evenly_over_a_burst_of_reads():
-    plan = AutoPlan(8, 1, 1, 0, Pace("111000000" * 20))
+    plan = AutoPlan(Auto(8, "111000000" * 20), 1, 1, 0)
     assert set(Counter(next(plan).reads.item() for _ in range(180)).values()) == {3}
 
 

@@ -1,9 +1,12 @@
 import itertools
+import json
 import signal
+import zipfile
 
 import orbax.checkpoint as ocp
 import pytest
 
+from echo_bench.training import checkpoint
 from echo_bench.training.cohort import Cohort
 from echo_bench.tuning.worker import Worker
 from tests.blobs import data
@@ -38,10 +41,8 @@ def preempted(folder, after, *options):
 @pytest.fixture
 def starts(monkeypatch):
     """The step at which each cohort starts to train."""
-    steps, original = [], Cohort.train
-    monkeypatch.setattr(
-        Cohort, "train", lambda self, x: steps.append(self.step) or original(self, x)
-    )
+    steps, original = [], Cohort.reading
+    monkeypatch.setattr(Cohort, "reading", lambda self: steps.append(self.step) or original(self))
     return steps
 
 
@@ -79,6 +80,35 @@ def test_a_damaged_checkpoint_is_named_and_its_trials_start_again(tmp_path, undi
     path.write_bytes(damage(path.read_bytes()))
     assert f"{path} is damaged" in run(*STUDY, "--out", tmp_path).stderr
     assert curves(tmp_path) == undisturbed
+
+
+@pytest.mark.parametrize("kind", [TypeError, ValueError, KeyError, EOFError, FileNotFoundError])
+def test_a_sound_checkpoint_that_cannot_be_restored_is_kept(tmp_path, undisturbed, starts, kind):
+    def other_orbax():
+        raise kind("another version")
+
+    (path,) = preempted(tmp_path, 7)
+    content = path.read_bytes()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checkpoint, "_checkpointer", other_orbax)
+        result = run(*STUDY, "--out", tmp_path)
+    assert (result.code, path.read_bytes()) == (2, content)
+    assert f"{path} is whole, but cannot be restored ({kind.__name__}" in result.stderr
+    assert run(*STUDY, "--out", tmp_path).code == 0
+    assert (starts, curves(tmp_path)) == ([0, 7], undisturbed)
+
+
+def test_a_later_versions_checkpoint_and_the_users_own_files_are_kept(tmp_path):
+    (path,) = preempted(tmp_path, 7)
+    with zipfile.ZipFile(path) as archive:
+        manifest = json.loads(archive.read("checkpoint.json"))
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("checkpoint.json", json.dumps(manifest | {"new_key": 1}))
+    assert "cannot be restored" in run(*STUDY, "--out", tmp_path).stderr
+    backup = path.rename(f"{path}.bak")
+    (notes := path.with_name("checkpoint-notes.txt")).write_text("mine")
+    assert run(*STUDY, "--out", tmp_path).code == 0
+    assert (backup.exists(), notes.exists()) == (True, True)
 
 
 @pytest.mark.slow

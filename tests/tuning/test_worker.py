@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import time
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -9,9 +10,10 @@ from hypothesis import strategies as st
 
 from echo_bench.config.request import resolve
 from echo_bench.study.folder import Folder
-from echo_bench.study.records import Shift
+from echo_bench.study.records import WorkerRun
 from echo_bench.tuning import worker
-from echo_bench.tuning.sweep import Sweep
+from echo_bench.tuning.observer import Observer
+from echo_bench.tuning.runner import Runner
 from echo_bench.tuning.worker import Shard
 from tests.running import BLOBS, contents, curves, run, sets, verdict
 from tests.studies import store_study
@@ -49,10 +51,14 @@ def test_a_running_trial_is_pruned_by_what_another_worker_stores(tmp_path, monke
     monkeypatch.setattr(worker, "REFRESH_SECONDS", 0)
     space = [{"learning_rate": 1e-6}, {"learning_rate": 0.2}]
     request = resolve(str(BLOBS), {"arms": "none", "trials": 2, "searches": 1, "space": space})
-    slow, fast = (Sweep(request, Folder(tmp_path), shard=Shard(i, 2)) for i in (0, 1))
-    slow.prepare()
-    fast.prepare()
-    slow.run(lambda now: now.step == 4 and fast.run(bool, bool), bool)
+    slow, fast = (Runner(request, Folder(tmp_path), Shard(i, 2)) for i in (0, 1))
+
+    class Overtake(Observer):
+        def trained(self, now):
+            if now.step == 4:
+                fast.run(Observer())
+
+    slow.run(Overtake())
     first, second = (curve for _, curve in sorted(curves(tmp_path).items()))
     assert first["step"][-1] == max(second["step"][-1], 8) < 60
 
@@ -67,16 +73,18 @@ def test_whoever_finds_a_replacement_due_runs_it(tmp_path):
 
 @pytest.mark.parametrize("other", [{"arms": "batch:2"}, {"arms": "batch:2", "budget": 500}])
 def test_two_sweeps_that_start_at_once_join_or_the_second_is_refused(tmp_path, other):
-    first, second = (
-        Sweep(resolve(str(BLOBS), {"trials": 1, "searches": 1, **changes}), Folder(tmp_path))
-        for changes in ({"arms": "none"}, other)
-    )
-    first.prepare()
+    def start(changes):
+        request = resolve(str(BLOBS), {"trials": 1, "searches": 1, **changes})
+        # Neither finds the other's study when it first looks.
+        with mock.patch.object(folder := Folder(tmp_path), "find_study", return_value=None):
+            return Runner(request, folder, Shard())
+
+    start({"arms": "none"})
     if "budget" in other:
         with pytest.raises(ValueError, match="budget is 960, not 500"):
-            second.prepare()
+            start(other)
     else:
-        second.prepare()
+        start(other)
     arms = {cell.arm for cell in Folder(tmp_path).read_study().cells}
     assert arms == ({"none"} if "budget" in other else {"none", "batch:2"})
 
@@ -97,7 +105,7 @@ def test_a_full_disk_gets_a_message_and_loses_no_finished_trial(alone, tmp_path,
 
 
 def test_the_spending_limit_counts_earlier_runs_and_all_their_devices(alone, tmp_path):
-    Folder(tmp_path).write_shift(Shift("earlier", "0/1", 8, 0, 1800, 1800))
+    Folder(tmp_path).write_worker_run(WorkerRun("earlier", "0/1", 8, 0, 1800, 1800))
     stopped = run(*STUDY, "--max-hours", 4, "--out", tmp_path)
     assert (stopped.code, curves(tmp_path)) == (0, {})
     assert "spending limit" in stopped.stderr
@@ -110,7 +118,7 @@ def test_the_spending_limit_stops_a_running_trial_at_a_checkpoint(tmp_path, monk
     monkeypatch.setattr(worker, "HEARTBEAT_SECONDS", 0.01)
 
     def spend_once_training(self):
-        Folder(tmp_path / "out").write_shift(Shift("other", "1/2", 1, 0, 7200, 7200))
+        Folder(tmp_path / "out").write_worker_run(WorkerRun("other", "1/2", 1, 0, 7200, 7200))
         original(self)
 
     monkeypatch.setattr(worker.Worker, "start_interval", spend_once_training)
@@ -121,10 +129,10 @@ def test_the_spending_limit_stops_a_running_trial_at_a_checkpoint(tmp_path, monk
 
 def test_status_shows_the_best_so_far_and_stalled_workers(tmp_path):
     folder, now = store_study(tmp_path, {"none": [100, None]}), time.time()
-    folder.write_shift(Shift("old", "0/3", 1, 0, 3600, 3600))
-    folder.write_shift(Shift("new", "0/3", 1, now, now, now))
-    folder.write_shift(Shift("dead", "1/3", 1, now - 900, now - 900, now - 900))
-    folder.write_shift(Shift("stuck", "2/3", 2, now - 3600, now, now - 3600))
+    folder.write_worker_run(WorkerRun("old", "0/3", 1, 0, 3600, 3600))
+    folder.write_worker_run(WorkerRun("new", "0/3", 1, now, now, now))
+    folder.write_worker_run(WorkerRun("dead", "1/3", 1, now - 900, now - 900, now - 900))
+    folder.write_worker_run(WorkerRun("stuck", "2/3", 2, now - 3600, now, now - 3600))
     status = run("status", tmp_path, "--json").json
     states = {each["shard"]: each["state"] for each in status["workers"]}
     assert states == {"0/3": "running", "1/3": "stalled", "2/3": "stalled"}

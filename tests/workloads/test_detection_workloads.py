@@ -3,7 +3,7 @@ import csv
 import numpy as np
 import pytest
 
-from echo_bench import catalog
+from echo_bench import catalog, user_code
 from echo_bench.models.resnet import Architecture
 from echo_bench.models.ssd.metrics import METRICS
 from tests.coco_files import BOX, coco_2017_features, coco_2017_record, picture, write_split
@@ -11,7 +11,7 @@ from tests.models.resnet_by_hand import random_weights
 from tests.running import run
 from tests.tfds_builders import build_tfds, encode, tfds
 
-COCO = catalog.load_module(catalog.find("coco", catalog.WORKLOADS)).workload
+COCO = user_code.load_module(catalog.find("coco", catalog.WORKLOADS)).workload
 
 
 def train(name, out, *arguments, **settings):

@@ -2,10 +2,10 @@ import jax
 import numpy as np
 import pytest
 
-from echo_bench import InputError, catalog
+from echo_bench import InputError, catalog, user_code
 from tests.tfds_builders import build_tfds, encode, features_of
 
-WORKLOAD = catalog.load_module(catalog.find("fashion_mnist", catalog.WORKLOADS)).workload
+WORKLOAD = user_code.load_module(catalog.find("fashion_mnist", catalog.WORKLOADS)).workload
 
 
 @pytest.fixture

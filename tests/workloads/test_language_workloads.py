@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from echo_bench import catalog
+from echo_bench import catalog, user_code
 from tests.running import run
 from tests.texts import rows, sentences
 from tests.tfds_builders import build_tfds, features_of, tfds
@@ -15,7 +15,7 @@ LAYOUTS = {"lm1b": ("lm1b", ["text"], "test"), "common_crawl": ("c4/en", C4_FIEL
 
 
 def shipped(name):
-    return catalog.load_module(catalog.find(name, catalog.WORKLOADS)).workload
+    return user_code.load_module(catalog.find(name, catalog.WORKLOADS)).workload
 
 
 def cross_entropies(folder):

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 
-from echo_bench import Data, catalog
+from echo_bench import Data, catalog, user_code
 from tests.running import run
 from tests.tfds_builders import build_tfds, encode, features_of
 
@@ -17,7 +17,7 @@ LAYOUTS = {
 
 
 def shipped(name):
-    return catalog.load_module(catalog.find(name, catalog.WORKLOADS)).workload
+    return user_code.load_module(catalog.find(name, catalog.WORKLOADS)).workload
 
 
 def train(name, out, *arguments, **settings):

@@ -54,7 +54,7 @@ class JobArray(Launch):
         return {"job.sbatch": text}
 
     def check(self, job: Job) -> None:
-        data = job.request.config["data"] or ""
+        data = job.request.config.execution.data or ""
         if data.startswith(("/", "~", ".")) and not os.path.lexists(Path(data).expanduser()):
             raise InputError(
                 f"--data {data} does not exist. Check the path. For a disk that only the nodes "

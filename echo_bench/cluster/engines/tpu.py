@@ -180,7 +180,7 @@ class ExistingPods(GcloudPods):
                     f"--existing {pod!r} is not a pod's name, or is given twice. "
                     "`gcloud compute tpus tpu-vm list` has the names."
                 )
-        data = job.request.config["data"]
+        data = job.request.config.execution.data
         if data and not data.startswith(("/", "~", "tfds:")) and not is_url(data):
             raise InputError(
                 f"--data {data} is relative to a folder on this machine. "

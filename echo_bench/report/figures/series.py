@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from echo_bench.config.space import extremes
+from echo_bench.echoing.arm import SHUFFLE
 from echo_bench.report import coverage, paper
 from echo_bench.report.results import CellResult, Results
 from echo_bench.report.statistics import spread
@@ -57,7 +58,7 @@ def wall_time(results: Results) -> Rows:
                     | asdict(spread(values))
                     | {
                         "quantity": f"{quantity} to target",
-                        "ideal": ideal / result.factor if ideal and not result.arm.auto else None,
+                        "ideal": ideal / result.factor if ideal and result.fixed_factor else None,
                         "note": f"{misses} missed" if misses else None,
                     }
                 )
@@ -68,14 +69,14 @@ def against_factor(results: Results, column: str) -> Rows:
     done = [x for x in results.cells if results.has_target and x.complete and x.echoes]
     started = set()
     for result in done:
-        name = _name(results, result, factor=result.arm.auto)
+        name = _name(results, result, factor=not result.fixed_factor)
         line = _of(results, result) | {"series": name}
         baseline = results.baseline(result)
         if baseline and baseline.complete and (key := (line["panel"], name)) not in started:
             started.add(key)
             start = {"x": 1.0, **asdict(spread(baseline.column(column)))}
             yield _of(results, baseline) | start | {"ideal": start["mean"]}
-            yield from () if result.arm.auto else [line | {"x": 1.0, "mean": start["mean"]}]
+            yield from [line | {"x": 1.0, "mean": start["mean"]}] if result.fixed_factor else ()
         ideal = _baseline_mean(results, result, column)
         counts = column == "fresh_examples"
         yield (
@@ -91,9 +92,9 @@ def against_factor(results: Results, column: str) -> Rows:
 def against_setting(results: Results, key: str) -> Rows:
     """A line for each arm, if the study varies this setting."""
     for result in results.cells if results.has_target and key in results.study.studied else ():
-        reads_it = key != "batch_buffer_size" or result.arm.place == "batch"
+        reads_it = key != "batch_buffer_size" or result.arm.where.whole_batches
         if result.complete and reads_it:
-            row = _of(results, result, but=key) | {"x": result.cell.settings[key]}
+            row = _of(results, result, but=key) | {"x": result.cell.settings.value(key)}
             row |= asdict(spread(result.column("fresh_examples")))
             yield row | {"paper": _papers(results, result)}
 
@@ -139,7 +140,7 @@ def hyperparameters(results: Results) -> Rows:
             "quantity": "Fresh examples to target" if counts else quantity
         }
         many = len(panels) > _MOST_PANELS
-        line["panel"] = result.cell.settings["optimizer"] if many else results.group(result)
+        line["panel"] = result.cell.settings.optimizer if many else results.group(result)
         for trials, outcome in zip(result.searches, result.outcomes, strict=True):
             leader = outcome.leader
             limit = leader.at("fresh_examples") if leader and results.has_target else math.inf
@@ -161,18 +162,23 @@ def _of(results: Results, result: CellResult, but: str = "") -> Row:
     rule = result.rule
     goal = "" if rule.target is None else f" to {rule.metric.replace('_', ' ')} {rule.target:g}"
     panel = ", ".join(filter(None, [results.study.workload + goal, results.group(result, but)]))
-    return {"panel": panel, "series": _name(results, result, but=but), "place": result.arm.place}
+    return {
+        "panel": panel,
+        "series": _name(results, result, but=but),
+        "place": result.arm.where.value,
+    }
 
 
 def _name(results: Results, result: CellResult, factor: bool = True, but: str = "") -> str:
     """An arm, with the settings of its echo that are not the usual ones."""
     settings, arm = result.cell.settings, result.cell.arm
-    name = result.alias if result.alias and factor else arm if factor else result.arm.place
-    parts = [name, *["spaced"] * settings["spaced"]]
-    if settings["batch_buffer_size"] > 1 and but != "batch_buffer_size":
-        parts.append(f"buffer {settings['batch_buffer_size']}")
-    if result.arm.auto and "max_factor" in results.study.studied:
-        parts.append(f"up to {settings['max_factor']}")
+    name = result.alias if result.alias and factor else arm if factor else result.arm.where.value
+    policy = result.arm.policy
+    parts = [name] if policy is SHUFFLE or policy.name in name else [name, policy.name]
+    if settings.batch_buffer_size > 1 and but != "batch_buffer_size":
+        parts.append(f"buffer {settings.batch_buffer_size}")
+    if settings.max_factor and "max_factor" in results.study.studied:
+        parts.append(f"up to {settings.max_factor}")
     return name if name == result.label and result.alias else ", ".join(parts)
 
 
@@ -194,7 +200,7 @@ def _hits(result: CellResult, column: str) -> tuple[list[float], int]:
 def _tuned(result: CellResult) -> dict[str, str]:
     """The scaling of each name that the space varies."""
     scalings = {name: spec["scaling"] for name, spec in coverage.ranges(result).items()}
-    values = extremes(result.cell.settings["space"])
+    values = extremes(result.cell.settings.space)
     return {name: scalings.get(name, "points") for name, x in values.items() if len(set(x)) > 1}
 
 

@@ -21,7 +21,8 @@ def read_studies(studies: Sequence[Results], times: Times, by: str, *, self_tuni
         if not results.finished:
             raise InputError(f"{results.where} is unfinished. Run its sweep to the end first.")
         for result in results.cells:
-            settings, rule, workload = result.cell.settings, result.rule, _column(results, result)
+            rule, workload = result.rule, _column(results, result)
+            settings = result.cell.settings.as_dict()
             if targets.setdefault(workload, (rule.metric, rule.target)) != (
                 rule.metric,
                 rule.target,
@@ -41,12 +42,12 @@ def read_studies(studies: Sequence[Results], times: Times, by: str, *, self_tuni
 
 
 def _column(results: Results, result: CellResult) -> str:
-    variant = result.cell.settings["variant"]
+    variant = result.cell.settings.variant
     return results.study.workload + ("" if variant == "base" else f"/{variant}")
 
 
 def _by_search(results: Results, result: CellResult, column: str) -> list[float]:
-    if column == "seconds" and results.study.config["confirm"]:
+    if column == "seconds" and results.study.config.extent.confirm:
         return [statistics.median(runs or [math.inf]) for runs in result.confirmed(column)]
     if column == "seconds" and any(winner.trial.cohort_size > 1 for winner in result.winners):
         raise InputError(
@@ -62,9 +63,9 @@ def _telling_keys(studies: Sequence[Results]) -> list[str]:
     seen: dict[str, CellResult] = {}
     for results in studies:
         for result in results.cells:
-            settings = result.cell.settings
+            settings = result.cell.settings.as_dict()
             name = repr([_column(results, result), result.cell.arm, *map(settings.get, keys)])
-            other = seen.setdefault(name, result).cell.settings
+            other = seen.setdefault(name, result).cell.settings.as_dict()
             different = [key for key in settings if settings[key] != other.get(key)]
             # Another optimizer brings another schedule with it.
             keys |= dict.fromkeys(["optimizer"] if "optimizer" in different else different)

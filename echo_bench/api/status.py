@@ -1,0 +1,51 @@
+"""`status`: how far a study has come."""
+
+import time
+from typing import Any
+
+from echo_bench.report.results import CellResult, Results
+from echo_bench.study.folder import Folder
+from echo_bench.study.records import STATUSES, WorkerRun
+
+# A worker writes its record four times a minute. Compiling or evaluating may take minutes.
+SILENT_SECONDS = 120
+STALLED_SECONDS = 1200
+
+
+def status(path: str) -> dict[str, Any]:
+    """The document that `status --json` prints."""
+    results = Results.read(folder := Folder(path))
+    study, runs = results.study, sorted(folder.read_worker_runs(), key=lambda run: run.started)
+    # A shard that was started again is shown by its latest run.
+    latest = {run.shard: run for run in runs}
+    return {
+        "workload": study.workload,
+        "metric": study.cells[0].settings.metric,
+        "finished": results.finished,
+        "command": study.commands[-1] if study.commands else None,
+        "cells": [_cell(result) for result in results.cells],
+        "accelerator_hours": sum(run.accelerator_hours for run in runs),
+        "workers": [_worker(run, time.time()) for run in latest.values()],
+    }
+
+
+def _worker(run: WorkerRun, now: float) -> dict[str, Any]:
+    idle = now - run.progressed
+    stalled = now - run.updated > SILENT_SECONDS or idle > STALLED_SECONDS
+    state = "stalled" if run.state == "running" and stalled else run.state
+    return {"shard": run.shard, "state": state, "idle_seconds": idle, **run.position}
+
+
+def _cell(result: CellResult) -> dict[str, Any]:
+    leaders = [outcome.leader for outcome in result.outcomes if outcome.leader]
+    counts = [] if result.rule.target is None else [x.at("fresh_examples") for x in leaders]
+    statuses = result.statuses
+    return {
+        "arm": result.cell.arm,
+        "label": result.label,
+        "searches": len(result.searches),
+        "finished": result.finished,
+        "trials": {status: statuses[status] for status in STATUSES},
+        "fewest_fresh_examples": min(counts, default=None),
+        "best_value": result.best_value(),
+    }

@@ -1,0 +1,27 @@
+"""`target`: tune the baseline for its best value, rerun it, and propose a target."""
+
+from typing import Any
+
+from echo_bench import values
+from echo_bench.api.running import Run, running
+from echo_bench.config.request import Changes
+from echo_bench.errors import InputError
+from echo_bench.report.results import Results
+from echo_bench.report.target import propose
+from echo_bench.storage.files import write_json
+from echo_bench.study.folder import Folder
+from echo_bench.training import hosts
+
+
+def target(name: str, changes: Changes, share: float | str, run: Run) -> dict[str, Any] | None:
+    """The document that `target --json` prints. Of several hosts, only the first gets it."""
+    if (part := values.positive("--share", share)) > 1:
+        raise InputError(f"--share is {share}. It is a share of the budget, so at most 1.")
+    baseline = {"searches": 1, **changes, "arms": ["none"], "objective": "best_metric"}
+    with running(name, baseline, run) as runner:
+        runner.run(run.observer)
+    if hosts.index():
+        return None
+    document = propose(Results.read(Folder(run.out)), part)
+    write_json(runner.folder.report_path / "target.json", document)
+    return document

@@ -1,0 +1,112 @@
+"""Hashes of the code that a cell's trials depend on.
+
+Comments, docstrings and layout are left out, so tidying a file keeps its studies open.
+"""
+
+import ast
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from echo_bench.config.space import extremes
+from echo_bench.moved import MOVED
+from echo_bench.settings import Settings
+from echo_bench.user_code import parse_with_neighbours
+
+# Built-in workloads that were reworded after a release: today's hash, and the one in its studies.
+RELEASED_WORKLOADS = {
+    "9f7faa6229ad8188": "0be33cc5d1d2598e",  # bccd
+    "6add46cd5d27c98a": "abbf48b4ce2615c8",  # cifar10
+    "f72400c9e28c3d46": "031107df21ae9dd1",  # coco
+    "772dd5f50016000a": "20a695cc6f1af375",  # flowers
+    "672a5cfe2c67d0dc": "6658576597db8d54",  # imagenet
+}
+# The built-in models and augmentations, each with the hash of code that computes what the release
+# did. After a change that alters no result, put the new hash here; tests/test_promises.py names it.
+# With any other hash, the studies that use the module are refused.
+RELEASED_BLOCKS = {
+    "data.detection.box_augment": "dce5f33bed384e26",
+    "data.images.augment": "d79a1967fe72155e",
+    "data.images.shift": "285c87951ed9e419",
+    "models.dense": "9bf9a74e1f824cc0",
+    "models.dropout": "6ab38259e44c72a5",
+    "models.language": "968110c68887b5ba",
+    "models.norm": "4329c84d405d6d4d",
+    "models.pure": "c99e2f6cafc1ee90",
+    "models.resnet": "2a0c56dffcca06a3",
+    "models.ssd.boxes": "51fdadfb4a55bed4",
+    "models.ssd.loss": "4d5920d956e6e988",
+    "models.ssd.metrics": "b4de597d95bab628",
+    "models.ssd.network": "c5b6fdd026240d00",
+    "models.ssd.nms": "fbce66c4def4cb9f",
+    "models.ssd.task": "d2349bd7be847b2d",
+    "models.task": "06c85b16c5cb2886",
+    "models.transformer": "3061a6875c713032",
+    "models.variants": "006ef46708766ff3",
+    "models.weights": "c7fefc9f62ecbbb4",
+}
+_ALWAYS_USED = ("models.pure", "models.task")
+_FIRST_NAMES = {new: old for old, new in MOVED.items()}
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def of_workload(path: Path) -> dict[str, str]:
+    """Its own code, and those of the built-in blocks that it uses which are not as released."""
+    used = list(_ALWAYS_USED)
+    for _, tree in parse_with_neighbours(path):
+        used += _blocks_imported(tree)
+    for name in used:
+        used += [x for x in _blocks_imported(_parse_block(name)) if x not in used]
+    hashes = {of_block(name) for name in set(used)} - set(RELEASED_BLOCKS.values())
+    own = of_source(path)
+    return {"workload": RELEASED_WORKLOADS.get(own, own), "blocks": "-".join(sorted(hashes))}
+
+
+def of_optimizers(settings: Settings, files: Mapping[str, str]) -> dict[str, str]:
+    """The user's own optimizers. A space may choose among several, so its cell depends on each."""
+    names = extremes(settings.space).get("optimizer", [settings.optimizer])
+    paths = [Path(files[name]) for name in dict.fromkeys(names) if name in files]
+    return {"optimizer": "-".join(map(of_source, paths))} if paths else {}
+
+
+def of_source(path: Path) -> str:
+    """A file, with the files beside it that it imports. A moved module counts by its first name."""
+    digest = hashlib.sha256()
+    for _, tree in parse_with_neighbours(path):
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom) and node.module:
+                node.module = _FIRST_NAMES.get(node.module, node.module)
+        digest.update(_code(tree))
+    return digest.hexdigest()[:16]
+
+
+def of_block(name: str) -> str:
+    """A built-in module without its imports, and without its messages for errors."""
+    tree = _parse_block(name)
+    tree.body = [node for node in tree.body if not isinstance(node, ast.Import | ast.ImportFrom)]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Raise):
+            node.exc = node.cause = None
+    return hashlib.sha256(_code(tree)).hexdigest()[:16]
+
+
+def _code(tree: ast.Module) -> bytes:
+    for node in ast.walk(tree):
+        if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return ast.unparse(tree).encode()
+
+
+def _parse_block(name: str) -> ast.Module:
+    path = Path(__file__).parents[1].joinpath(*name.split(".")).with_suffix(".py")
+    return ast.parse(path.read_bytes())
+
+
+def _blocks_imported(tree: ast.Module) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = getattr(node, "module", None)
+            for alias in node.names:
+                for name in (prefix, f"{prefix}.{alias.name}") if prefix else (alias.name,):
+                    block = MOVED.get(name, name).removeprefix("echo_bench.")
+                    yield from [block] if block in RELEASED_BLOCKS else ()

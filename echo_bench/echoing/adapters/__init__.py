@@ -1,0 +1,1 @@
+"""What `echo` knows of other libraries: their loaders, and the forms of their batches."""

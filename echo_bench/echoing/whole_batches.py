@@ -1,0 +1,44 @@
+"""The plan of the batch arm: examples are shuffled into batches, and those are echoed whole."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from echo_bench.echoing.plan import Move, Plan, Seed
+from echo_bench.echoing.policies.shuffle import ShufflePlan
+
+
+class BatchPlan:
+    """`batches` is a plan whose every read is one batch."""
+
+    def __init__(
+        self, batches: Plan, buffer_size: int, batch_size: int, seed: Seed, at_once: int = 0
+    ) -> None:
+        self._batches = batches
+        kept: dict[int, Move] = {}
+        self._kept = kept
+        self._examples = ShufflePlan(
+            Fraction(1),
+            buffer_size,
+            batch_size,
+            seed,
+            pinned=lambda: [move.rows for move in kept.values()],
+            most_pinned=batches.capacity * batch_size,
+            least_planned=at_once,
+        )
+        self.capacity = self._examples.capacity
+
+    def __next__(self) -> Move:
+        move = next(self._batches)
+        fills = [move.fill[:0]]
+        for row in move.fill.tolist():
+            self._kept[row] = next(self._examples)
+            fills.append(self._kept[row].fill)
+        batch = self._kept[place := move.rows.item()]
+        return batch._replace(fill=np.concatenate(fills), uses=batch.uses + move.uses, place=place)
+
+    def reads(self, moves: int) -> int:
+        return self._examples.reads(self._batches.reads(moves))
+
+    def drain(self, move: Move, reads: int) -> np.ndarray:
+        raise NotImplementedError("Only the trainer has this plan, and its sources never end.")

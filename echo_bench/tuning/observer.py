@@ -1,0 +1,32 @@
+"""What a run tells whoever shows it. The library itself never prints."""
+
+from dataclasses import dataclass
+
+from echo_bench.study.records import Cell, Study
+from echo_bench.tuning.search import Search
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A cohort's position. `best` is the best value of the metric at its latest evaluation."""
+
+    cell: Cell
+    search: int
+    rerun: int | None
+    step: int
+    steps: int
+    running: int
+    best: float | None
+
+
+class Observer:
+    """Ignores every event. Override those that you want."""
+
+    def started(self, study: Study, searches: list[Search]) -> None:
+        """Everything is compiled. `searches` are this worker's, finished ones too."""
+
+    def trained(self, now: Progress) -> None:
+        """A cohort has started, paused or been evaluated."""
+
+    def searched(self, search: Search) -> None:
+        """This worker has done all that it can of a search."""

@@ -1,0 +1,257 @@
+"""Builds the data, programs and evaluators that trials run on, once for all that share them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+
+from echo_bench import user_code
+from echo_bench.config import algorithms, fingerprints, hparams, names
+from echo_bench.config.request import Request
+from echo_bench.data.dataset import Data
+from echo_bench.data.splits import Split
+from echo_bench.echoing.buffer import row_bytes
+from echo_bench.echoing.memory import check_buffer_fits
+from echo_bench.errors import InputError, unknown
+from echo_bench.models.task import CLASSIFICATION
+from echo_bench.settings import CELL_SETTINGS, Settings
+from echo_bench.study.records import Cell, Point
+from echo_bench.training import devices, hosts
+from echo_bench.training.cohort import Cohort, RunningTrial
+from echo_bench.training.evaluation import Evaluator
+from echo_bench.training.input.pipeline import Pipeline
+from echo_bench.training.program import Program, augment_stack
+from echo_bench.training.schedules import SCHEDULES
+from echo_bench.training.step import FieldError, Learner, in_field
+from echo_bench.training.trainer import Trainer
+from echo_bench.workload import checked_split
+
+T = TypeVar("T")
+
+_COMPILED = [name for name, each in CELL_SETTINGS.items() if each.compiled]
+# The trials' states may take this share of a device; the rest is for the step and the batches.
+_COHORT_MEMORY_SHARE = 0.25
+_UNREPEATABLE = (
+    "Warning: the training data differs from one reading to the next, so searches are not paired, "
+    "and a change of data goes unnoticed. Shuffle by the `seed` that a split's function is given, "
+    "and move random transforms into `augment`, or before_augment repeats them as they are."
+)
+
+
+def pipeline_of(cell: Cell) -> Pipeline:
+    x = cell.settings
+    return Pipeline(
+        cell.echo, x.batch_size, x.buffer_size, x.batch_buffer_size, x.shards, x.steps_per_call
+    )
+
+
+class PreparedWorkload:
+    """The workload of a request, made ready to train. `notes` collects sentences for the user."""
+
+    def __init__(self, request: Request) -> None:
+        self._path, self._workload = request.path, request.workload
+        self._extent, self._execution = request.config.extent, request.config.execution
+        self._files = request.config.optimizer_files
+        self._data_options = list(self._workload.options("data"))
+        self._made: dict[str, Any] = {}
+        self._state_bytes: dict[Program, int] = {}
+        self.notes: dict[str, None] = {}
+
+    def cohort(
+        self, cell: Cell, seed: int, points: Mapping[int, Point], *, timed: bool = False
+    ) -> Cohort:
+        """As many of these trials as can advance together."""
+        trainer = self.trainer(cell, timed=timed)
+        trials = {index: self.trial(cell, point) for index, point in points.items()}
+        largest = max(self._state_bytes[trial.program] for trial in trials.values())
+        fitting = int(devices.memory() * _COHORT_MEMORY_SHARE) // largest
+        size = min(hosts.gather(self._execution.cohort_size or max(fitting, 1)))
+        # Timing follows the speed of the step, which a cohort would multiply.
+        size = 1 if trainer.follows_timing else size
+        return Cohort(trainer, seed, dict(list(trials.items())[:size]))
+
+    def trial(self, cell: Cell, point: Point) -> RunningTrial:
+        """A point's compiled program, and its hyperparameters with every default filled in."""
+        workload, trainer = self._workload, self.trainer(cell)
+        choices = sorted(names.choices(workload) & set(point))
+        chosen = {key: names.chosen(workload, key, point[key]) for key in choices}
+        settings = Settings.from_dict(cell.settings.as_dict() | chosen)
+        values = algorithms.defaults(workload, settings.optimizer, settings.schedule, self._files)
+        fixed = {key: x for key, x in settings.as_dict().items() if key in values and x is not None}
+        values |= hparams.translate(point, values, trainer.schedule_length) | fixed
+        values = {name: value for name, value in values.items() if value is not None}
+        compiled = map(settings.value, [*_COMPILED, *workload.options()])
+        key = ["program", *compiled, *values, trainer.follows_timing]
+        program = self._once(key, settings.named, partial(self._compile, settings, trainer, values))
+        return RunningTrial(program, values | chosen)
+
+    def trainer(self, cell: Cell, *, timed: bool = False) -> Trainer:
+        """Runs that are timed, or whose pace follows timing, read remote data where it is."""
+        options = cell.settings.named
+        trainer = self._once(["trainer", cell.name], options, partial(self._trainer, cell))
+        single = self._extent.trials == self._extent.searches == 1 and not self._execution.cache
+        if (streamed := self.data(options).streamed) and (
+            timed or single or trainer.follows_timing
+        ):
+            return replace(trainer, train=streamed)
+        return trainer
+
+    def tester(self, cell: Cell) -> Evaluator | None:
+        """What evaluates the test split, if the data has one."""
+        settings, data = cell.settings, self.data(cell.settings.named)
+
+        def make() -> Evaluator:
+            with self._reading():
+                return self._evaluator(checked_split("test", data.test), settings)
+
+        if data.test is None:
+            self.notes["The data has no test split, so reruns report no test metrics."] = None
+            return None
+        return self._once(["tester", settings.eval_batch_size], settings.named, make)
+
+    def data(self, options: Mapping[str, Any]) -> Data:
+        def load() -> Data:
+            with self._reading():
+                data = self._workload.load_data(
+                    self._execution.data, options, self._execution.cache
+                )
+            self.notes |= dict.fromkeys(data.notes)
+            return data
+
+        return self._once(["data"], options, load)
+
+    def fingerprinted(self, cell: Cell) -> Cell:
+        """The cell with the hashes of today's code and data."""
+
+        def compute() -> dict[str, str]:
+            data = self.data(cell.settings.named)
+            with self._reading():
+                parts = (data.train.fingerprint(), data.validation.fingerprint(), data.fingerprint)
+            if not data.train.repeatable:
+                self.notes[_UNREPEATABLE] = None
+            return fingerprints.of_workload(self._path) | {"data": "-".join(filter(None, parts))}
+
+        own = fingerprints.of_optimizers(cell.settings, self._files)
+        shared = self._once(["fingerprints"], cell.settings.named, compute)
+        return replace(cell, fingerprints=shared | own)
+
+    def _trainer(self, cell: Cell) -> Trainer:
+        settings, options, data = cell.settings, cell.settings.named, self.data(cell.settings.named)
+
+        def augmenter() -> Callable[..., Any] | None:
+            augment = self._bound("augment", settings)
+            return augment and devices.map_augment(partial(augment_stack, augment))
+
+        augmenting = ["augment", *(options[name] for name in self._workload.options("augment"))]
+        evaluator = partial(self._evaluator, data.validation, settings)
+        return Trainer(
+            train=data.train,
+            pipeline=self._pipeline(cell, data),
+            augment=self._once(augmenting, options, augmenter),
+            evaluator=self._once(["evaluator", settings.eval_batch_size], options, evaluator),
+            metric=settings.metric,
+            budget=settings.budget,
+            eval_every=settings.eval_every,
+        )
+
+    def _pipeline(self, cell: Cell, data: Data) -> Pipeline:
+        pipeline, host_augment = pipeline_of(cell), self._bound("host_augment", cell.settings)
+        where, workers = pipeline.arm.where, self._execution.workers
+        on_device = self._execution.buffer_on_device and where.single_examples
+        if on_device and host_augment and where.augments_each_use:
+            raise InputError(
+                f"{cell.arm} augments each use on the host, so its buffer cannot be on the "
+                "device. Leave out buffer_on_device."
+            )
+        pipeline = replace(
+            pipeline, workers=workers, host_augment=host_augment, on_device=on_device
+        )
+        asked = f"buffer_size={pipeline.buffer_size}"
+        if pipeline.batch_buffer_size > 1:
+            asked += f" with batch_buffer_size={pipeline.batch_buffer_size}"
+        with self._blaming_fields(data):
+            pipeline.sample(data.train)
+            size = row_bytes(pipeline.buffered_sample(data.train).values())
+        room = devices.memory() * jax.local_device_count() if on_device else None
+        check_buffer_fits(pipeline.local_rows(), size, asked, room)
+        return pipeline
+
+    def _evaluator(self, split: Split, settings: Settings) -> Evaluator:
+        data, task = self.data(settings.named), self._workload.task
+        size, workers = settings.eval_batch_size, self._execution.workers
+        return Evaluator(split, lambda rows: task.summarize(rows, data), size, workers)
+
+    def _compile(
+        self, settings: Settings, trainer: Trainer, values: Mapping[str, float]
+    ) -> Program:
+        workload, data = self._workload, self.data(settings.named)
+        own = self._files.get(settings.optimizer)
+        with self._blaming_fields(data, own):
+            with in_field("model"):
+                model = workload.build_model(data, settings.named, settings.precision)
+            learner = Learner(
+                model=model,
+                task=workload.task,
+                optimizer=algorithms.find(settings.optimizer, self._files),
+                schedule=SCHEDULES[settings.schedule],
+                names=tuple(values),
+                batch_size=settings.batch_size,
+                microbatch_size=settings.microbatch_size,
+            )
+            program = Program(learner, trainer.sample, self._bound("augment", settings))
+            state, metrics = trainer.rehearse(program, values)
+        if trainer.metric not in metrics:
+            raise unknown("`metric`", trainer.metric, metrics, "what the workload's task measures")
+        declared = dict.fromkeys(learner.optimizer.hparams if own else (), own)
+        for name, path in (declared | dict.fromkeys(workload.hparams, self._path)).items():
+            if name in values and name not in learner.names_read:
+                raise InputError(
+                    f"{path}: `hparams` has {name!r}, which nothing reads. Take it "
+                    f"out, or use one of {', '.join(sorted(learner.names_read - {'batch_size'}))}."
+                )
+        self._state_bytes[program] = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
+        return program
+
+    def _bound(self, name: str, settings: Settings) -> Callable[..., Any] | None:
+        return getattr(self._workload, name) and self._workload.bind(name, settings.named)
+
+    def _once(self, what: Iterable[Any], options: Mapping[str, Any], make: Callable[[], T]) -> T:
+        """What `make` gave for `what`, on the data that these options load."""
+        key = repr([*what, *(options[name] for name in self._data_options)])
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            raise user_code.blame(error, self._path, "`data`") from error
+
+    @contextmanager
+    def _blaming_fields(self, data: Data, optimizer_file: str | None = None) -> Iterator[None]:
+        try:
+            yield
+        except FieldError as error:
+            cause = error.__cause__
+            assert isinstance(cause, Exception)
+            if isinstance(cause, InputError):
+                cause = InputError(f"in `{error}`: {cause}").with_traceback(cause.__traceback__)
+            own = optimizer_file if str(error) == "optimizer" else None
+            blamed = user_code.blame(cause, Path(own or self._path), f"`{error}`")
+            if isinstance(cause, jax.errors.ConcretizationTypeError):
+                blamed = InputError(
+                    f"{blamed} Inputs and `hparams` are traced: do not branch on them."
+                )
+            elif (
+                str(error) == "model" and not data.classes and self._workload.task is CLASSIFICATION
+            ):
+                blamed = InputError(f"{blamed} (`data.classes` is empty: give `classes` in Data.)")
+            raise blamed from cause

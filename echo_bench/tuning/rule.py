@@ -1,0 +1,142 @@
+"""The rule of a search: which trials belong to it, which may stop early, and which wins.
+
+A search is the shortest prefix of its points that holds N trials which had not diverged by that
+prefix's best result. A trial is pruned only by trials that are in every prefix that it is in. So
+each prefix can be judged exactly from stored trials, whatever their order and whatever N was.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from echo_bench.config.space import point_count
+from echo_bench.study.records import Cell, Curve, Position, Study, Trial, metric_column
+
+_NEVER = (math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How one cell's searches are judged. `target` is None under the objective best_metric."""
+
+    metric: str
+    goal: str
+    target: float | None
+    trials: int
+    max_trials: int
+
+    @classmethod
+    def of(cls, study: Study, cell: Cell, target: float | None) -> "Rule":
+        settings = cell.settings
+        most = min(study.max_trials, point_count(settings.space) or study.max_trials)
+        target = None if settings.objective == "best_metric" else target
+        return cls(settings.metric, settings.goal, target, min(study.trials, most), most)
+
+    def merit(self, value: float) -> float:
+        """The metric with its sign set so that more is better."""
+        return value if self.goal == "max" else -value
+
+    def meets(self, value: float | None) -> bool:
+        if value is None or self.target is None:
+            return False
+        return self.merit(value) >= self.merit(self.target)
+
+    def values(self, trial: Trial) -> list[float]:
+        """The metric at each evaluation before the one that found the trial diverged."""
+        values = trial.curve.get(metric_column(self.metric), [])
+        return values[:-1] if trial.status == "diverged" or values[-1:] == [None] else values
+
+    def first_hit(self, trial: Trial) -> int | None:
+        """The first evaluation that met the target."""
+        return next((row for row, x in enumerate(self.values(trial)) if self.meets(x)), None)
+
+    def best_row(self, trial: Trial) -> int | None:
+        """The first evaluation with the trial's best value."""
+        merits = [self.merit(value) for value in self.values(trial)]
+        return merits.index(max(merits)) if merits else None
+
+    def to_beat(self, index: int, hits: Mapping[int, Position]) -> Position:
+        """The position after which trial `index` cannot win, given those at which others hit."""
+        rivals = max(index + 1, self.trials)
+        return min((at for other, at in hits.items() if other < rivals), default=_NEVER)
+
+
+@dataclass(frozen=True)
+class Winner:
+    """A search's best trial, and the evaluation at which it won."""
+
+    trial: Trial
+    row: int
+
+    def at(self, column: str) -> float:
+        return self.trial.curve[column][self.row]
+
+    @property
+    def curve(self) -> Curve:
+        return {name: values[: self.row + 1] for name, values in self.trial.curve.items()}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Where a search stands.
+
+    Attributes:
+        due: The trials to run next. The search is finished when there are none.
+        length: How many points belong to the search, so far.
+        sound: How many of those had not diverged by the best result.
+        leader: The best trial so far.
+    """
+
+    due: list[int]
+    length: int
+    sound: int
+    leader: Winner | None
+
+    @property
+    def winner(self) -> Winner | None:
+        return None if self.due else self.leader
+
+
+def first_hits(trials: Mapping[int, Trial], rule: Rule) -> dict[int, Position]:
+    """The position at which each trial met the target, for those that did."""
+    rows = {i: rule.first_hit(trial) for i, trial in trials.items() if trial.status != "failed"}
+    return {i: trials[i].position(row) for i, row in rows.items() if row is not None}
+
+
+def settle(trials: Mapping[int, Trial], rule: Rule, *, prune: bool = True) -> Outcome:
+    """Judges a search from its stored trials. Without `prune`, pruned trials are due again."""
+    unusable = ("failed",) if prune else ("failed", "pruned")
+    done = {index: trial for index, trial in trials.items() if trial.status not in unusable}
+    hits = first_hits(done, rule)
+    length, shortfall = rule.trials, 0
+    while True:
+        prefix = {index: done[index] for index in range(length) if index in done}
+        best = min((hits[index] for index in prefix if index in hits), default=_NEVER)
+        sound = sum(x.status != "diverged" or x.position() > best for x in prefix.values())
+        if len(prefix) < length:
+            # As many replacements as could be needed run together, on one stream.
+            stop = min(max(length, length - 1 + shortfall), rule.max_trials)
+            due = [index for index in range(stop) if index not in done]
+        else:
+            # A trial stopped short if the one that pruned it was lost and then did worse.
+            due = [i for i, x in prefix.items() if x.status == "pruned" and x.position() < best]
+        shortfall = rule.trials - sound
+        if due or shortfall <= 0 or length >= rule.max_trials:
+            return Outcome(due, length, sound, _leader(prefix, hits, rule))
+        length += 1
+
+
+def _leader(prefix: Mapping[int, Trial], hits: Mapping[int, Position], rule: Rule) -> Winner | None:
+    ranked: list[tuple[float, float, int, int]] = []
+    for index, trial in prefix.items():
+        if index in hits:
+            ranked.append((*hits[index], index, trial.curve["step"].index(hits[index][1])))
+        elif rule.target is None and trial.status != "diverged":
+            row = rule.best_row(trial) or 0
+            ranked.append(
+                (-rule.merit(rule.values(trial)[row]), trial.curve["step"][row], index, row)
+            )
+    if not ranked:
+        return None
+    *_, index, row = min(ranked)
+    return Winner(prefix[index], row)

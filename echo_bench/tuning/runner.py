@@ -1,0 +1,227 @@
+"""The one runner of trials.
+
+A study is cells times searches. A search runs its due trials in cohorts, and a cohort trains until
+each of its trials has ended. The methods below follow that order.
+"""
+
+import traceback
+from dataclasses import replace
+
+from echo_bench.config import revision
+from echo_bench.config.cells import Hardware
+from echo_bench.config.request import Request
+from echo_bench.errors import InputError, RunFailed
+from echo_bench.study.checkpoints import Checkpoint
+from echo_bench.study.folder import Folder
+from echo_bench.study.records import Status, Trial
+from echo_bench.training import checkpoint, hosts
+from echo_bench.training.cohort import Cohort
+from echo_bench.training.step import FieldError
+from echo_bench.tuning.environment import environment
+from echo_bench.tuning.observer import Observer, Progress
+from echo_bench.tuning.prepared import PreparedWorkload
+from echo_bench.tuning.rerun import Rerun, reruns_due
+from echo_bench.tuning.search import Search, seed_of
+from echo_bench.tuning.storing import store_study, take_over
+from echo_bench.tuning.worker import Shard, Stopped, Worker
+
+
+class Runner:
+    """One worker's run of a study.
+
+    Making one checks the request and compiles all that is due, which finds mistakes. Only then is
+    the study stored, with the unchanged cells of an `earlier` one.
+    """
+
+    def __init__(
+        self,
+        request: Request,
+        folder: Folder,
+        shard: Shard,
+        max_hours: float | None = None,
+        earlier: Folder | None = None,
+        command: str = "",
+    ) -> None:
+        self.folder, where = folder, str(folder.path)
+        self.worker = Worker(folder, shard, request.config.execution.checkpoint_seconds, max_hours)
+        self.failures: list[Trial] = []
+        self._observer = Observer()
+        if earlier:
+            hosts.on_first(earlier.read_study)
+        stored = hosts.on_first(folder.find_study)
+        study = revision.draft(request, stored, where, Hardware.present())
+        self.workload = PreparedWorkload(replace(request, config=study.config))
+        cells = list(map(self.workload.fingerprinted, study.cells))
+        self.study = replace(study, cells=cells, commands=[command] if command else [])
+        revision.check_hosts_agree(hosts.gather(cells))
+        if stored:
+            revision.merged(self.study, stored, where)
+        self.searches = self._own_searches()
+        self._compile()
+        hosts.on_first(store_study, self.study, folder)
+        if earlier:
+            hosts.on_first(take_over, self.study, folder, earlier)
+            self.searches = self._own_searches()
+        self._environment = hosts.on_first(lambda: folder.write_environment(environment()))
+
+    def run(self, observer: Observer) -> None:
+        """Runs each search that has trials due for this worker, and then the winners' reruns."""
+        self._observer = observer
+        due = [search for search in self.searches if search.due()]
+        # A worker may have died between a search's last trial and its tidying.
+        for search in self.searches:
+            if search not in due:
+                search.tidy()
+        if not due and not any(reruns_due(search, self.workload) for search in self.searches):
+            return
+        with self.worker.on_duty():
+            if self.study.config.execution.pilot and due:
+                self._run_pilots()
+            for search in due:
+                self._run_search(search)
+                observer.searched(search)
+            for search in self.searches:
+                self._run_reruns(search)
+        # Another worker's extension of the study may have crossed ours.
+        hosts.on_first(store_study, self.study, self.folder)
+
+    def _run_search(self, search: Search) -> None:
+        """Runs cohorts until this worker has nothing left to do here, or a trial fails."""
+        cell, seed, failed = search.cell, seed_of(search.cell, search.number), len(self.failures)
+        search.refresh()
+        while (due := search.due()) and len(self.failures) == failed:
+            self.worker.stop_if_due()
+            points = search.points(due[-1] + 1)
+            hosts.on_first(self.folder.write_points, cell, search.number, points)
+            # The trials of the latest checkpoint go first, and together.
+            saved = [x for x in hosts.on_first(search.checkpoints.list) if x.indices & set(due)]
+            latest = max(saved, key=lambda each: each.step, default=None)
+            wanted = {i: points[i] for i in due if latest is None or i in latest.indices}
+            cohort = self.workload.cohort(cell, seed, wanted)
+            search.restart(list(cohort.trials))
+            self._run_cohort(search, cohort, latest)
+            search.refresh()
+            search.tidy()
+
+    def _run_cohort(self, search: Search | Rerun, cohort: Cohort, saved: Checkpoint | None) -> None:
+        """Trains until `search` has ended every trial, or the worker must stop."""
+        worker, checkpoints = self.worker, search.checkpoints
+        name = f"checkpoint-{min(cohort.trials):03d}-{max(cohort.trials):03d}.zip"
+        try:
+            cohort.start()
+            if saved:
+                checkpoint.restore(checkpoints, saved.name, cohort)
+            worker.start_interval()
+            self._show(search, cohort, None)
+            with cohort.reading():
+                while cohort.trials:
+                    evaluated = cohort.advance(worker.wants_pause)
+                    best = max(cohort.values().values(), key=search.rule.merit, default=None)
+                    agreed = worker.agree()
+                    if agreed.refresh:
+                        search.refresh()
+                    for index, status in search.judge(cohort).items() if evaluated else ():
+                        self._end_trial(search, cohort, index, status)
+                    if agreed.checkpoint and cohort.trials:
+                        checkpoint.save(checkpoints, name, cohort)
+                        covered = search.done() | set(cohort.trials)
+                        hosts.on_first(checkpoints.remove_covered, covered, name)
+                        worker.start_interval()
+                    if agreed.stop and cohort.trials:
+                        raise Stopped(agreed.stop)
+                    self._show(search, cohort, best)
+        except Exception as error:
+            # After an error the other hosts are elsewhere in the program, so none can be asked.
+            if hosts.count() > 1:
+                raise
+            for index in list(cohort.trials):
+                self._end_trial(search, cohort, index, "failed", traceback.format_exc())
+            cause = error.__cause__ if isinstance(error, FieldError) else error
+            if isinstance(cause, InputError | OSError):
+                raise cause from None
+
+    def _end_trial(
+        self,
+        search: Search | Rerun,
+        cohort: Cohort,
+        index: int,
+        status: Status,
+        error: str | None = None,
+    ) -> None:
+        running = cohort.trials[index]
+        compiling = running.program.compile_seconds or 0
+        trial = Trial(
+            search=search.number,
+            trial=index,
+            status=status,
+            hparams=running.hparams,
+            curve=running.curve,
+            cohort_size=cohort.size,
+            compile_seconds=round(compiling, 3),
+            environment=self._environment,
+            error=error,
+            elapsed_seconds=round(compiling + cohort.clock.elapsed_seconds, 3),
+            streamed=cohort.trainer.train.streamed,
+            pace=cohort.pace_records(),
+        )
+        search.store(trial, running)
+        del cohort.trials[index]
+        self.failures += [trial] if error else []
+
+    def _run_reruns(self, search: Search) -> None:
+        for rerun in reruns_due(search, self.workload):
+            self.worker.stop_if_due()
+            seed = seed_of(search.cell, search.number, rerun.rerun)
+            point = search.points(rerun.index + 1)[rerun.index]
+            cohort = self.workload.cohort(search.cell, seed, {rerun.index: point}, timed=True)
+            self._run_cohort(
+                rerun, cohort, next(iter(hosts.on_first(rerun.checkpoints.list)), None)
+            )
+
+    def _run_pilots(self) -> None:
+        """The first search of each baseline, which all workers share, must meet the target."""
+        for cell in (each for each in self.study.cells if each.arm == "none"):
+            search = Search(self.study, self.folder, cell, 0, {})
+            search.refresh()
+            # Nobody is waited for: a worker whose own part fell short goes on to the others'.
+            for shard in (self.worker.shard, Shard()):
+                if not search.has_met_target() and not self.failures:
+                    search.own = shard.part(0, 1, search.rule.trials)
+                    self._run_search(search)
+            if self.failures:
+                raise RunFailed(f"A trial of the pilot failed:\n{self.failures[0].error}")
+            if not search.has_met_target():
+                raise RunFailed(
+                    f"In the pilot, no trial of {self.study.label(cell)} reached the target of "
+                    f"{cell.settings.target:g}, so the rest was not started. Raise the budget, "
+                    "ease the target or widen the space; or go on with --set pilot=false."
+                )
+
+    def _own_searches(self) -> list[Search]:
+        """This worker's searches. Each round of cells comes whole, so that pairs finish early."""
+        study, stored = self.study, hosts.on_first(self.folder.read_all, self.study)
+        searches = [
+            Search(study, self.folder, cell, number, stored[cell.name][number])
+            for number in range(study.searches)
+            for cell in study.cells
+        ]
+        for place, search in enumerate(searches):
+            search.own = self.worker.shard.part(place, len(searches), search.rule.trials)
+        return [search for search in searches if search.own]
+
+    def _compile(self) -> None:
+        for cell in self.study.cells:
+            self.workload.trainer(cell)
+            if self.study.config.extent.confirm_full:
+                self.workload.tester(cell)
+        for search in self.searches:
+            points = search.points(due[-1] + 1) if (due := search.due()) else []
+            for index in due:
+                self.workload.trial(search.cell, points[index])
+
+    def _show(self, search: Search | Rerun, cohort: Cohort, best: float | None) -> None:
+        label, step, steps = self.study.label(search.cell), cohort.step, cohort.expected_steps
+        self.worker.report(cell=label, search=search.number, step=step, steps=steps, best=best)
+        running = len(cohort.trials)
+        now = Progress(search.cell, search.number, search.rerun, step, steps, running, best)
+        self._observer.trained(now)

@@ -1,0 +1,93 @@
+"""What resumes a stored study, and what is another study."""
+
+import json
+
+import pytest
+
+from echo_bench.config import fingerprints
+from tests import pins
+from tests.running import BLOBS, contents, run, sets, verdict
+
+SMALL = ["--arms", "none", "--trials", 1, "--searches", 1]
+OVERRIDES = json.dumps([{"when": {"batch_size": 8}, "set": {"budget": 480}}])
+GRID = ["--grid", "batch_size=8,16", "--grid", "momentum=0.5", "--set", f"overrides={OVERRIDES}"]
+
+
+@pytest.fixture
+def gridded(tmp_path):
+    return run("sweep", BLOBS, *SMALL, *GRID, "--out", tmp_path, "--json").json
+
+
+@pytest.mark.parametrize("repeated", [[], GRID[:2], GRID[2:4], GRID[4:]])
+def test_a_grid_and_its_overrides_need_not_be_repeated(tmp_path, gridded, repeated):
+    before = contents(tmp_path / "cells")
+    resumed = run("sweep", BLOBS, *repeated, "--out", tmp_path, "--json").json
+    assert (verdict(resumed), contents(tmp_path / "cells")) == (verdict(gridded), before)
+
+
+def test_a_stored_grid_grows_by_one_value_and_takes_a_new_arm(tmp_path, gridded):
+    more = ["--grid", "momentum=0.7", "--arms", "batch:2", "--out", tmp_path, "--json"]
+    assert len(run("sweep", BLOBS, *more, "--dry-run").json["cells"]) == 8
+    assert len(run("sweep", BLOBS, *more).json["cells"]) == 8
+
+
+@pytest.mark.parametrize("command", [["sweep", *sets(batch_size=8)], ["train"]])
+def test_one_value_for_a_studied_setting_is_not_dropped_in_silence(tmp_path, gridded, command):
+    result = run(command[0], BLOBS, *command[1:], "--out", tmp_path)
+    assert (result.code, "its grid varies batch_size, momentum" in result.stderr) == (2, True)
+
+
+def test_a_studied_optimizers_file_is_found_again_or_asked_for(tmp_path):
+    folder, points = pins.copy_of("plain", tmp_path), pins.RELEASE / "points.py"
+    assert "signed is no longer at" in run("sweep", points, "--out", folder).stderr
+    pins.sweep("points.py --grid optimizer=signed.py", folder)
+    assert run("sweep", points, "--trials", 3, "--out", folder, "--json").json["finished"]
+
+
+def test_a_study_from_before_a_setting_existed_resumes_with_its_default(tmp_path):
+    summary = run("sweep", BLOBS, *SMALL, "--out", tmp_path, "--json").json
+    study = json.loads((tmp_path / "study.json").read_text())
+    del study["cells"][0]["settings"]["seed"], study["config"]["pilot"], study["config"]["confirm"]
+    (tmp_path / "study.json").write_text(json.dumps(study))
+    assert "seed is 0, not 1" in run("sweep", BLOBS, "--seed", 1, "--out", tmp_path).stderr
+    assert verdict(run("sweep", BLOBS, "--out", tmp_path, "--json").json) == verdict(summary)
+
+
+def test_a_moved_modules_new_name_leaves_a_fingerprint_as_it_was(tmp_path):
+    hashes = set()
+    for module in ("shift", "images.shift"):
+        (tmp_path / "mine.py").write_text(f"from echo_bench.data.{module} import shift")
+        hashes.add(fingerprints.of_source(tmp_path / "mine.py"))
+    assert len(hashes) == 1
+
+
+@pytest.mark.parametrize(
+    ("block", "refused"),
+    [
+        ("models.dense", True),
+        ("models.dropout", True),
+        ("data.images.shift", True),
+        ("models.resnet", False),
+    ],
+)
+def test_a_change_to_a_built_in_block_refuses_the_studies_that_use_it(
+    tmp_path, monkeypatch, block, refused
+):
+    original = fingerprints._parse_block
+
+    def edited(name):
+        tree = original(name)
+        tree.body += tree.body[-1:] if name == block else []
+        return tree
+
+    monkeypatch.setattr(fingerprints, "_parse_block", edited)
+    folder, same = pins.copy_of("digits", tmp_path), sets(budget=6400, target=0.8)
+    result = run("sweep", "digits", *same, "--out", folder)
+    assert (result.code, "a built-in model" in result.stderr) == (2 * refused, refused)
+
+
+def test_a_key_that_was_added_to_a_trials_file_does_not_have_it_overwritten(tmp_path):
+    run("sweep", BLOBS, *SMALL, "--out", tmp_path)
+    (path,) = tmp_path.glob("cells/*/*/trial-*")
+    path.write_text(text := json.dumps(json.loads(path.read_text()) | {"remark": "good"}))
+    assert (run("sweep", BLOBS, "--out", tmp_path).code, path.read_text()) == (0, text)

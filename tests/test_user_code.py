@@ -1,0 +1,94 @@
+import pickle
+import sys
+import uuid
+
+import pytest
+
+from echo_bench import user_code
+from tests.running import BLOBS, curves, run
+
+
+@pytest.fixture
+def helpers():
+    """A module's name that no other test has imported."""
+    return f"helpers_{uuid.uuid4().hex}"
+
+
+def project(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder / "main.py"
+
+
+LAYOUTS = {
+    "from": {"main.py": "from HELPERS import x\nget = lambda: x", "HELPERS.py": "x = VALUE"},
+    "in a function": {
+        "main.py": "def get():\n    import HELPERS\n    return HELPERS.x",
+        "HELPERS.py": "x = VALUE",
+    },
+    "through a file with a name of its own": {
+        "main.py": "from HELPERS_VALUE import get",
+        "HELPERS_VALUE.py": "def get():\n    from HELPERS import x\n    return x",
+        "HELPERS.py": "x = VALUE",
+    },
+    "a package": {
+        "main.py": "import HELPERS.net\nget = lambda: HELPERS.net.x",
+        "HELPERS/__init__.py": "",
+        "HELPERS/net.py": "from .sizes import y\nfrom HELPERS import sizes\nx = min(y, sizes.y)",
+        "HELPERS/sizes.py": "y = VALUE",
+    },
+    "a folder without __init__": {
+        "main.py": "import HELPERS.net as net\nget = lambda: net.x",
+        "HELPERS/net.py": "x = VALUE",
+    },
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_file_gets_the_neighbours_of_its_own_folder(tmp_path, helpers, layout):
+    def load(value):
+        def spelt(text):
+            return text.replace("HELPERS", helpers).replace("VALUE", str(value))
+
+        files = {spelt(name): spelt(text) for name, text in LAYOUTS[layout].items()}
+        return user_code.load_module(project(tmp_path / str(value), files))
+
+    modules = [load(value) for value in (1, 2, 3, 1)]
+    assert [module.get() for module in reversed(modules)] == [1, 3, 2, 1]
+
+
+def test_a_module_that_the_program_took_from_elsewhere_is_not_the_neighbour(
+    tmp_path, helpers, monkeypatch
+):
+    project(tmp_path / "program", {f"{helpers}.py": "x = 1"})
+    monkeypatch.syspath_prepend(tmp_path / "program")
+    programs = __import__(helpers)
+    files = {"main.py": f"from {helpers} import x", f"{helpers}.py": "x = 2"}
+    assert user_code.load_module(project(tmp_path / "workload", files)).x == 2
+    assert sys.modules[helpers] is programs
+
+
+def test_a_neighbour_keeps_its_plain_name_where_that_is_free_and_the_librarys_go_first(
+    tmp_path, helpers
+):
+    files = {"main.py": f"import json, numpy, {helpers}", f"{helpers}.py": "class Net: pass"}
+    files |= dict.fromkeys(("json.py", "numpy.py"), "raise SystemExit")
+    module = user_code.load_module(project(tmp_path, files))
+    assert (module.json, module.numpy) == (sys.modules["json"], sys.modules["numpy"])
+    # A loader's worker processes find a class by this name.
+    assert f"c{helpers}\nNet".encode() in pickle.dumps(vars(module)[helpers].Net, 0)
+
+
+def test_two_workloads_in_one_process_train_their_own_models(tmp_path, helpers):
+    def losses(name, source, files):
+        main = project(tmp_path / name, {"main.py": source, **files})
+        assert run("train", main, "--out", tmp_path / name / "out").code == 0
+        return curves(tmp_path / name / "out")
+
+    source = BLOBS.read_text().replace("scale * jax", "SCALE * jax")
+    found = [
+        losses(str(x), f"from {helpers} import SCALE\n{source}", {f"{helpers}.py": f"SCALE = {x}"})
+        for x in (1, 3)
+    ]
+    assert found[0] != found[1] == losses("alone", f"SCALE = 3\n{source}", {})

@@ -1,0 +1,100 @@
+"""Searches over simulated curves, against the definition applied to curves that were never cut."""
+
+import dataclasses
+import math
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from echo_bench.study.records import Trial
+from echo_bench.tuning.rule import Rule, first_hits, settle
+
+STEPS = 6
+CAP = 12
+# None is the evaluation that finds a trial diverged.
+curves = st.lists(
+    st.lists(st.sampled_from([0, 0, 0, 0, 1, 1, 2, None]), min_size=STEPS, max_size=STEPS),
+    min_size=CAP,
+    max_size=CAP,
+)
+
+
+def rule(trials, target=2):
+    return Rule("m", "max", target, trials, CAP)
+
+
+def by_definition(curves, trials, target):
+    deaths = [curve.index(None) if None in curve else math.inf for curve in curves]
+    hits = [
+        next((t for t, x in enumerate(curve) if t < death and x >= target), math.inf)
+        for curve, death in zip(curves, deaths, strict=True)
+    ]
+    for length in range(trials, CAP + 1):
+        best = min(hits[:length])
+        if sum(death > min(best, STEPS) for death in deaths[:length]) >= trials:
+            break
+    return length, None if best == math.inf else (hits.index(best), best + 1)
+
+
+def simulate(curves, index, judge, known):
+    """Runs one trial, pruning it by the trials in `known`."""
+    bound, status, values = judge.to_beat(index, first_hits(known, judge))[1], "exhausted", []
+    for step, value in enumerate(curves[index], 1):
+        values.append(value)
+        if value is None or judge.meets(value) or bound <= step < STEPS:
+            status = "diverged" if value is None else "reached" if judge.meets(value) else "pruned"
+            break
+    steps = list(range(1, len(values) + 1))
+    curve = {"step": steps, "fresh_examples": [8 * x for x in steps], "validation/m": values}
+    return Trial(0, index, status, {}, curve)
+
+
+def complete(curves, judge, stored, random):
+    """Runs due trials in any order, each seeing any part of what other workers have stored."""
+    while due := settle(stored, judge).due:
+        for index in random.sample(due, random.randint(1, len(due))):
+            known = {
+                i: trial for i, trial in stored.items() if i != index and random.random() < 0.8
+            }
+            stored[index] = simulate(curves, index, judge, known)
+    return stored
+
+
+def result(stored, judge):
+    outcome = settle(stored, judge)
+    winner = outcome.winner
+    assert not outcome.due
+    return outcome.length, winner and (winner.trial.trial, winner.at("step"))
+
+
+@settings(max_examples=300)
+@given(curves, st.integers(1, 4), st.integers(0, 3), st.randoms())
+def test_pruning_order_workers_and_raising_n_change_no_winner(curves, trials, more, random):
+    stored = complete(curves, rule(trials), {}, random)
+    assert result(stored, rule(trials)) == by_definition(curves, trials, 2)
+    assert result(stored, rule(trials, target=1)) == by_definition(curves, trials, 1)
+    raised = rule(trials + more)
+    stored = complete(curves, raised, stored, random)
+    assert result(stored, raised) == by_definition(curves, trials + more, 2)
+
+
+@given(curves, st.randoms())
+def test_a_lost_trial_leaves_the_search_unfinished_until_it_is_run_again(curves, random):
+    stored = complete(curves, rule(3), {}, random)
+    lost = random.randrange(3)
+    stored[lost] = dataclasses.replace(stored[lost], status="failed")
+    assert settle(stored, rule(3)).winner is None
+    assert result(complete(curves, rule(3), stored, random), rule(3)) == by_definition(curves, 3, 2)
+
+
+def test_trials_run_again_if_their_pruner_does_worse_the_second_time():
+    stored = {0: simulate([[0, 0, 0, 2]], 0, rule(2), {})}
+    stored[1] = Trial(0, 1, "pruned", {}, {"step": [1], "fresh_examples": [1], "validation/m": [0]})
+    assert settle(stored, rule(2)).due == [1]
+
+
+def test_best_metric_takes_the_best_value_of_a_trial_that_never_diverged():
+    judge = Rule("m", "min", None, 3, CAP)
+    curves = [[5, 0, None], [5, 4, 3, 2, 4, 4], [5, 2, 3, 3, 3, 3], [5, 2, 2, 2, 2, 2], [1] * 6]
+    stored = {index: simulate(curves, index, judge, {}) for index in range(5)}
+    assert result(stored, judge) == (4, (2, 2))
