@@ -3,6 +3,8 @@
 import io
 import re
 import shlex
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 import typer
 from PIL import Image
 
+import echo_bench
 from echo_bench.cli.app import app
 from echo_bench.config.space import load_space
 from echo_bench.settings import ALL_SETTINGS
@@ -24,14 +27,44 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+def commands(script):
+    return [shlex.split(line, comments=True) for line in script.replace("\\\n", "").splitlines()]
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_as_written_and_finds_a_gain(tmp_path):
+    page = "docs/tutorial.md"
+    for name, source in zip(("slow_digits.py", "my_loop.py"), blocks(page, "python"), strict=True):
+        (tmp_path / name).write_text(source)
+    programs = {"echo-bench": [sys.executable, "-m", "echo_bench"], "python": [sys.executable]}
+    for program, *arguments in commands("".join(blocks(page, "sh"))):
+        command = [*programs[program], *arguments]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert result.returncode == 0, result.stderr
+    # Counts at a fixed factor do not depend on the machine's speed, so only those are checked.
+    _, echoing = echo_bench.load(tmp_path / "runs/tutorial").summary["cells"]
+    assert echoing["gain"] > 1
+    assert echoing["confirmed"]["reruns"] == 15
+    plain, echoed = re.findall(r"after ([\d,]+) reads", result.stdout)
+    assert int(echoed.replace(",", "")) < int(plain.replace(",", ""))
+
+
+@pytest.mark.slow
+def test_the_study_is_extended_without_repeating_its_grid(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for command in commands(blocks("docs/studies.md", "sh")[0]):
+        cells = run(*command[1:], "--json").json["cells"]
+    assert [cell["finished"] for cell in cells] == [10] * 4
+
+
 def test_the_guides_workload_runs_under_every_command(tmp_path, monkeypatch):
     source = blocks("docs/own-workload.md", "python")[0]
     assert len(source.splitlines()) <= 40
     monkeypatch.chdir(tmp_path)
     Path("spirals.py").write_text(source)
-    commands = blocks("docs/own-workload.md", "sh")[0].splitlines()
-    for command in ["echo-bench prepare spirals.py", *commands]:
-        result = run(*shlex.split(command)[1:])
+    script = blocks("docs/own-workload.md", "sh")[0]
+    for command in commands(f"echo-bench prepare spirals.py\n{script}"):
+        result = run(*command[1:])
         assert result.code == 0, result.stderr
     assert run("report", "runs/spirals", "--json").json["cells"][0]["reached"] == 2
 
@@ -71,8 +104,8 @@ def test_the_notebook_and_the_reports_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(blocks("docs/api.md", "python")[0], {})
     assert Path("figure.pdf").exists()
-    for command in "".join(blocks("docs/reports.md", "sh")).replace("\\\n", "").splitlines():
-        result = run(*shlex.split(command, comments=True)[1:])
+    for command in commands("".join(blocks("docs/reports.md", "sh"))):
+        result = run(*command[1:])
         assert result.code == 0, result.stderr
     assert Path("paper/summary.tex").exists()
 
@@ -102,7 +135,7 @@ def test_the_study_file_and_the_cost_example_plan(tmp_path):
         1000,
         1000,
     ]
-    command = shlex.split(blocks("docs/studies.md", "sh")[0])[1:]
+    command = shlex.split(blocks("docs/studies.md", "sh")[1])[1:]
     assert run(*command, "--json").json["most_steps"] == 250 * 110_000 * 7
 
 
