@@ -1,1 +1,1 @@
-"""Sources, decoding, augmentation and tokenizing."""
+"""Reads data. The modules here serve every kind of data, and each kind has a folder."""

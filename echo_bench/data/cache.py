@@ -1,8 +1,9 @@
 """Where copies of remote data, and things derived from data, are kept between runs."""
 
+import hashlib
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -21,6 +22,14 @@ def cache_folder() -> Path:
     folder = Path(named or home / "echo-bench").expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def digest(values: Iterable[object], length: int = 64) -> str:
+    """A hash of each value's `repr`, to name an entry of the cache or to make a fingerprint."""
+    running = hashlib.sha256()
+    for value in values:
+        running.update(repr(value).encode())
+    return running.hexdigest()[:length]
 
 
 @contextmanager

@@ -2,27 +2,26 @@
 
 import fcntl
 import gzip
-import hashlib
 import json
 import logging
 import shutil
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from echo_bench.data.cache import cache_folder
+from echo_bench.data.cache import cache_folder, digest
 from echo_bench.data.origins import note_origin
+from echo_bench.data.progress import Progress
 from echo_bench.errors import InputError, format_bytes
 from echo_bench.storage.bucket import BucketPath
 from echo_bench.storage.client import CONNECTIONS, Entry
+from echo_bench.storage.files import writing
 
 _PART = 8 << 20
 _BLOCK = 4096
-_REPORT_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
@@ -52,7 +51,8 @@ def mirror(
     try:
         copies = _Copies(root)
         with copies.locked():
-            _remove_others(copy_of(path), {copies.path(entry) for entry in entries})
+            if entries:  # A server that has stopped listing its folders gives none.
+                _remove_others(copy_of(path), {copies.path(entry) for entry in entries})
             if due := copies.outdated(wanted):
                 copies.check_room(path, due)
                 copies.fetch_all(path, due)
@@ -100,8 +100,7 @@ class _Copies:
         self._state.mkdir(parents=True, exist_ok=True)
         self._journal = self._state / "journal.jsonl"
         self._noting, self._stopping = threading.Lock(), threading.Event()
-        self._bytes = self._total = 0
-        self._reported = time.monotonic()
+        self._progress, self._total = Progress(), 0
 
     def path(self, entry: Entry) -> Path:
         return self._folder / (self._root / entry.key).key
@@ -125,13 +124,16 @@ class _Copies:
         return list(entries)
 
     def check_room(self, source: BucketPath, due: Sequence[Entry]) -> None:
-        partials = {partial.name: partial for partial in self._state.glob("*.partial")}
-        begun = [partials.pop(self._partial(entry).name, None) for entry in due]
-        for abandoned in partials.values():
-            abandoned.unlink()
+        begun = {partial.name: partial for partial in self._state.glob("*.partial")}
+        resumed = [begun.pop(self._partial(entry).name, None) for entry in due]
+        # Only the start of a file's older version is useless. Others may yet be resumed.
+        keys = {digest([entry.key], 32) for entry in due}
+        for name, partial in begun.items():
+            if name.partition("-")[0] in keys:
+                partial.unlink()
         self._total = sum(entry.size for entry in due)
-        self._bytes = sum(partial.stat().st_size for partial in begun if partial)
-        needed = self._total - self._bytes + _BLOCK * len(due)
+        self._progress = Progress(sum(partial.stat().st_size for partial in resumed if partial))
+        needed = self._total - self._progress.done + _BLOCK * len(due)
         if needed > (free := shutil.disk_usage(self._state).free):
             raise InputError(
                 f"A copy of {source} needs {format_bytes(needed)} more, but {cache_folder()} has "
@@ -171,25 +173,23 @@ class _Copies:
             partial.unlink()
             raise OSError(f"{self._root / entry.key} arrived with the wrong size")
         if entry.gzipped:
-            packed, partial = partial, partial.with_suffix(".unpacked.partial")
-            with gzip.open(packed) as source, partial.open("wb") as file:
-                shutil.copyfileobj(source, file)
-            packed.unlink()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.replace(path)
+            with gzip.open(partial) as source, writing(path) as unpacked:
+                shutil.copyfileobj(source, unpacked)
+            partial.unlink()
+        else:  # Unlike a draft of `writing`, a download has to outlive an error.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.replace(path)
         with self._noting, self._journal.open("a") as journal:
             journal.write(f"\n{self._line(entry)}")
 
     def _count(self, arrived: int) -> None:
         with self._noting:
-            self._bytes += arrived
-            if time.monotonic() > self._reported + _REPORT_SECONDS:
-                self._reported = time.monotonic()
-                _log.info("Copied %s of %s.", format_bytes(self._bytes), format_bytes(self._total))
+            if self._progress.add(arrived):
+                done = self._progress.done
+                _log.info("Copied %s of %s.", format_bytes(done), format_bytes(self._total))
 
     def _partial(self, entry: Entry) -> Path:
-        name = hashlib.sha256(repr((entry.key, entry.version)).encode()).hexdigest()[:32]
-        return self._state / f"{name}.partial"
+        return self._state / f"{digest([entry.key], 32)}-{digest([entry.version], 16)}.partial"
 
     def _line(self, entry: Entry) -> str | None:
         """It has the copy's size and time, so a copy that was changed here is fetched again."""

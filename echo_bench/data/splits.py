@@ -71,9 +71,9 @@ class Split(ABC):
             yield pick(chunk, slice((part - seen) % parts, None, parts))
             seen += count(chunk)
 
-    @abstractmethod
     def _identity(self) -> Iterable[np.ndarray]:
         """The values that stand for this split in its fingerprint."""
+        return self.sample.values()
 
     @cached_property
     def sample(self) -> Batch:
@@ -223,9 +223,7 @@ class Indexable(Split):
     def _in_chunks(examples: grain.MapDataset, size: int, workers: int) -> Iterator[Batch]:
         # A thread's task is a few examples, since a handover costs more than a small read.
         pieces = examples.batch(max(1, min(32, size // max(workers, 1))), batch_fn=stack)
-        options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 * workers)
-        with closing(iter(pieces.to_iter_dataset(options))) as iterator:
-            yield from iterator
+        return read_ahead(pieces, workers)
 
     def _identity(self) -> Iterable[np.ndarray]:
         for index in np.unique(np.linspace(0, self.size - 1, _FINGERPRINT_SAMPLE, dtype=int)):
@@ -296,6 +294,13 @@ def as_split(source: Any) -> Split:
     raise InputError(
         f"it is a {type(source).__name__}. Give arrays, an indexable source or batches."
     )
+
+
+def read_ahead(items: grain.MapDataset, workers: int) -> Generator[Any, None, None]:
+    """The items in order, made by `workers` threads that stop when the generator is closed."""
+    options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 * workers)
+    with closing(iter(items.to_iter_dataset(options))) as iterator:
+        yield from iterator
 
 
 def _select(chunks: Iterator[Batch], earlier: np.ndarray, start: int) -> Iterator[Batch]:

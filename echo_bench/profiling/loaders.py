@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.data.images.pixels import streamed_twin
 from echo_bench.data.splits import Arrays, Gathered, Indexable, Split
 from echo_bench.echoing.adapters.layout import length
 from echo_bench.profiling import peers
@@ -56,9 +55,7 @@ def _of_workload(subject: WorkloadSubject) -> Starts:
     data, pipeline = subject.workload.data(subject.cell.settings.named), subject.trainer.pipeline
     storages = {"remote": data.streamed} if data.streamed else {}
     # Data that is read in place has no local copy.
-    held = getattr(data.train.source, "images", None) or getattr(data.train.source, "scenes", None)
-    in_place = held is not None and streamed_twin(held) == held
-    storages |= {} if in_place else {"local": data.train}
+    storages |= {} if getattr(data.train.source, "in_place", False) else {"local": data.train}
     return _over_cases(storages, _labels(data.train), pipeline.workers, pipeline.batch_size)
 
 

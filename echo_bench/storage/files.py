@@ -52,16 +52,22 @@ def writing(path: Location, *, exclusive: bool = False) -> Iterator[IO[bytes]]:
             spool.seek(0)
             client.write(path.key, spool, size, exclusive=exclusive)
         return
+    with drafting(path, exclusive=exclusive) as draft, draft.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def drafting(path: Path, *, exclusive: bool = False) -> Iterator[Path]:
+    """Where to make a local file or folder, which takes the name `path` once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        (_create if exclusive else os.replace)(partial, path)
+        yield draft
+        (_create if exclusive else os.replace)(draft, path)
     finally:
-        partial.unlink(missing_ok=True)
+        remove(draft)
 
 
 def write_bytes(path: Location, content: bytes, *, exclusive: bool = False) -> None:

@@ -93,6 +93,34 @@ def test_a_broken_off_file_is_not_seen_and_resumes_unless_it_changed(
 
 
 @one_kind
+def test_a_broken_off_file_outlives_the_copying_of_another_folder(
+    bucket, folder, requests, monkeypatch
+):
+    def failing(entry, start, stop, read_part=folder.client.read_part):
+        if start:
+            raise ConnectionResetError("Connection reset")
+        return read_part(entry, start, stop)
+
+    bucket.put("data/a", b"0123456789")
+    bucket.put("other/b", b"b")
+    monkeypatch.setattr(module, "_PART", 4)
+    with monkeypatch.context() as patch, pytest.raises(InputError):  # noqa: PT012
+        patch.setattr(folder.client, "read_part", failing)
+        copied(folder)
+    assert copied(folder.parent / "other") == {"b": b"b"}
+    requests.clear()
+    assert copied(folder) == {"a": b"0123456789"}
+    assert [start for _, start in requests] == [4, 8]
+
+
+@one_kind
+def test_a_listing_that_comes_back_empty_removes_no_copy(bucket, folder):
+    bucket.put("data/a", b"kept")
+    copied(folder)
+    assert (mirror(folder, []) / "a").read_bytes() == b"kept"
+
+
+@one_kind
 def test_a_small_disk_is_refused_before_any_download(bucket, folder, requests, monkeypatch):
     bucket.put("data/a", bytes(2_000_000))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1_500_000))
@@ -104,7 +132,7 @@ def test_a_small_disk_is_refused_before_any_download(bucket, folder, requests, m
 @one_kind
 def test_progress_is_logged(bucket, folder, monkeypatch, caplog):
     bucket.put("data/a", bytes(3000))
-    monkeypatch.setattr(module, "_REPORT_SECONDS", -1)
+    monkeypatch.setattr("echo_bench.data.progress.SECONDS_BETWEEN_LOGS", -1)
     monkeypatch.setattr(logging.getLogger("echo_bench"), "propagate", True)
     with caplog.at_level(logging.INFO, "echo_bench"):
         copied(folder)

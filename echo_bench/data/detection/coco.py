@@ -1,94 +1,86 @@
 """Detection data from COCO JSON files and the images that they name."""
 
-import hashlib
+import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image
 
+from echo_bench.data.batch import Batch
+from echo_bench.data.cache import digest
 from echo_bench.data.detection.coco_json import CocoFile, Entry
-from echo_bench.data.detection.coco_layout import find_annotations, find_images
-from echo_bench.data.detection.objects import Annotated, Objects
-from echo_bench.data.images.decode import UnreadableImage, open_image
-from echo_bench.data.images.labelled import composed, stamp_files
-from echo_bench.data.origins import fetch, origin_of
+from echo_bench.data.detection.coco_layout import (
+    fetch_images,
+    find_annotations,
+    find_images,
+    is_json,
+)
+from echo_bench.data.detection.objects import Objects
+from echo_bench.data.formats import ImageFormat
+from echo_bench.data.images.decode import UnreadableImage
+from echo_bench.data.images.stored import ImageFiles, ImageSet
+from echo_bench.data.listing import composed
 from echo_bench.errors import InputError
 
 MAX_OBJECTS = 1000
 
 
-@dataclass(frozen=True)
-class CocoScenes:
-    """The images of one file. `files` holds each one's path, size and time of last change."""
+@dataclass(frozen=True, kw_only=True)
+class CocoImages(ImageFiles):
+    """The images of the annotation file `source`, whose entries are their `labels`."""
 
     source: Path
-    entries: list[Entry]
-    files: list[tuple[Path, int, float]]
-    labels: dict[str, int]
+    classes: dict[str, int]
     most_objects: int
-    remote: bool = False
 
-    def __len__(self) -> int:
-        return len(self.entries)
-
-    def read(self, index: int, at_least: int) -> tuple[Image.Image, Objects]:
-        entry, path = self.entries[index], self.files[index][0]
-        image = open_image(fetch(path) if self.remote else path, str(path), at_least)
+    def rest(self, index: int, image: Image.Image) -> Batch:
+        entry = self.labels[index]
         shown = image.info["full_size"]
         stated = entry.size or shown
-        objects = _objects(entry, stated, self.labels)
+        objects = _objects(entry, stated, self.classes)
         if not _same_shape(stated, shown):
             # Some labelling tools ignore the EXIF tag, and then state the size as it is stored.
             orientation = image.getexif().get(ExifTags.Base.Orientation)
             if orientation not in (5, 6, 7, 8) or not _same_shape(stated[::-1], shown):
                 raise UnreadableImage(
-                    str(path),
+                    self.files[index][0],
                     f"it is {shown[0]} x {shown[1]} pixels, but {self.source} has its boxes on "
                     f"{stated[0]:g} x {stated[1]:g}",
                     "Use the image that was labelled, or correct its `width` and `height`.",
                 )
             objects = objects.turned(orientation)
-        return image, objects.visible()
-
-    def stored(self, index: int) -> bytes:
-        path = self.files[index][0]
-        return fetch(path) if self.remote else path.read_bytes()
-
-    def streamed(self) -> "CocoScenes | None":
-        return replace(self, remote=True) if origin_of(self.files[0][0]) else None
+        return objects.visible().entries(image, self.most_objects)
 
     def stamp(self) -> str:
-        return stamp_files([_status(self.source), *self.files])
+        return digest([super().stamp(), self.classes])
 
 
-def read_coco_splits(place: Path) -> Annotated:
+def read_coco_splits(place: Path) -> ImageSet:
     """The data at `place`. Categories are matched by name, as files may number them differently."""
     files, notes = find_annotations(place)
     classes = list(dict.fromkeys(name for file in files.values() for name in file.categories))
     labels = {name: label for label, name in enumerate(classes)}
-    splits = {split: _scenes(file, split, labels) for split, file in files.items()}
-    digest = hashlib.sha256(repr(classes).encode())
-    for split, scenes in splits.items():
-        for entry, (_, size, _) in zip(scenes.entries, scenes.files, strict=True):
-            digest.update(repr((split, entry, size)).encode())
+    splits = {split: _images(file, split, labels) for split, file in files.items()}
+    identity = (
+        (split, entry, size)
+        for split, images in splits.items()
+        for entry, (_, size, _) in zip(images.labels, images.files, strict=True)
+    )
     for file in files.values():
         if count := sum(_count_empty(entry) for entry in file.entries):
             notes.append(f"Boxes without area in {file.path.name} are left out: {count:,}.")
-    paths = [{path for path, _, _ in scenes.files} for scenes in splits.values()]
+    paths = [{path for path, _, _ in images.files} for images in splits.values()]
     if len(paths) == 2 and (both := paths[0] & paths[1]):
         notes.append(
             f"Validation images that are also training images: {len(both):,}. "
             "The metrics will look better than they are."
         )
-    names = [composed(entry.file_name) for entry in files["train"].entries]
-    return Annotated(
-        splits["train"], splits.get("validation"), classes, digest.hexdigest()[:16], names, notes
-    )
+    return ImageSet(splits, classes, digest(itertools.chain([classes], identity), 16), notes)
 
 
-def _scenes(file: CocoFile, split: str, labels: dict[str, int]) -> CocoScenes:
+def _images(file: CocoFile, split: str, labels: dict[str, int]) -> CocoImages:
     fullest = max(file.entries, key=lambda entry: len(entry.annotations))
     most = len(fullest.annotations)
     if not most:
@@ -99,15 +91,18 @@ def _scenes(file: CocoFile, split: str, labels: dict[str, int]) -> CocoScenes:
             f"{MAX_OBJECTS:,}. Cut the image into tiles."
         )
     files = [_status(path) for path in find_images(file, split)]
-    return CocoScenes(file.path, file.entries, files, labels, most)
+    names = [composed(entry.file_name) for entry in file.entries]
+    return CocoImages(
+        names, files, file.entries, source=file.path, classes=labels, most_objects=most
+    )
 
 
-def _status(path: Path) -> tuple[Path, int, float]:
+def _status(path: Path) -> tuple[str, int, float]:
     try:
         status = path.stat()
     except (OSError, ValueError):  # Reading it names the file and the cause.
-        return path, 0, 0
-    return path.absolute(), status.st_size, status.st_mtime
+        return str(path), 0, 0
+    return str(path), status.st_size, status.st_mtime
 
 
 def _objects(entry: Entry, size: tuple[float, float], labels: dict[str, int]) -> Objects:
@@ -134,3 +129,7 @@ def _count_empty(entry: Entry) -> int:
 def _same_shape(first: tuple[float, ...], second: tuple[float, ...]) -> bool:
     """Whether one size is the other scaled, as when images are shrunk after labelling."""
     return math.isclose(first[0] * second[1], first[1] * second[0], rel_tol=0.02)
+
+
+_DESCRIPTION = "a COCO JSON file, a folder with such files and their images"
+FORMAT = ImageFormat(_DESCRIPTION, is_json, read_coco_splits, boxes=True, fetch_rest=fetch_images)

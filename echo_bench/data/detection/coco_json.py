@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from echo_bench.data.images.labelled import composed
+from echo_bench.data.listing import composed
 from echo_bench.errors import InputError, format_bytes
 
 MAX_JSON_BYTES = 2_000_000_000

@@ -1,5 +1,6 @@
 """Finds the annotation files in a folder, and the images that an annotation file names."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,15 +8,16 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from echo_bench.data.detection.coco_json import CocoFile, NotCoco, read_coco
-from echo_bench.data.images.folders import visible
-from echo_bench.data.images.labelled import split_called
+from echo_bench.data.listing import composed, contents
+from echo_bench.data.mirror import files_below, mirror
+from echo_bench.data.split_names import split_called
 from echo_bench.errors import InputError
+from echo_bench.storage.bucket import BucketPath
 
 # The official archives hold these beside the files of boxes.
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 _YEAR = re.compile(r"20\d\d")
 _IMAGE_FOLDER = re.compile(r"im(a?g)|photo|pic|frame|data|default", re.IGNORECASE)
-_SAMPLE = 20
 # More unnamed files than this are one to an image, as some labelling tools write them.
 _MOST_UNNAMED = 20
 
@@ -27,18 +29,18 @@ def find_annotations(place: Path) -> tuple[dict[str, CocoFile], list[str]]:
     is in its name, or else in its folder's.
     """
     if not place.is_dir():
-        if (split_in(place.stem) or split_called(place.parent.name)) == "test":
+        if (_split_in(place.stem) or split_called(place.parent.name)) == "test":
             raise InputError(
                 f"{place} is named as a test split, which is never used for tuning. Give the "
                 "training file or its folder, or rename this one."
             )
         return {"train": read_coco(place)}, []
     by_split: dict[str | None, list[Path]] = {}
-    entries = visible(place)
+    entries = contents(place)
     for path in (*entries, *_inside(x for x in entries if x.is_dir())):
-        if path.suffix.lower() == ".json" and not path.name.startswith(_OTHER_TASKS):
+        if is_json(path.name) and not path.name.startswith(_OTHER_TASKS):
             folder = "" if path.parent == place else path.parent.name
-            by_split.setdefault(split_in(path.stem) or split_in(folder), []).append(path)
+            by_split.setdefault(_split_in(path.stem) or _split_in(folder), []).append(path)
     unnamed = by_split.get(None, [])
     candidates = {
         "train": by_split.get("train") or (unnamed if len(unnamed) <= _MOST_UNNAMED else []),
@@ -61,27 +63,45 @@ def find_annotations(place: Path) -> tuple[dict[str, CocoFile], list[str]]:
 def find_images(file: CocoFile, split: str) -> list[Path]:
     """Where each entry's image is, or would be.
 
-    The images are in the JSON file's folder, in the one above, or up to two levels below either,
-    in folders named after images or after the split.
+    They are in the first of `_folders` that has them all, or else in the one that lacks fewest.
     """
     names = [entry.file_name for entry in file.entries]
-    sample = names[:: max(1, len(names) // _SAMPLE)]
-    folders = _folders(file.path.absolute().parent, split_in(file.path.stem) or split)
+    folders = _folders(file.path.absolute().parent, _split_in(file.path.stem) or split)
     # Tools also write whole paths of the machine that they ran on.
-    ways = [(folder, bare) for bare in (False, True) for folder in folders]
-    hits = [sum(_is_file(_locate(*way, name)) for name in sample) for way in ways]
-    if not max(hits):
+    ways = [(folder, x) for x in (names, list(map(_base_name, names))) for folder in folders]
+    for way in ways:
+        if all(map(os.path.isfile, _paths(*way))):
+            return list(_paths(*way))
+    paths = list(_paths(*max(ways, key=lambda way: sum(map(os.path.isfile, _paths(*way))))))
+    if not any(map(os.path.isfile, paths)):
         raise InputError(
             f"Cannot find the images of {file.path}, such as {names[0]}. Put them beside it, or "
             "in a folder called `images` beside it or beside its folder."
         )
-    return [_locate(*ways[hits.index(max(hits))], name) for name in names]
+    return paths
 
 
-def split_in(name: str) -> str | None:
+def fetch_images(annotations: Path, home: BucketPath) -> None:
+    """Copies the images, which are below the annotations' folder `home` or below the one above."""
+    try:
+        files, _ = find_annotations(annotations)
+    except InputError:  # It is for another reader, or the COCO reader will say what is wrong.
+        return
+    names = {composed(_base_name(x.file_name)) for file in files.values() for x in file.entries}
+    for folder in (home, home.parent):
+        entries = files_below(folder)
+        if images := {entry for entry in entries if composed(_base_name(entry.key)) in names}:
+            mirror(folder, entries, images.__contains__)
+            return
+
+
+def is_json(name: str) -> bool:
+    return name.lower().endswith(".json")
+
+
+def _split_in(name: str) -> str | None:
     """The split that a name such as `instances_val2017` speaks of."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    splits = {split_called(word) for word in words}
+    splits = set(map(split_called, re.findall(r"[A-Z]*[a-z]+|[A-Z]+", name)))
     # COCO calls one of its test splits `test-dev`.
     return next((split for split in ("train", "test", "validation") if split in splits), None)
 
@@ -113,38 +133,35 @@ def _only_one(paths: Sequence[Path], split: str) -> CocoFile:
 def _folders(own: Path, split: str) -> list[Path]:
     """Where the images of a file in `own` may be, the likeliest first.
 
-    Splits may number their images alike, so folders named after this split come early, and no
-    other split's are offered.
+    That is `own`, the folder above, and up to two levels below either, in folders named after
+    images or after the split. Splits may number their images alike, so this split's folders come
+    early, and no other split's are offered.
     """
     first = [x for x in _inside([own, own.parent]) if _may_hold(x, split)]
     second = [x for x in _inside(first) if _may_hold(x, split)]
     folders = dict.fromkeys([own, *first, *second, own.parent])
-    return sorted(folders, key=lambda folder: folder != own and split_in(folder.name) != split)
+    return sorted(folders, key=lambda folder: folder != own and _split_in(folder.name) != split)
 
 
 def _inside(folders: Iterable[Path]) -> Iterator[Path]:
     for folder in folders:
         with suppress(InputError):  # A folder nearby, such as lost+found, may be closed to us.
-            yield from visible(folder)
+            yield from contents(folder)
 
 
 def _may_hold(path: Path, split: str) -> bool:
     if path.suffix:  # Spares a look at each of 100,000 images.
         return False
-    named = split_in(path.name)
+    named = _split_in(path.name)
     return (named == split if named else bool(_IMAGE_FOLDER.search(path.name))) and path.is_dir()
 
 
-def _locate(folder: Path, bare: bool, name: str) -> Path:
-    name = PurePosixPath(name).name if bare else name
-    if name.isascii():
-        return folder / name
-    # macOS writes accents apart from their letters, and other systems do not.
-    forms = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
-    return next((folder / form for form in forms if _is_file(folder / form)), folder / name)
+def _paths(folder: Path, names: list[str]) -> Iterator[Path]:
+    for name in names:
+        # macOS writes accents apart from their letters, and other systems do not.
+        forms = () if name.isascii() else (name, composed(name), unicodedata.normalize("NFD", name))
+        yield next(filter(os.path.isfile, (folder / form for form in forms)), folder / name)
 
 
-def _is_file(path: Path) -> bool:
-    with suppress(OSError):  # Such as a name that is too long.
-        return path.is_file()
-    return False
+def _base_name(name: str) -> str:
+    return PurePosixPath(name).name

@@ -1,49 +1,29 @@
 """Object detection data from whatever `--data` names."""
 
-import dataclasses
-import os
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from echo_bench.data.batch import Batch
-from echo_bench.data.dataset import Data, hold_out, hold_out_by_name, hold_out_note
+from echo_bench.data.dataset import Data
 from echo_bench.data.detection.coco import read_coco_splits
-from echo_bench.data.detection.objects import Annotated, Scenes
 from echo_bench.data.detection.tfds_objects import read_tfds_objects
+from echo_bench.data.formats import ImageFormat, formats
 from echo_bench.data.images.decode import Square
-from echo_bench.data.images.load import MAX_KEPT_BYTES
-from echo_bench.data.images.pixels import Decoded, scan, streamed_twin
-from echo_bench.data.splits import Indexable
-from echo_bench.data.streamed import streamed_source
-from echo_bench.data.tfds.dataset import is_tfds, open_dataset
+from echo_bench.data.images.examples import as_data, divide, fit_in_memory
+from echo_bench.data.images.scan import scan
+from echo_bench.data.images.stored import ImageSet
+from echo_bench.data.listing import contents
+from echo_bench.data.tfds.dataset import find_data
 from echo_bench.errors import InputError
 
 
-@dataclass(frozen=True)
-class Examples:
-    """An indexable source that decodes on each read, and squeezes whole images into a square."""
+class Squeezed(Square):
+    """Squeezes the whole image into the square, so that no object is cut off."""
 
-    scenes: Scenes
-    indices: np.ndarray
-    side: int
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def stored(self, index: int) -> object:
-        """Reads an example without decoding it."""
-        return self.scenes.stored(int(self.indices[index]))
-
-    def __getitem__(self, index: int) -> Batch:
-        image, objects = self.scenes.read(int(self.indices[index]), self.side)
-        return {
-            "image": np.asarray(image.resize((self.side, self.side), Image.Resampling.BILINEAR)),
-            "size": np.array(image.info["full_size"], np.int32),
-            **objects.padded(self.scenes.most_objects),
-        }
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        return np.asarray(image.resize((self.size, self.size), Image.Resampling.BILINEAR))
 
 
 def load_detection(
@@ -71,94 +51,24 @@ def load_detection(
     if min(train_size, eval_size) < 1:
         raise InputError(f"Image sizes must be at least 1, not {train_size} and {eval_size}.")
     found = _read(path, default_tfds_name)
-    splits, notes = _splits(found, train_size, eval_size)
-    skipped: list[str] = []
-    # A first pass over a large bucket would hold up every new machine of a cluster.
-    if skip_unreadable or "://" not in str(path):
-        for name, examples in splits.items():
-            splits[name], unreadable = _readable(examples, skip_unreadable)
-            skipped += unreadable
-    for name, examples in splits.items():
-        if not len(examples):
-            raise InputError(f"{path} has no readable {name} image. Add images.")
-    if skipped:
-        shown = ", ".join(skipped[:3]) + (", ..." if len(skipped) > 3 else "")
-        notes.append(f"Unreadable images skipped: {len(skipped):,} ({shown}).")
-    keep = sum(3 * len(x) * x.side**2 for x in splits.values()) <= MAX_KEPT_BYTES
-    train, validation = (_in_memory(x) if keep else x for x in splits.values())
-    if (
-        isinstance(validation, dict)
-        and not (~validation["crowd"] & (validation["labels"] >= 0)).any()
-    ):
+    sources = readable = divide(found, Squeezed(train_size), Squeezed(eval_size))
+    if skip_unreadable:
+        readable = [scan(source, keep=False, skip_unreadable=True)[0] for source in sources]
+    where, keep = str(path or default_tfds_name), fit_in_memory(readable)
+    data = as_data(found, sources, where, keep, skip_unreadable)
+    if keep and not (~data.validation["crowd"] & (data.validation["labels"] >= 0)).any():
         raise InputError(
-            f"The validation images of {path} hold no objects to detect. Give a validation split "
+            f"The validation images of {where} hold no objects to detect. Give a validation split "
             "with boxes that have an area and are not crowds."
         )
-    remote = streamed_twin(found.train)
-    streamed = remote and dataclasses.replace(splits["training"], scenes=remote)
-    return Data(
-        train=train,
-        streamed=streamed and streamed_source(streamed, train),
-        validation=validation,
-        classes=tuple(found.classes),
-        notes=(*found.notes, *notes),
-        fingerprint=found.fingerprint + fingerprint,
-    )
+    return replace(data, fingerprint=data.fingerprint + fingerprint)
 
 
-def _read(path: str | None, default: str | None) -> Annotated:
-    if path is None and default:
-        return read_tfds_objects(open_dataset(f"tfds:{default}"))
-    if not path:
-        raise InputError(
-            "This workload needs --data: a COCO JSON file, a folder with such files and their "
-            "images, or a TFDS folder or name."
-        )
-    if is_tfds(path):
-        return read_tfds_objects(open_dataset(path, default))
-    place = Path(path).expanduser()
-    if not place.exists():
-        raise InputError(f"There is no file or folder at {path}. Check the path.")
-    return read_coco_splits(place)
-
-
-def _splits(
-    found: Annotated, train_size: int, eval_size: int
-) -> tuple[dict[str, Examples], list[str]]:
-    count, notes = len(found.train), []
-    if found.validation is not None:
-        scenes, kept, held = found.validation, np.arange(count), np.arange(len(found.validation))
-    else:
-        scenes = found.train
-        kept, held = hold_out_by_name(found.names) if found.names else hold_out(count)
-        notes.append(hold_out_note(len(held), count, "training images"))
-    train, validation = Examples(found.train, kept, train_size), Examples(scenes, held, eval_size)
-    return {"training": train, "validation": validation}, notes
-
-
-@dataclass(frozen=True)
-class _Unlabelled:
-    """Scenes as `scan` takes them."""
-
-    scenes: Scenes
-
-    def __len__(self) -> int:
-        return len(self.scenes)
-
-    def read(self, index: int, at_least: int) -> tuple[Image.Image, int]:
-        return self.scenes.read(index, at_least)[0], 0
-
-    def stamp(self) -> str:
-        return self.scenes.stamp()
-
-
-def _readable(examples: Examples, skip: bool) -> tuple[Examples, list[str]]:
-    source = Decoded(_Unlabelled(examples.scenes), examples.indices, Square(1))
-    readable, skipped = scan(source, keep=False, skip_unreadable=skip)
-    assert isinstance(readable, Decoded)
-    return dataclasses.replace(examples, indices=readable.indices), skipped
-
-
-def _in_memory(examples: Examples) -> Batch:
-    chunks = list(Indexable(examples).one_pass(256, min(os.cpu_count() or 1, 16)))
-    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+def _read(path: str | None, default: str | None) -> ImageSet:
+    known = [x for x in formats(ImageFormat) if x.boxes]
+    place = find_data(path, default, ", ".join(x.description for x in known))
+    if not isinstance(place, Path):
+        return read_tfds_objects(place)
+    paths = contents(place)
+    # COCO's files may also be one level down, or have any name.
+    return next((x.read for x in known if x.is_among(paths)), read_coco_splits)(place)

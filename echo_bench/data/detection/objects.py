@@ -1,9 +1,7 @@
-"""What every reader of detection data gives: splits of stored images with their objects."""
+"""The objects in one image, and the entries that they make in its example."""
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from PIL import Image
@@ -47,8 +45,8 @@ class Objects:
         corners = np.stack(_TURNS[orientation](self.boxes[:, 0::2], self.boxes[:, 1::2]), axis=-1)
         return dataclasses.replace(self, boxes=np.sort(corners, axis=1).reshape(-1, 4))
 
-    def padded(self, rows: int) -> dict[str, np.ndarray]:
-        """The entries of an example, each with `rows` rows. Padding has the label -1."""
+    def entries(self, image: Image.Image, rows: int) -> dict[str, np.ndarray]:
+        """The image's stored `size`, and the objects in `rows` rows. Padding has the label -1."""
         entries: dict[str, np.ndarray] = {
             "boxes": np.zeros((rows, 4), np.float32),
             "labels": np.full(rows, -1, np.int32),
@@ -57,34 +55,4 @@ class Objects:
         }
         for name, values in entries.items():
             values[: len(self)] = getattr(self, name)
-        return entries
-
-
-class Scenes(Protocol):
-    """One split as it is stored. No image has more than `most_objects`."""
-
-    @property
-    def most_objects(self) -> int: ...
-
-    def __len__(self) -> int: ...
-
-    def read(self, index: int, at_least: int) -> tuple[Image.Image, Objects]:
-        """One image as `open_image` gives it, and its visible objects."""
-
-    def stored(self, index: int) -> object:
-        """One image's bytes or record."""
-
-    def stamp(self) -> str:
-        """Text that changes when any of the stored files does."""
-
-
-@dataclass(frozen=True)
-class Annotated:
-    """A data set. Labels index `classes`, and `names` are those of the training images."""
-
-    train: Scenes
-    validation: Scenes | None
-    classes: Sequence[str]
-    fingerprint: str
-    names: Sequence[str] | None = None
-    notes: Sequence[str] = ()
+        return {"size": np.array(image.info["full_size"], np.int32), **entries}

@@ -1,15 +1,15 @@
 """Detection data from a TFDS data set with the features of `coco/2017`."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from echo_bench.data.detection.objects import Annotated, Objects
-from echo_bench.data.images.decode import open_image
-from echo_bench.data.images.labelled import split_called
-from echo_bench.data.tfds.dataset import Dataset, Records
+from echo_bench.data.batch import Batch
+from echo_bench.data.detection.objects import Objects
+from echo_bench.data.images.stored import ImageSet
+from echo_bench.data.images.tfds_images import ImageRecords
+from echo_bench.data.tfds.dataset import Dataset
 from echo_bench.errors import InputError
 
 # Counting would take a pass over all records. COCO's fullest image has fewer.
@@ -17,42 +17,7 @@ MAX_OBJECTS = 100
 OBJECT_FEATURES = ("bbox", "label", "is_crowd", "area")
 
 
-@dataclass(frozen=True)
-class RecordScenes:
-    """One split."""
-
-    records: Records
-    most_objects: int = MAX_OBJECTS
-
-    def __len__(self) -> int:
-        return len(self.records)
-
-    def read(self, index: int, at_least: int) -> tuple[Image.Image, Objects]:
-        record = self.records[index]
-        name = f"in record {index} of {self.records.name}"
-        if file := record.get("image/filename"):
-            name = f"{file.decode(errors='replace')} {name}"
-        boxes, labels, crowd, areas = (np.asarray(record["objects"][x]) for x in OBJECT_FEATURES)
-        # TFDS gives y before x.
-        objects = Objects(boxes.reshape(-1, 4)[:, [1, 0, 3, 2]], labels, crowd, areas).visible()
-        if len(objects) > self.most_objects:
-            raise InputError(
-                f"The image {name} has {len(objects):,} boxes, over the limit of "
-                f"{self.most_objects} for TFDS. Give the data as COCO JSON, which allows more."
-            )
-        return open_image(record["image"], name, at_least), objects
-
-    def stored(self, index: int) -> object:
-        return self.records[index]
-
-    def streamed(self) -> Any:
-        return self if self.records.is_remote else None
-
-    def stamp(self) -> str:
-        return self.records.stamp()
-
-
-def read_tfds_objects(dataset: Dataset) -> Annotated:
+def read_tfds_objects(dataset: Dataset) -> ImageSet:
     features = dataset.features.get_tensor_info()
     objects = features.get("objects")
     present = {*features, *(f"objects/{x}" for x in (objects if isinstance(objects, dict) else ()))}
@@ -62,11 +27,18 @@ def read_tfds_objects(dataset: Dataset) -> Annotated:
             f"The TFDS data set {dataset.name} lacks the features {', '.join(missing)}. "
             "Choose one that is laid out like coco/2017."
         )
-    splits = {split_called(name): RecordScenes(x) for name, x in dataset.splits.items()}
-    if "train" not in splits:
+    splits = {split: ImageRecords(x, "image", _rest) for split, x in dataset.by_split().items()}
+    splits.pop("test", None)
+    return ImageSet(splits, dataset.features["objects"]["label"].names, dataset.fingerprint)
+
+
+def _rest(record: dict[str, Any], image: Image.Image, name: str) -> Batch:
+    boxes, labels, crowd, areas = (np.asarray(record["objects"][x]) for x in OBJECT_FEATURES)
+    # TFDS gives y before x.
+    objects = Objects(boxes.reshape(-1, 4)[:, [1, 0, 3, 2]], labels, crowd, areas).visible()
+    if len(objects) > MAX_OBJECTS:
         raise InputError(
-            f"The TFDS data set {dataset.name} has no train split, only "
-            f"{', '.join(dataset.splits) or 'empty ones'}. Choose another."
+            f"The image {name} has {len(objects):,} boxes, over the limit of {MAX_OBJECTS} for "
+            "TFDS. Give the data as COCO JSON, which allows more."
         )
-    classes = dataset.features["objects"]["label"].names
-    return Annotated(splits["train"], splits.get("validation"), classes, dataset.fingerprint)
+    return objects.entries(image, MAX_OBJECTS)

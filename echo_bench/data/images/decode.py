@@ -37,7 +37,7 @@ class UnreadableImage(InputError):
 
     def __init__(self, name: str, cause: str, remedy: str = "Replace or remove it.") -> None:
         super().__init__(f"Cannot read the image {name}: {cause}. {remedy}")
-        self.name, self.cause, self.remedy = name, cause, remedy
+        self.name = name
 
 
 def open_image(

@@ -4,14 +4,22 @@ import gzip
 import math
 import re
 import zlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
-from echo_bench.data.images.labelled import Labelled, check_array_size, from_arrays, split_called
+from echo_bench.data.batch import Batch
+from echo_bench.data.formats import ImageFormat
+from echo_bench.data.images.arrays import ImageArrays, check_array_size, from_arrays
+from echo_bench.data.images.stored import Decoded, ImageSet
+from echo_bench.data.mirror import mirror
+from echo_bench.data.origins import Origin, origin_of
+from echo_bench.data.split_names import split_called
+from echo_bench.data.splits import Gathered, InBlocks, Split
 from echo_bench.errors import InputError
+from echo_bench.storage.bucket import BucketPath
 
 _FILE = re.compile(
     r"(?P<prefix>[^.]*?)(?P<split>[a-z0-9]+)[-_](?P<kind>images|labels)[-_.]idx\d[-_.]\w+(\.gz)?",
@@ -20,30 +28,65 @@ _FILE = re.compile(
 _LARGEST_BLOCK = 256
 _LEAST_BLOCKS = 200
 _CHANCE_MARGIN = 0.05
+# Rows this close are fetched in one request, with the held-out ones between them.
+_MOST_SKIPPED_ROWS = 16
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def is_idx(path: Path) -> bool:
-    """Whether `path` is a file with a name such as train-images-idx3-ubyte.gz."""
-    return is_idx_name(path.name) and path.is_file()
+@dataclass(frozen=True)
+class _TrainingImages(ImageArrays):
+    """They are read in blocks, and can stream where a remote `file` holds these very bytes."""
+
+    file: Path
+
+    def for_training(self, source: Decoded, local: Any) -> tuple[Any, Split | None]:
+        if not isinstance(local, dict):
+            return local, None
+        blocks, origin = InBlocks(local, block_size(local["label"])), origin_of(self.file)
+        with self.file.open("rb") as file:
+            magic = file.read(4)
+        grey_bytes = magic in (b"\0\0\x08\x02", b"\0\0\x08\x03")
+        unscaled = self.images.shape[1:] == source.square.shape
+        if grey_bytes and unscaled and origin and origin.reads_parts():
+            return blocks, _RemoteRows(origin, 4 + 4 * magic[3], source.indices, blocks)
+        return blocks, None
 
 
-def is_idx_name(name: str) -> bool:
+class _RemoteRows(Gathered):
+    """The images of `local`, which are these `rows` of a remote file. Labels come from the copy."""
+
+    def __init__(self, origin: Origin, header: int, rows: np.ndarray, local: InBlocks) -> None:
+        self.size, self.block = len(rows), local.block
+        self._origin, self._header, self._rows = origin, header, rows
+        self._labels, self._shape = local["label"], local["image"].shape[1:]
+
+    def take(self, rows: np.ndarray) -> Batch:
+        wanted, size = self._rows[rows], math.prod(self._shape)
+        gaps = np.diff(wanted)
+        parts = []
+        for run in np.split(wanted, np.flatnonzero((gaps < 0) | (gaps > _MOST_SKIPPED_ROWS)) + 1):
+            start, stop = (self._header + int(row) * size for row in (run[0], run[-1] + 1))
+            fetched = np.frombuffer(self._origin.read(start, stop), np.uint8)
+            parts.append(fetched.reshape(-1, *self._shape)[run - run[0]])
+        return {"image": np.concatenate(parts), "label": self._labels[rows]}
+
+
+def is_idx(name: str) -> bool:
+    """Whether it is a name such as train-images-idx3-ubyte.gz."""
     match = _FILE.fullmatch(name)
     return bool(match and split_called(match["split"]))
 
 
-def read_idx_splits(path: Path) -> Labelled:
+def read_idx_splits(path: Path) -> ImageSet:
     """The data set in a folder, or the one that the file `path` is part of."""
     folder = path if path.is_dir() else path.parent
     sets: dict[str, dict[str, dict[str, Path]]] = {}
     # Where a file is there both packed and unpacked, the unpacked one sorts first.
     for file in sorted(folder.iterdir()):
-        if is_idx(file) and (match := _FILE.fullmatch(file.name)):
-            split = sets.setdefault(match["prefix"], {}).setdefault(
-                split_called(match["split"]) or "", {}
-            )
-            split.setdefault(match["kind"].lower(), file)
+        match = _FILE.fullmatch(file.name)
+        if match and (split := split_called(match["split"])) and file.is_file():
+            files = sets.setdefault(match["prefix"], {}).setdefault(split, {})
+            files.setdefault(match["kind"].lower(), file)
     if path != folder and (match := _FILE.fullmatch(path.name)):
         sets = {match["prefix"]: sets[match["prefix"]]}
     if len(sets) > 1:
@@ -62,15 +105,8 @@ def read_idx_splits(path: Path) -> Labelled:
             raise InputError(f"{folder / partner} is missing. Put it beside {file.name}.")
     pairs = {name: (read_idx(f["images"]), read_idx(f["labels"])) for name, f in splits.items()}
     found = from_arrays(pairs, folder)
-    train = replace(found.splits["train"], file=splits["train"]["images"])  # type: ignore[type-var]
+    train = _TrainingImages(**vars(found.splits["train"]), file=splits["train"]["images"])
     return replace(found, splits={**found.splits, "train": train})
-
-
-def holds_as_is(path: Path, images: np.ndarray) -> bool:
-    """Whether an IDX file is these grey images' bytes after a header."""
-    with path.open("rb") as file:
-        plain = file.read(4) in (b"\0\0\x08\x02", b"\0\0\x08\x03")
-    return plain and images.shape[-1] == 1
 
 
 def block_size(labels: np.ndarray) -> int:
@@ -95,8 +131,6 @@ def read_idx(path: Path) -> np.ndarray:
         raise InputError(f"{path} is cut off. Download or copy it again.") from error
     except (gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path} is damaged ({error}). Download or copy it again.") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
 
 
 def _parse(file: IO[bytes] | gzip.GzipFile, path: Path) -> np.ndarray:
@@ -120,3 +154,13 @@ def _parse(file: IO[bytes] | gzip.GzipFile, path: Path) -> np.ndarray:
     if file.read(1):
         raise InputError(f"{path} is longer than its header says. Download or copy it again.")
     return values.astype(dtype.newbyteorder("="), copy=False)
+
+
+def _fetch_rest(copy: Path, home: BucketPath) -> None:
+    """One file stands for the whole set."""
+    for other, is_folder in home.children() if copy.is_file() else ():
+        if not is_folder and is_idx(other.name) and (entry := other.entry()):
+            mirror(other, [entry])
+
+
+FORMAT = ImageFormat("IDX files", is_idx, read_idx_splits, fetch_rest=_fetch_rest)

@@ -6,14 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from echo_bench.data.images.labelled import (
-    Labelled,
-    check_array_size,
-    from_arrays,
-    split_called,
-    split_in,
-    words,
-)
+from echo_bench.data.formats import ImageFormat
+from echo_bench.data.images.arrays import check_array_size, from_arrays
+from echo_bench.data.images.stored import ImageSet
+from echo_bench.data.listing import contents
+from echo_bench.data.split_names import split_called, words
 from echo_bench.errors import InputError
 
 _KINDS = {
@@ -23,19 +20,19 @@ _KINDS = {
 _UNNAMED = {"arr_0": "images", "arr_1": "labels"}
 
 
-def is_npz(path: Path) -> bool:
-    return path.suffix.lower() == ".npz" and not path.name.startswith(".") and path.is_file()
+def is_npz(name: str) -> bool:
+    return name.lower().endswith(".npz")
 
 
-def read_npz_splits(path: Path) -> Labelled:
+def read_npz(path: Path) -> ImageSet:
     """The data set in one archive, or in a folder of them, such as train.npz and val.npz.
 
     An array's split is the one in its own name, or else in its file's name, or else `train`.
     """
-    files = sorted(filter(is_npz, path.iterdir())) if path.is_dir() else [path]
+    files = [x for x in contents(path) if is_npz(x.name) and x.is_file()]
     splits: dict[str, dict[str, np.ndarray]] = {}
     for file in files:
-        default = split_in(file.stem) if len(files) > 1 else None
+        default = split_called(*words(file.stem)) if len(files) > 1 else None
         for (split, kind), values in _read(file, default or "train").items():
             if kind in splits.setdefault(split, {}):
                 raise InputError(
@@ -62,8 +59,6 @@ def _read(path: Path, default: str) -> dict[tuple[str, str], np.ndarray]:
             f"{path} is cut off, damaged or not an .npz archive ({error}). "
             "Copy it again, or save it with numpy.savez."
         ) from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
 
 
 def _members(
@@ -74,7 +69,7 @@ def _members(
     for name in named:
         rest = "_".join(word for word in words(name) if not split_called(word))
         if kind := _KINDS.get(rest) or _UNNAMED.get(name):
-            role = (split_in(name) or default, kind)
+            role = (split_called(*words(name)) or default, kind)
             if roles.setdefault(role, name) != name:
                 raise InputError(
                     f"Both {roles[role]!r} and {name!r} in {path} could be the {kind}. Keep one."
@@ -99,3 +94,7 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> np.
                 f"{member.filename} in {path} holds Python objects, and loading those can run "
                 "code. Save images of one size as numbers, and labels as numbers or `astype(str)`."
             ) from error
+
+
+# Beside class folders, an archive is more likely someone's saved features than the data.
+FORMAT = ImageFormat("an .npz file", is_npz, read_npz, beside_folders=False)

@@ -1,63 +1,58 @@
 """Finds the images and labels in a TFDS data set."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from PIL import Image
 
+from echo_bench.data.batch import Batch
 from echo_bench.data.images.decode import open_image
-from echo_bench.data.images.labelled import Labelled, split_called
+from echo_bench.data.images.stored import ImageSet, StoredImages, labelled
 from echo_bench.data.tfds.dataset import Dataset, Records
 from echo_bench.data.tfds.prepare import import_tfds
 from echo_bench.errors import InputError
 
+# The rest of an example, from its record, its image and what messages call it.
+Rest = Callable[[dict[str, Any], Image.Image, str], Batch]
 
-@dataclass(frozen=True)
-class ImageRecords:
-    """One split, with the names of its image and label features."""
 
-    records: Records
-    image: str
-    label: str
+class ImageRecords(StoredImages):
+    """One split, whose images are in the records' `feature`."""
+
+    def __init__(self, records: Records, feature: str, rest: Rest) -> None:
+        self._records, self._feature, self._rest = records, feature, rest
+        self.remote = records.is_remote
 
     def __len__(self) -> int:
-        return len(self.records)
+        return len(self._records)
 
-    def read(self, index: int, at_least: int) -> tuple[Image.Image, int]:
-        record = self.records[index]
-        name = f"in record {index} of {self.records.name}"
+    def read(self, index: int, at_least: int) -> tuple[Image.Image, Batch]:
+        record = self._records[index]
+        name = f"in record {index} of {self._records.name}"
         if file := record.get("file_name") or record.get("image/filename"):
             name = f"{file.decode(errors='replace')} {name}"
-        if record[self.label] < 0:
-            raise InputError(f"The image {name} has no label. Use a data set that has labels.")
-        return open_image(record[self.image], name, at_least), record[self.label]
+        image = open_image(record[self._feature], name, at_least)
+        return image, self._rest(record, image, name)
 
     def stored(self, index: int) -> object:
-        return self.records[index]
-
-    def streamed(self) -> Any:
-        return self if self.records.is_remote else None
+        return self._records[index]
 
     def stamp(self) -> str:
-        return self.records.stamp()
+        return self._records.stamp()
 
 
-def read_tfds_splits(dataset: Dataset) -> Labelled:
+def read_tfds_images(dataset: Dataset) -> ImageSet:
     tfds = import_tfds()
     image = _feature(dataset, tfds.features.Image, "image")
     label = _feature(dataset, tfds.features.ClassLabel, "label")
-    splits = {
-        split: ImageRecords(records, image, label)
-        for name, records in dataset.splits.items()
-        if (split := split_called(name))
-    }
-    if "train" not in splits:
-        raise InputError(
-            f"The TFDS data set {dataset.name} has no train split, only "
-            f"{', '.join(dataset.splits) or 'empty ones'}. Choose another, or delete its folder "
-            "and prepare it with the training files in place."
-        )
-    return Labelled(splits, dataset.features[label].names, dataset.fingerprint)
+
+    def rest(record: dict[str, Any], _: Image.Image, name: str) -> Batch:
+        if record[label] < 0:
+            raise InputError(f"The image {name} has no label. Use a data set that has labels.")
+        return labelled(record[label])
+
+    splits = {split: ImageRecords(x, image, rest) for split, x in dataset.by_split().items()}
+    return ImageSet(splits, dataset.features[label].names, dataset.fingerprint)
 
 
 def _feature(dataset: Dataset, kind: Any, usual: str) -> str:

@@ -4,15 +4,14 @@ import hashlib
 import json
 import logging
 import os
-import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from echo_bench.data.cache import cache_folder
+from echo_bench.data.cache import cache_folder, digest
 from echo_bench.data.dataset import HOLD_OUT_SHARE, Data, hold_out_note
+from echo_bench.data.progress import Progress
 from echo_bench.data.text.documents import DocumentReader
 from echo_bench.data.text.files import TextFiles, find_text_files
 from echo_bench.data.text.options import TextOptions, sampled_note
@@ -20,30 +19,11 @@ from echo_bench.data.text.passages import Passage, Sample, passages, take
 from echo_bench.data.text.tokens import TokenFile, examples, separate_examples, write_tokens
 from echo_bench.data.text.vocabulary import load_vocabulary, sample_characters, vocabulary_path
 from echo_bench.errors import InputError
+from echo_bench.storage.files import drafting, write_bytes
 
 # Raise this when the same files and options come to give other tokens.
 _FORMAT = 1
-_SECONDS_BETWEEN_LOGS = 10
 _log = logging.getLogger(__name__)
-
-
-class _Progress:
-    """Passes documents on, and logs now and then how far a long pass has come."""
-
-    def __init__(self, action: str, read: DocumentReader) -> None:
-        self._action, self._read = action, read
-        self._characters = 0
-        self._due = time.monotonic() + _SECONDS_BETWEEN_LOGS
-
-    def documents(self, file: Path) -> Iterator[str]:
-        for document in self._read(file):
-            self._characters += len(document)
-            if time.monotonic() > self._due:
-                self._due = time.monotonic() + _SECONDS_BETWEEN_LOGS
-                _log.info(
-                    "%s %s characters, now in %s", self._action, f"{self._characters:,}", file
-                )
-            yield document
 
 
 @dataclass
@@ -60,10 +40,18 @@ def load_corpus(path: Path, options: TextOptions) -> Data:
     """The text in a file or folder. It is read again only when a file or an option changes."""
     files = find_text_files(path)
     stamps = [[_stamp(file) for file in split] for split in (files.train, files.validation)]
-    key = hashlib.sha256(repr((_FORMAT, options, stamps)).encode()).hexdigest()[:24]
-    folder = cache_folder() / "tokens" / key
-    if not folder.exists():
-        _create(folder, lambda draft: _tokenize(path, files, options, draft))
+    folder = cache_folder() / "tokens" / digest([(_FORMAT, options, stamps)], 24)
+    try:
+        if not folder.exists():
+            with drafting(folder) as draft:
+                _tokenize(path, files, options, draft)
+    except OSError as error:
+        # If it is there, another worker finished the same folder first.
+        if not folder.exists():
+            raise InputError(
+                f"Cannot write tokens to {folder.parent}: {error.strerror}. "
+                "Set ECHO_BENCH_CACHE to a folder that has room."
+            ) from error
     facts = json.loads((folder / "facts.json").read_text())
     return Data(
         train=TokenFile(folder / "train", facts["dtype"], options.sequence_length),
@@ -79,24 +67,6 @@ def _stamp(file: Path) -> tuple[Any, ...]:
         return (str(file.absolute()),)
     status = file.stat()
     return str(file.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _create(folder: Path, fill: Callable[[Path], None]) -> None:
-    """Makes `folder` appear whole or not at all."""
-    try:
-        folder.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="partial-", dir=folder.parent) as scratch:
-            draft = Path(scratch, folder.name)
-            draft.mkdir()
-            fill(draft)
-            draft.rename(folder)
-    except OSError as error:
-        # If it is there, another worker finished the same folder first.
-        if not folder.exists():
-            raise InputError(
-                f"Cannot write tokens to {folder.parent}: {error.strerror}. "
-                "Set ECHO_BENCH_CACHE to a folder that has room."
-            ) from error
 
 
 def _tokenize(path: Path, files: TextFiles, options: TextOptions, folder: Path) -> None:
@@ -135,7 +105,7 @@ def _tokenize(path: Path, files: TextFiles, options: TextOptions, folder: Path) 
         "notes": notes,
         "fingerprint": f"tokens {'-'.join(hashes)}, vocabulary {vocabulary.fingerprint}",
     }
-    (folder / "facts.json").write_text(json.dumps(facts))
+    write_bytes(folder / "facts.json", json.dumps(facts).encode())
 
 
 def _survey(
@@ -147,11 +117,11 @@ def _survey(
         Sample(sample_characters(options.vocabulary_size), highest=True),
     )
     readable, tainted = [], False
-    progress = _Progress("Checked", read)
+    progress = Progress()
     for file in files:
         before = survey.characters
         try:
-            for passage in passages(progress.documents(file)):
+            for passage in _passages(file, read, progress, "Checked"):
                 rank = passage.rank
                 survey.for_validation.add(rank, passage)
                 survey.for_vocabulary.add(rank, passage)
@@ -169,6 +139,13 @@ def _survey(
     return _survey(readable, read, options, skipped) if tainted else survey
 
 
+def _passages(file: Path, read: DocumentReader, progress: Progress, verb: str) -> Iterator[Passage]:
+    for passage in passages(read(file)):
+        if progress.add(len(passage.text)):
+            _log.info("%s %s characters, now in %s", verb, f"{progress.done:,}", file)
+        yield passage
+
+
 def _hold_out(train: _Survey, most: int) -> list[Passage]:
     lowest = list(train.for_validation.by_rank().values())
     # A text that repeats itself has few distinct passages, and one must stay for training.
@@ -181,10 +158,10 @@ def _characters(sample: Sequence[Passage]) -> int:
 
 def _without(held: set[int], files: Sequence[Path], read: DocumentReader) -> Iterator[Passage]:
     """The passages that are not held out. A document whose end is held out ends before it."""
-    progress = _Progress("Tokenized", read)
+    progress = Progress()
     for file in files:
         inside = False
-        for passage in passages(progress.documents(file)):
+        for passage in _passages(file, read, progress, "Tokenized"):
             if not held or passage.rank not in held:
                 yield passage
                 inside = not passage.last

@@ -1,10 +1,9 @@
-"""Reads the documents of one file: lines of text, JSON Lines records or WET pages."""
+"""Reads the documents of one file: its lines, unless it is of one of the `formats`."""
 
 import bz2
 import codecs
 import gzip
 import io
-import json
 import lzma
 import re
 import zlib
@@ -16,8 +15,8 @@ from typing import Any
 
 from bs4.dammit import EncodingDetector
 
+from echo_bench.data.formats import TextFormat, formats
 from echo_bench.data.text.files import plain_name
-from echo_bench.data.text.wet import read_pages
 from echo_bench.errors import InputError
 
 MAX_LINE_CHARACTERS = 100_000_000
@@ -55,19 +54,24 @@ class DocumentReader:
     def __call__(self, path: Path) -> Iterator[str]:
         try:
             with _open(path) as stream:
-                head = stream.read(8)
+                head, name = stream.read(64), plain_name(path)
                 stream.seek(0)
-                if head.startswith(b"WARC/1."):
-                    yield from read_pages(stream, str(path), MAX_LINE_CHARACTERS)
-                    return
-                records = plain_name(path).endswith((".jsonl", ".ndjson", ".json"))
-                for number, line in _lines(stream, path, self._encoding_of(stream, head)):
-                    yield self._text_of(line, f"{path}, line {number},") if records else line
+                for each in formats(TextFormat):
+                    if head.startswith(each.start) if each.start else name.endswith(each.suffixes):
+                        yield from each.read(self, stream, path)
+                        return
+                yield from (line for _, line in self.lines(stream, path))
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             cause = getattr(error, "strerror", None) or error
             raise InputError(f"Cannot read {path}: {cause}. Mend or replace the file.") from error
 
-    def _encoding_of(self, stream: Any, head: bytes) -> str:
+    def lines(self, stream: Any, path: Path) -> Iterator[tuple[int, str]]:
+        """The numbered lines that are not blank."""
+        return _lines(stream, path, self._encoding_of(stream))
+
+    def _encoding_of(self, stream: Any) -> str:
+        head = stream.read(8)
+        stream.seek(0)
         # It finds no mark in fewer than four bytes, as in an empty UTF-16 file.
         _, marked = EncodingDetector.strip_byte_order_mark(head.ljust(4))
         if marked or codecs.lookup(self.encoding).name == "utf-8":
@@ -75,32 +79,6 @@ class DocumentReader:
         encoding = "utf-8" if _is_utf8(stream) else self.encoding
         stream.seek(0)
         return encoding
-
-    def _text_of(self, line: str, place: str) -> str:
-        try:
-            record = json.loads(line, strict=False)
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{place} is not a JSON record: {getattr(error, 'msg', error)}. Write one object "
-                f'a line, such as {{"{self.text_field}": "..."}}.'
-            ) from error
-        text = record.get(self.text_field) if isinstance(record, dict) else record
-        if not isinstance(text, str):
-            if isinstance(record, dict) and self.text_field in record:
-                raise InputError(
-                    f"{place} has {json.dumps(text)[:40]} in the field {self.text_field!r}, which "
-                    "is not text. Mend or remove the record."
-                )
-            found = f"the fields {list(record)[:10]}" if isinstance(record, dict) else "no fields"
-            raise InputError(
-                f"{place} has no text in the field {self.text_field!r}; it has {found}. Write one "
-                "object a line, and name the field with --set text_field=NAME."
-            )
-        if not _is_unicode(text):
-            raise InputError(
-                f"{place} escapes half of a surrogate pair. Mend or remove the record."
-            )
-        return text
 
 
 @contextmanager
@@ -116,7 +94,6 @@ def _open(path: Path) -> Iterator[Any]:
 
 
 def _lines(stream: Any, path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    """The numbered lines that are not blank."""
     wrong = f"is not {encoding.upper()} text. {_NAME_THE_ENCODING}"
     # Bad bytes become surrogates instead of failing a whole block, so their line is known.
     with io.TextIOWrapper(stream, encoding, errors="surrogateescape") as text:
@@ -125,7 +102,7 @@ def _lines(stream: Any, path: Path, encoding: str) -> Iterator[tuple[int, str]]:
             for number, line in enumerate(lines, 1):
                 if "\0" in line:
                     raise InputError(f"{path}, line {number}, holds a zero byte, so it {wrong}")
-                if _ISO_2022_SHIFT in line or not _is_unicode(line):
+                if _ISO_2022_SHIFT in line or not is_unicode(line):
                     raise InputError(f"{path}, line {number}, {wrong}")
                 if len(line) - line.endswith("\n") > MAX_LINE_CHARACTERS:
                     raise InputError(
@@ -139,7 +116,7 @@ def _lines(stream: Any, path: Path, encoding: str) -> Iterator[tuple[int, str]]:
             raise InputError(f"{path} {wrong}") from error
 
 
-def _is_unicode(text: str) -> bool:
+def is_unicode(text: str) -> bool:
     try:
         return text.isascii() or bool(text.encode())
     except UnicodeEncodeError:

@@ -7,8 +7,7 @@ from echo_bench.data.dataset import Data
 from echo_bench.data.text.corpus import load_corpus
 from echo_bench.data.text.options import TextOptions
 from echo_bench.data.text.tfds_text import load_records
-from echo_bench.data.tfds.dataset import is_tfds, open_dataset
-from echo_bench.errors import InputError
+from echo_bench.data.tfds.dataset import find_data
 
 
 def text_data(
@@ -47,13 +46,5 @@ def load_text(path: str | None, default_tfds_name: str | None, options: TextOpti
 
     The vocabulary is learnt from the training text alone, and a test split is never read.
     """
-    if path is None:
-        if default_tfds_name is None:
-            raise InputError(
-                "This workload has no data of its own. Give --data a text, JSON Lines or WET "
-                "file, a folder of them, or a TFDS name."
-            )
-        path = f"tfds:{default_tfds_name}"
-    if is_tfds(path):
-        return load_records(open_dataset(path, default_tfds_name), options)
-    return load_corpus(Path(path).expanduser(), options)
+    found = find_data(path, default_tfds_name, "a text, JSON Lines or WET file, a folder of them")
+    return load_corpus(found, options) if isinstance(found, Path) else load_records(found, options)

@@ -11,7 +11,8 @@ import numpy as np
 
 from echo_bench.data.batch import Batch
 from echo_bench.data.dataset import HOLD_OUT_SHARE, Data, hold_out_note
-from echo_bench.data.splits import Chunks, OnClock, Reading, Split
+from echo_bench.data.split_names import SPLIT_NAMES, split_called
+from echo_bench.data.splits import Chunks, OnClock, Reading, Split, read_ahead
 from echo_bench.data.text.documents import MAX_LINE_CHARACTERS
 from echo_bench.data.text.options import TextOptions, sampled_note
 from echo_bench.data.text.passages import Passage, passages, take
@@ -102,33 +103,23 @@ class _Tokenized(Split):
                 return list(examples(self._texts.passages(indices), self._vocabulary, self._length))
 
         tasks = order.batch(_RECORDS_A_TASK, batch_fn=list).map(tokenize)
-        options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 * workers)
-        with closing(iter(tasks.to_iter_dataset(options))) as results:
+        with closing(read_ahead(tasks, workers)) as results:
             for rows in (rows for result in results for rows in result):
                 for start in range(0, len(rows), size):
                     yield {"tokens": rows[start : start + size]}
-
-    def _identity(self) -> Iterable[np.ndarray]:
-        return [self.sample["tokens"]]
 
 
 def load_records(dataset: Dataset, options: TextOptions) -> Data:
     """A TFDS data set's text. TFDS shuffles when it prepares, so the first records are a sample."""
     field = _text_field(dataset, options.text_field)
-    texts = {
-        name: _Texts(records, range(len(records)), field, options.skip_unreadable)
-        for name, records in dataset.splits.items()
-    }
-    if "train" not in texts:
-        raise InputError(
-            f"{dataset.name} has no split called 'train', only {sorted(texts)}. "
-            "Give a data set that has one."
-        )
-    train, total = texts["train"], len(dataset.splits["train"])
-    if given := next((texts[name] for name in ("validation", "val", "dev") if name in texts), None):
-        validation, count = given.head(options.validation_characters, len(given.indices))
-        whole = count == len(given.indices)
-        notes = [] if whole else [sampled_note(count, len(given.indices), "records")]
+    records = dataset.by_split()["train"]
+    total = len(records)
+    train = _Texts(records, range(total), field, options.skip_unreadable)
+    names = (name for name in SPLIT_NAMES["validation"] if split_called(name, kind="TFDS text"))
+    if given := next(filter(None, map(dataset.splits.get, names)), None):
+        texts = _Texts(given, range(len(given)), field, options.skip_unreadable)
+        validation, count = texts.head(options.validation_characters, len(given))
+        notes = [] if count == len(given) else [sampled_note(count, len(given), "records")]
     else:
         most = max(round(total * HOLD_OUT_SHARE), 1)
         validation, count = train.head(options.validation_characters, most)

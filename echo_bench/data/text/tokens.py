@@ -1,7 +1,6 @@
 """Turns passages into examples of a fixed length, and keeps examples on disk."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from echo_bench.data.batch import Batch
 from echo_bench.data.splits import Gathered
 from echo_bench.data.text.passages import Passage, take
 from echo_bench.data.text.vocabulary import END, PADDING, Vocabulary
+from echo_bench.storage.files import writing
 
 _CHARACTERS_AT_ONCE = 1 << 20
 
@@ -55,8 +55,8 @@ def write_tokens(stem: Path, chunks: Iterable[np.ndarray]) -> str:
     """Stores rows without their padding, for `TokenFile`. Returns a hash of them."""
     digest, total = hashlib.sha256(), 0
     with (
-        stem.with_suffix(".tokens").open("wb") as tokens,
-        stem.with_suffix(".offsets").open("wb") as offsets,
+        writing(stem.with_suffix(".tokens")) as tokens,
+        writing(stem.with_suffix(".offsets")) as offsets,
     ):
         offsets.write(np.int64(0).tobytes())
         for rows in chunks:
@@ -66,9 +66,6 @@ def write_tokens(stem: Path, chunks: Iterable[np.ndarray]) -> str:
             offsets.write(ends.tobytes())
             digest.update(rows.tobytes())
             total = ends[-1]
-        for file in (tokens, offsets):
-            file.flush()
-            os.fsync(file.fileno())
     return digest.hexdigest()[:16]
 
 

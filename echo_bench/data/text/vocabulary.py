@@ -1,9 +1,6 @@
 """A SentencePiece vocabulary, trained once and cached."""
 
-import hashlib
 import io
-import os
-import tempfile
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,8 +10,9 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
-from echo_bench.data.cache import cache_folder
+from echo_bench.data.cache import cache_folder, digest
 from echo_bench.data.text.passages import PASSAGE_CHARACTERS
+from echo_bench.storage.files import write_bytes
 
 PADDING, END = 0, 1
 MIN_SIZE, MAX_SIZE = 320, 2**18
@@ -47,7 +45,7 @@ class Vocabulary:
         self.size = len(self._processor)
         self.dtype = np.dtype(np.uint16 if self.size <= 2**16 else np.int32)
         pieces = self._processor.id_to_piece(list(range(self.size)))
-        self.fingerprint = hashlib.sha256(repr(pieces).encode()).hexdigest()[:16]
+        self.fingerprint = digest([pieces], 16)
 
     def encode(self, texts: list[str], threads: int = 1) -> list[np.ndarray]:
         return self._processor.encode(texts, out_type="numpy", num_threads=threads)
@@ -63,24 +61,16 @@ def sample_characters(size: int) -> int:
 
 def vocabulary_path(source: str, size: int) -> Path:
     """The cached model of the sample that `source` identifies."""
-    recipe = repr((source, size, _TRAINING, PASSAGE_CHARACTERS, sample_characters(size)))
-    name = hashlib.sha256(recipe.encode()).hexdigest()[:24]
-    return cache_folder() / "vocabularies" / f"{name}.model"
+    recipe = (source, size, _TRAINING, PASSAGE_CHARACTERS, sample_characters(size))
+    return cache_folder() / "vocabularies" / f"{digest([recipe], 24)}.model"
 
 
 def load_vocabulary(source: str, size: int, sample: Callable[[], Sequence[str]]) -> Vocabulary:
     """A vocabulary of at most `size` pieces. `sample` is called only if `source` is new."""
     path = vocabulary_path(source, size)
     if not path.exists():
-        model = _train(sample(), size)
-        path.parent.mkdir(exist_ok=True)
-        # Workers that start together each write the same bytes, and none sees half a file.
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            with Path(folder, path.name).open("wb") as file:
-                file.write(model)
-                file.flush()
-                os.fsync(file.fileno())
-            Path(file.name).replace(path)
+        # Workers that start together each write the same bytes.
+        write_bytes(path, _train(sample(), size))
     return Vocabulary(path.read_bytes())
 
 

@@ -1,11 +1,14 @@
 """Reads Common Crawl's WET files: WARC archives of the text of web pages."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from warcio.archiveiterator import ArchiveIterator
 from warcio.exceptions import ArchiveLoadFailed
 
+from echo_bench.data.formats import TextFormat
+from echo_bench.data.text.documents import MAX_LINE_CHARACTERS, DocumentReader
 from echo_bench.errors import InputError
 
 
@@ -22,7 +25,7 @@ class _Strict:
             raise ArchiveLoadFailed(error) from error
 
 
-def read_pages(stream: Any, name: str, max_bytes: int) -> Iterator[str]:
+def read_pages(_: DocumentReader, stream: Any, name: Path) -> Iterator[str]:
     """The text of each page in a WET file that is already decompressed."""
     damaged = InputError(f"{name} is cut short or damaged. Download it again.")
     records = ArchiveIterator(_Strict(stream), no_record_parse=True)
@@ -34,8 +37,8 @@ def read_pages(stream: Any, name: str, max_bytes: int) -> Iterator[str]:
             if record.rec_type in ("request", "response"):
                 raise InputError(f"{name} is a raw WARC file. Give the crawl's WET files instead.")
             page = f"{name}: the page {record.rec_headers.get_header('WARC-Target-URI')}"
-            if record.length > max_bytes:
-                raise InputError(f"{page} is over the limit of {max_bytes:,} bytes. Remove it.")
+            if record.length > MAX_LINE_CHARACTERS:
+                raise InputError(f"{page} is over the limit of {MAX_LINE_CHARACTERS:,} bytes.")
             content = record.raw_stream.read()
             if len(content) < record.length:
                 raise damaged
@@ -52,3 +55,6 @@ def _decode(content: bytes, page: str) -> str:
         return content.decode()
     except UnicodeDecodeError as error:
         raise InputError(f"{page} is not UTF-8, as WET requires. Replace the file.") from error
+
+
+FORMAT = TextFormat((".wet",), read_pages, start=b"WARC/1.")

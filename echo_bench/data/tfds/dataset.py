@@ -1,8 +1,6 @@
 """Finds and reads data sets that TFDS prepared as ArrayRecord. It needs no TensorFlow."""
 
 import fnmatch
-import hashlib
-import itertools
 import os
 import re
 import resource
@@ -13,18 +11,11 @@ from typing import Any
 
 from etils import epath
 
-from echo_bench.data.images.labelled import stamp_files
-from echo_bench.data.tfds.bucket import (
-    DESCRIPTION,
-    MOST_ENTRIES,
-    VERSION,
-    Fetched,
-    fetch_prepared,
-    prepared_in_bucket,
-)
+from echo_bench.data.cache import digest
+from echo_bench.data.split_names import split_called
+from echo_bench.data.tfds.folders import Fetched, fetch_prepared, prepared_folders
 from echo_bench.data.tfds.prepare import Name, data_dir, import_tfds, not_prepared
 from echo_bench.errors import InputError
-from echo_bench.storage.bucket import BucketPath
 from echo_bench.storage.files import Location, as_path, is_url
 
 
@@ -35,13 +26,12 @@ class Records:
     a sequence of dicts is a dict of arrays, of length 0 where it is empty.
     """
 
-    def __init__(self, builder: Any, split: str, fetched: Fetched | None = None) -> None:
+    def __init__(self, builder: Any, split: str, fetched: Fetched) -> None:
         from array_record.python.array_record_data_source import ArrayRecordDataSource
 
         tfds = import_tfds()
         self.name = f"{builder.info.full_name} ({split})"
-        self._folder = fetched.source if fetched else builder.data_dir
-        self._in_place = fetched.in_place if fetched else {}
+        self._folder, self._in_place = fetched.source, fetched.in_place
         self._parser = tfds.core.example_parser.ExampleParserNp(
             builder.info.features.get_serialized_info()
         )
@@ -61,10 +51,9 @@ class Records:
     def stamp(self) -> str:
         """Text that changes when any shard does."""
         if self._in_place:
-            shards = [(str(file), self._in_place[file.name]) for file in self.files]
-            return stamp_files((f"{url}#{x.version}", x.size, 0) for url, x in shards)
+            return digest((str(file), self._in_place[file.name].version) for file in self.files)
         statuses = ((str(file), file.stat()) for file in self.files)
-        return stamp_files((name, status.length, status.mtime) for name, status in statuses)
+        return digest((name, status.length, status.mtime) for name, status in statuses)
 
     def __len__(self) -> int:
         return len(self._source)
@@ -101,6 +90,33 @@ class Dataset:
     supervised_keys: Any
     fingerprint: str
 
+    def by_split(self) -> dict[str, Records]:
+        """The records of `train`, and of `validation` and `test` where there are such splits."""
+        splits = {split: x for name, x in self.splits.items() if (split := split_called(name))}
+        if "train" not in splits:
+            raise InputError(
+                f"The TFDS data set {self.name} has no train split, only "
+                f"{', '.join(self.splits) or 'empty ones'}. Choose another, or delete its folder "
+                "and prepare it with the training files in place."
+            )
+        return splits
+
+
+def find_data(path: str | None, default: str | None, files: str) -> Dataset | Path:
+    """What `--data` names: a TFDS data set, which is `default` without a `path`, or local files.
+
+    `files` tells a user who gives neither which files would do.
+    """
+    if path is None and default:
+        return open_dataset(f"tfds:{default}")
+    if not path:
+        raise InputError(f"This workload needs --data: {files}, or a TFDS folder or name.")
+    if is_tfds(path):
+        return open_dataset(path, default)
+    if not (place := Path(path).expanduser()).exists():
+        raise InputError(f"There is no file or folder at {path}. Check the path.")
+    return place
+
 
 def is_tfds(path: str | os.PathLike[str]) -> bool:
     """Whether `path` is for `open_dataset`. It does not import TFDS.
@@ -109,7 +125,7 @@ def is_tfds(path: str | os.PathLike[str]) -> bool:
     file has that name.
     """
     text = os.fspath(path)
-    return is_url(text) or _as_name(text) is not None or bool(_prepared(as_path(text)))
+    return is_url(text) or _as_name(text) is not None or bool(prepared_folders(as_path(text)))
 
 
 def open_dataset(path_or_name: str | os.PathLike[str], default: str | None = None) -> Dataset:
@@ -128,7 +144,7 @@ def open_dataset(path_or_name: str | os.PathLike[str], default: str | None = Non
             raise not_prepared(name, could_be_path=not text.startswith("tfds:"))
     else:
         name = Name.parse(default) if default else None
-        found = (name and _named(as_path(text), name)) or _prepared(as_path(text))
+        found = (name and _named(as_path(text), name)) or prepared_folders(as_path(text))
         if not found:
             raise InputError(
                 f"{text} holds no data set prepared by TensorFlow Datasets. Give the folder with "
@@ -151,35 +167,15 @@ def _as_name(text: str) -> Name | None:
 
 
 def _named(root: Location, name: Name) -> Sequence[Location]:
-    found = _prepared(root / name.dataset / (name.config or ""))
+    found = prepared_folders(root / name.dataset / (name.config or ""))
     return [folder for folder in found if fnmatch.fnmatch(folder.name, name.version or "*")]
 
 
-def _prepared(folder: Location, depth: int = 3) -> Sequence[Location]:
-    """The prepared folders at or below `folder`. TFDS lays them out as name/config/version."""
-    if isinstance(folder, BucketPath):
-        return prepared_in_bucket(folder)
-    try:
-        if not folder.is_dir():
-            return []
-        if all((folder / name).exists() for name in DESCRIPTION):
-            return [folder]
-        entries = list(itertools.islice(folder.iterdir(), MOST_ENTRIES + 1)) if depth else []
-    except PermissionError:
-        return []
-    if len(entries) > MOST_ENTRIES:
-        return []
-    # Requiring a version's name also leaves out the folder of a preparation that was interrupted.
-    below = (found for entry in entries for found in _prepared(entry, depth - 1))
-    return [found for found in below if VERSION.fullmatch(found.name)]
-
-
 def _open(folder: Location) -> Dataset:
-    fetched = fetch_prepared(folder) if isinstance(folder, BucketPath) else None
-    local = fetched.copy if fetched else Path(str(folder))
+    fetched = fetch_prepared(folder)
     tfds = import_tfds()
     try:
-        builder = tfds.builder_from_directory(local)
+        builder = tfds.builder_from_directory(fetched.copy)
     except Exception as error:
         raise _damaged(folder, f"its description cannot be read: {error}") from error
     info = builder.info
@@ -196,18 +192,16 @@ def _open(folder: Location) -> Dataset:
         name: Records(builder, name, fetched) for name, s in info.splits.items() if s.num_examples
     }
     files = [file for records in splits.values() for file in records.files]
-    present = {entry.name for entry in local.iterdir()} | set(fetched.in_place if fetched else ())
+    present = {entry.name for entry in fetched.copy.iterdir()} | set(fetched.in_place)
     if missing := [file.name for file in files if file.name not in present]:
         raise _damaged(folder, f"{missing[0]} is missing")
     # In place, each shard has its own client, with several connections.
-    _allow_open_files(len(files) * (4 if fetched and fetched.in_place else 1))
+    _allow_open_files(len(files) * (4 if fetched.in_place else 1))
     sizes = sorted(
         (name, list(s.shard_lengths), int(s.num_bytes)) for name, s in info.splits.items()
     )
-    digest = hashlib.sha256(repr((info.full_name, sorted(info.features.keys()), sizes)).encode())
-    return Dataset(
-        info.full_name, splits, info.features, info.supervised_keys, digest.hexdigest()[:16]
-    )
+    fingerprint = digest([(info.full_name, sorted(info.features.keys()), sizes)], 16)
+    return Dataset(info.full_name, splits, info.features, info.supervised_keys, fingerprint)
 
 
 def _damaged(folder: object, cause: str) -> InputError:

@@ -1,4 +1,5 @@
 import json
+import os
 import unicodedata
 
 import numpy as np
@@ -55,6 +56,26 @@ def test_each_split_gets_its_own_images_and_the_test_split_is_not_opened(
     for split, shares in ((data.train, SHARES), (data.validation, OTHER_SHARES)):
         assert split["labels"][0].tolist() == [1]
         assert split["boxes"][0, 0].tolist() == red_box(split["image"][0]).tolist() == shares
+
+
+@pytest.mark.parametrize("missing", [[], ["0.png"], ["0.png", "2.png", "3.png"]])
+def test_a_stray_image_beside_the_file_is_not_taken_for_the_folder_of_images(tmp_path, missing):
+    write_split(tmp_path / "train.json", tmp_path / "images", count=5)
+    write_split(tmp_path / "val.json", tmp_path / "val")
+    picture(OTHER_BOX).save(tmp_path / "0.png")
+    for name in missing:
+        (tmp_path / "images" / name).unlink()
+    images = load(tmp_path, skip_unreadable=True).train["image"]
+    assert [red_box(image).tolist() for image in images] == [SHARES] * (5 - len(missing))
+
+
+def test_changed_boxes_are_never_taken_from_the_cache(folder):
+    path = write_json(folder / "train.json", document(["0.png"], [32, 16, 16, 8]))
+    before = path.stat()
+    assert load(folder).train["boxes"][0, 0].tolist() == OTHER_SHARES
+    write_json(path, document(["0.png"], [16, 16, 16, 8]))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert load(folder).train["boxes"][0, 0].tolist() == [0.25, 0.5, 0.5, 0.75]
 
 
 def test_of_two_years_the_later_is_used(tmp_path):
@@ -187,7 +208,7 @@ def test_an_unusable_image_is_named_and_skipped_only_on_request(spoil, cause, fo
 
 def test_decoding_on_each_read_gives_the_same_examples_as_keeping_them(folder, monkeypatch):
     kept = load(folder).train
-    monkeypatch.setattr("echo_bench.data.detection.load.MAX_KEPT_BYTES", 0)
+    monkeypatch.setattr("echo_bench.data.images.examples.MAX_KEPT_BYTES", 0)
     source = load(folder).train
     assert len(source) == 3
     np.testing.assert_equal(source[2], {name: x[2] for name, x in kept.items()})

@@ -6,7 +6,9 @@ import pytest
 from PIL import Image
 
 from echo_bench import InputError
-from echo_bench.data.images import load_images, pixels
+from echo_bench.data.images import load_images
+from echo_bench.data.images.scan import scan
+from echo_bench.data.images.stored import Decoded
 from echo_bench.data.splits import as_split
 from tests.tfds_builders import encode
 
@@ -82,7 +84,15 @@ def test_a_test_folder_is_never_validation_and_is_never_decoded(tmp_path, test_f
     assert sorted(rows(data.train) + rows(data.validation)) == [(n, n % 2) for n in range(20)]
 
 
-@pytest.mark.parametrize("classes", [("bus", "train"), ("bus", "freight train", "test tube")])
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ("bus", "train"),
+        ("bus", "freight train", "test tube"),
+        ("heldout", "train"),
+        ("test1", "train1"),
+    ],
+)
 def test_a_class_may_be_called_like_a_split(tmp_path, classes):
     data = load(write(tmp_path, {f"{name}/{n}.png": n for name in classes for n in range(3)}))
     assert data.classes == classes
@@ -137,9 +147,7 @@ def test_no_example_depends_on_the_number_of_workers(tmp_path, monkeypatch):
     assert rows(lazy, workers=5) == expected
     for workers in (1, 5):
         monkeypatch.setenv("ECHO_BENCH_CACHE", str(tmp_path / f"cache{workers}"))
-        assert (
-            rows(pixels.scan(lazy, keep=True, skip_unreadable=True, workers=workers)[0]) == expected
-        )
+        assert rows(scan(lazy, keep=True, skip_unreadable=True, workers=workers)[1]) == expected
 
 
 def test_images_are_decoded_again_only_after_a_file_changes(tmp_path, monkeypatch):
@@ -172,8 +180,8 @@ def test_a_broken_cache_only_costs_time(tmp_path, monkeypatch, damage):
 
 
 def test_data_too_large_to_keep_is_read_from_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr("echo_bench.data.images.load.MAX_KEPT_BYTES", 100)
-    assert isinstance(load(write(tmp_path, two_classes())).train, pixels.Decoded)
+    monkeypatch.setattr("echo_bench.data.images.examples.MAX_KEPT_BYTES", 100)
+    assert isinstance(load(write(tmp_path, two_classes())).train, Decoded)
 
 
 @pytest.mark.parametrize(

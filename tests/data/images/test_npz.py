@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from echo_bench import InputError
-from echo_bench.data.images import labelled, load_images
+from echo_bench.data.images import load_images
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 6, 6, 3), np.uint8)
 LABELS = np.arange(12) % 3
@@ -125,7 +125,7 @@ def test_a_cut_off_archive_is_named(tmp_path):
 
 
 def test_an_archive_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr(labelled, "MAX_ARRAY_BYTES", 1000)
+    monkeypatch.setattr("echo_bench.data.images.arrays.MAX_ARRAY_BYTES", 1000)
     monkeypatch.setattr(np.lib.format, "read_array", None)
     with pytest.raises(InputError, match="over the limit of 1 kB"):
         load(tmp_path, x=IMAGES, y=LABELS)

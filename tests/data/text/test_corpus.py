@@ -137,7 +137,7 @@ def test_memory_does_not_grow_with_the_corpus(tmp_path, monkeypatch):
 def test_options_out_of_range_and_missing_data_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"vocabulary_size is 100\. Give a number from 320"):
         load(tmp_path, vocabulary_size=100)
-    with pytest.raises(InputError, match="Give --data"):
+    with pytest.raises(InputError, match="needs --data"):
         load_text(
             None, None, TextOptions(vocabulary_size=400, sequence_length=8, validation_characters=9)
         )

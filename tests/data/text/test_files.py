@@ -2,7 +2,7 @@ import pytest
 
 from echo_bench import InputError
 from echo_bench.data.text.files import find_text_files
-from tests.texts import write
+from tests.texts import load, write
 
 
 def find(folder, *names):
@@ -18,7 +18,7 @@ def find(folder, *names):
 
 def test_strays_are_left_out_and_the_visible_ones_are_named(tmp_path):
     texts = ["B.TXT", "deep/é té.jsonl.gz", "x.warc.wet"]
-    hidden = [".DS_Store", "._B.TXT", ".git/a.txt", "__MACOSX/B.TXT"]
+    hidden = [".DS_Store", "._B.TXT", ".git/a.txt", "__MACOSX/B.TXT", "@eaDir/B.TXT"]
     strays = ["README.txt", "cover.png", "info.json", "x.warc.wet.gz"]
     note = "Files beside the text are not read: README.txt, cover.png, info.json and 1 more."
     assert find(tmp_path, *texts, *hidden, *strays) == (texts, [], note)
@@ -41,7 +41,7 @@ def test_splits_are_known_by_the_names_that_corpora_use(tmp_path, train, validat
 
 
 def test_a_word_in_an_ordinary_name_is_not_a_split(tmp_path):
-    names = ["dev-diary.txt", "nuclear_test_ban.txt"]
+    names = ["dev-diary.txt", "eval.txt", "nuclear_test_ban.txt"]
     assert find(tmp_path, *names) == (names, [], "")
 
 
@@ -57,4 +57,4 @@ def test_a_path_without_training_text_is_refused(tmp_path):
     with pytest.raises(InputError, match="holds no text to train on"):
         find(tmp_path, "test.txt", "photo.jpg")
     with pytest.raises(InputError, match=r"no file or folder at .*missing"):
-        find_text_files(tmp_path / "missing")
+        load(tmp_path / "missing")

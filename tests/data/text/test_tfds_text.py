@@ -79,5 +79,5 @@ def test_a_record_that_is_not_utf8_is_named_and_skipped_only_when_asked(tmp_path
 
 
 def test_a_test_split_is_never_trained_on(tmp_path):
-    with pytest.raises(InputError, match=r"no split called 'train', only \['test'\]"):
+    with pytest.raises(InputError, match="no train split, only test"):
         load(build(tmp_path, test=LINES[:4]))

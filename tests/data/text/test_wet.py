@@ -1,11 +1,9 @@
 import gzip
-import io
 
 import pytest
 
 from echo_bench import InputError
 from echo_bench.data.text.documents import DocumentReader
-from echo_bench.data.text.wet import read_pages
 from tests.texts import wet
 
 PAGES = ["Title\nMenú principal", "Another page\nWARC/1.0\nwith a header inside it"]
@@ -48,6 +46,7 @@ def test_a_raw_crawl_is_told_from_its_text(tmp_path):
         read(tmp_path, wet(PAGES, gzip=False).replace(b"conversion", b"response"))
 
 
-def test_a_page_past_the_limit_is_refused():
+def test_a_page_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("echo_bench.data.text.wet.MAX_LINE_CHARACTERS", 99)
     with pytest.raises(InputError, match="localhost/0 is over the limit of 99 bytes"):
-        list(read_pages(io.BytesIO(wet(["a" * 100], gzip=False)), "crawl", 99))
+        read(tmp_path, wet(["a" * 100], gzip=False))

@@ -1,88 +1,41 @@
-"""What every reader of classification data gives: splits of stored images, and their classes."""
+"""Labelled images that are stored as arrays, in any usual layout and on any usual scale."""
 
 import hashlib
 import math
-import re
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from echo_bench.data.batch import Batch
 from echo_bench.data.images.decode import MAX_PIXELS, to_rgb
-from echo_bench.data.images.pixels import Images
+from echo_bench.data.images.stored import ImageSet, StoredImages, labelled
 from echo_bench.errors import InputError, format_bytes
 
 MAX_ARRAY_BYTES = 8_000_000_000
-_SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "validation"),
-    **dict.fromkeys(["test", "testing", "t10k"], "test"),
-}
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """`splits` has `train`, and may have `validation` and `test`. Labels index `classes`."""
-
-    splits: Mapping[str, Images]
-    classes: Sequence[str]
-    fingerprint: str = ""
-    notes: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class ImageArrays:
-    """Images in memory, as uint8 of shape (count, height, width, channels).
-
-    `file` is an IDX file, if they came from one. Where it holds these very bytes, it can stream.
-    """
+class ImageArrays(StoredImages):
+    """Images in memory, as uint8 of shape (count, height, width, channels)."""
 
     images: np.ndarray
     labels: np.ndarray
-    file: Path | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def read(self, index: int, at_least: int) -> tuple[Image.Image, int]:
+    def read(self, index: int, at_least: int) -> tuple[Image.Image, Batch]:
         pixels = self.images[index]
         image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-        return to_rgb(image), int(self.labels[index])
+        return to_rgb(image), labelled(self.labels[index])
 
     def stamp(self) -> str:
         digest = hashlib.sha256(repr(self.images.shape).encode() + self.labels.tobytes())
         digest.update(np.ascontiguousarray(self.images).data)
         return digest.hexdigest()
-
-
-def split_called(name: str) -> str | None:
-    """`train`, `validation` or `test`, for the names that people give them."""
-    return _SPLITS.get(name.lower())
-
-
-def split_in(name: str) -> str | None:
-    """The split that a word of `name` calls for, as in x_train or valImages."""
-    return next(filter(None, map(split_called, words(name))), None)
-
-
-def words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)]
-
-
-def composed(name: str) -> str:
-    """A name with its accents in one form. macOS writes them apart from their letters."""
-    return unicodedata.normalize("NFC", name)
-
-
-def stamp_files(files: Iterable[tuple[object, int, float]]) -> str:
-    """A hash of (path, size, time of last change) triples."""
-    digest = hashlib.sha256()
-    for file in files:
-        digest.update(repr(file).encode())
-    return digest.hexdigest()
 
 
 def check_array_size(size: int, path: Path) -> None:
@@ -93,7 +46,7 @@ def check_array_size(size: int, path: Path) -> None:
         )
 
 
-def from_arrays(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]], path: Path) -> Labelled:
+def from_arrays(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]], path: Path) -> ImageSet:
     """Reads each split's (images, labels) in any usual layout. `train` gives the classes."""
     if "train" not in pairs:
         raise InputError(f"{path} has no training split. Add the training images and labels.")
@@ -112,7 +65,7 @@ def from_arrays(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]], path: Path) 
                 f"The label {values[~known][0].item()!r} is in {where[split]}, but in no training "
                 "example. Add some, or remove it."
             )
-    return Labelled(splits, [str(name) for name in classes])
+    return ImageSet(splits, [str(name) for name in classes])
 
 
 def _channels_last(images: np.ndarray, where: str) -> np.ndarray:
