@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -34,6 +34,7 @@ _NOT_STREAMED = (
     "IDX files (from a server that sends ranges), image files and large TFDS data on gs:// stream."
 )
 _SUPPLIED = ("rngs", "dtype")
+_MOST_COUNTED_CLASSES = 10_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +134,7 @@ class Workload:
     def load_data(
         self, path: str | None, settings: Mapping[str, Any], cache: str | None = None
     ) -> Data:
-        """The data with every split as a `Split`, a validation split, and the classes named."""
+        """The data with every split as a `Split`, a validation split, and any classes named."""
         with caching_in(cache):
             data = self.bind("data", settings)(path and local_data(path))
         if not isinstance(data, Data):
@@ -156,13 +157,8 @@ class Workload:
             notes += (_NOT_STREAMED,)
         given = map(str, range(data.classes)) if isinstance(data.classes, int) else data.classes
         classes = tuple(given)
-        if labels := _label_range(train, validation):
-            classes = classes or tuple(map(str, range(labels[1] + 1)))
-            if self.task is CLASSIFICATION and not 0 <= labels[0] <= labels[1] < len(classes):
-                raise InputError(
-                    f"`data` has labels from {labels[0]} to {labels[1]} for {len(classes)} "
-                    "`classes`. Number the classes from 0."
-                )
+        if self.task is CLASSIFICATION and (labels := _label_range(train, validation)):
+            classes = _checked_classes(classes, *labels)
         return dataclasses.replace(
             data,
             train=train,
@@ -174,13 +170,18 @@ class Workload:
 
     def build_model(self, data: Data, settings: Mapping[str, Any], precision: str) -> Model:
         """The model as pure functions. `precision` is "float32" or "bfloat16"."""
-        build = partial(self.bind("model", settings), data)
+        build = partial(self.bind("model", settings), _with_numbered_classes(data))
         if self.takes_dtype:
             build = partial(build, dtype=jnp.dtype(precision))
         if "rngs" in inspect.signature(self.model).parameters:
             return from_nnx(lambda rngs: _expect(build(rngs=rngs), nnx.Module))
         model = _expect(build(), linen.Module | Model)
         return model if isinstance(model, Model) else from_linen(model)
+
+    def summarizer(self, data: Data) -> Callable[[Mapping[str, np.ndarray]], Mapping[str, float]]:
+        """The task's `summarize` for this data, as a function of the rows alone."""
+        given = _with_numbered_classes(data)
+        return lambda rows: self.task.summarize(rows, given)
 
     @property
     def takes_dtype(self) -> bool:
@@ -229,6 +230,41 @@ def checked_split(name: str, source: Any) -> Split:
     except InputError as error:
         raise InputError(f"The `{name}` split of `data` cannot be used: {error}") from error
     return split
+
+
+def _checked_classes(given: tuple[str, ...], least: int, greatest: int) -> tuple[str, ...]:
+    if not given and greatest >= _MOST_COUNTED_CLASSES:
+        raise InputError(
+            f"`data` has labels up to {greatest:,}, which are too many to count as classes. Number "
+            "the classes from 0, or give a `task` if the labels are quantities."
+        )
+    classes = given or tuple(map(str, range(greatest + 1)))
+    if least < 0 or greatest >= len(classes):
+        raise InputError(
+            f"`data` has labels from {least} to {greatest} for {len(classes)} `classes`. "
+            "Number the classes from 0."
+        )
+    return classes
+
+
+@dataclass(frozen=True)
+class _Numbers(Sequence[str]):
+    """The names "0", "1" and so on, which take no memory however many they are."""
+
+    numbers: range
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self.numbers[index]
+        return _Numbers(found) if isinstance(found, range) else str(found)
+
+
+def _with_numbered_classes(data: Data) -> Data:
+    """A user's own task may classify too, and its functions may count on `data.classes`."""
+    labels = None if data.classes else _label_range(data.train, data.validation)
+    return dataclasses.replace(data, classes=_Numbers(range(labels[1] + 1))) if labels else data
 
 
 def _label_range(*splits: Split) -> tuple[int, int] | None:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from flax import linen, nnx
 
-from echo_bench import user_code
+from echo_bench import Data, InputError, Task, Workload, user_code
 from echo_bench.config import fingerprints
 from echo_bench.data.images.shift import shift
 from echo_bench.data.splits import as_split
@@ -57,6 +57,39 @@ def test_a_file_saved_on_windows_loads_and_what_it_imports_is_fingerprinted(tmp_
     assert fingerprints.of_source(path) == before
     (package / "layers.py").write_text("x = 2")
     assert fingerprints.of_source(path) != before
+
+
+def with_labels(labels, **fields):
+    split = (np.zeros((len(labels), 2), np.float32), np.array(labels))
+    fields = {"model": lambda data: linen.Dense(1), "target": 0, "budget": 1} | fields
+    return Workload(data=lambda path: Data(split, split), **fields)
+
+
+def test_whole_numbers_to_regress_on_are_not_classes():
+    workload = with_labels([-3, 10**15], task=Task(loss=None, measure=None))
+    data = workload.load_data(None, {})
+    workload.build_model(data, {}, "float32")
+    assert data.classes == ()
+    assert workload.summarizer(data)({"error": np.array([1, 3])}) == {"error": 2}
+
+
+def test_a_users_own_task_may_count_on_classes_that_it_did_not_give():
+    seen = []
+    workload = with_labels(
+        [0, 2],
+        model=lambda data: seen.append(list(data.classes)) or linen.Dense(len(data.classes)),
+        task=Task(None, None, lambda rows, data: {data.classes[-1]: len(data.classes)}),
+    )
+    data = workload.load_data(None, {})
+    workload.build_model(data, {}, "float32")
+    assert seen == [["0", "1", "2"]]
+    assert workload.summarizer(data)({}) == {"2": 3}
+
+
+def test_classification_counts_its_classes_unless_the_labels_are_plainly_quantities():
+    assert with_labels([0, 2]).load_data(None, {}).classes == ("0", "1", "2")
+    with pytest.raises(InputError, match=r"up to 1,000,000,000, .* give a `task`"):
+        with_labels([0, 10**9]).load_data(None, {})
 
 
 class Jittered:

@@ -181,9 +181,9 @@ class PreparedWorkload:
         return pipeline
 
     def _evaluator(self, split: Split, settings: Settings) -> Evaluator:
-        data, task = self.data(settings.named), self._workload.task
+        summarize = self._workload.summarizer(self.data(settings.named))
         size, workers = settings.eval_batch_size, self._execution.workers
-        return Evaluator(split, lambda rows: task.summarize(rows, data), size, workers)
+        return Evaluator(split, summarize, size, workers)
 
     def _compile(
         self, settings: Settings, trainer: Trainer, values: Mapping[str, float]
