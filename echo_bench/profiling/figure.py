@@ -32,8 +32,7 @@ def write_profile(folder: files.Location, document: dict[str, Any]) -> None:
         _draw_stages(axes[0], document)
         if rows:
             _draw_loaders(axes[1], rows)
-        for suffix, content in style.saved(figure).items():
-            files.write_bytes(folder / f"profile.{suffix}", content)
+        style.save(figure, folder, "profile")
 
 
 def _draw_stages(ax: Axes, document: dict[str, Any]) -> None:

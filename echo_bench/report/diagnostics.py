@@ -1,14 +1,15 @@
 """What a reader should know before trusting a study, each with what to change."""
 
 import json
-import math
 import shlex
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 from echo_bench.report import coverage
 from echo_bench.report.results import CellResult, Results
-from echo_bench.report.sensitivity import changed_conclusions
+from echo_bench.tuning.rule import Rule
 
 _MOST_DIVERGED = 0.3
 # Twice the trials may save this share of the fresh examples, or improve a metric by this share.
@@ -17,20 +18,20 @@ _MOST_SAVED_BY_TRIALS, _MOST_IMPROVED_BY_TRIALS = 0.15, 0.01
 _LEAST_EVALUATIONS = 8
 _MOST_READS_PER_FRESH = 1.25
 _MOST_GAIN_PER_FACTOR = 1.1
+# A slightly easier target is what the baseline's winners had met by this share of their steps.
+_EARLIER = 0.8
+# A gain changes sides, or an arm overtakes the best, only by more than this ratio.
+_MATERIAL = 1.1
 
 
 def warnings(results: Results) -> list[str]:
     """One sentence for each problem, naming the cells that have it."""
     problems = [(result, text) for result in results.cells for text in _problems(results, result)]
     problems += _edges(results)
-    problems += [
-        (
-            result,
-            f"the conclusion depends on the target. At {target:.4g} {change}. Report both, with "
-            "`report --target`, or add searches.",
-        )
-        for result, target, change in changed_conclusions(results)
-    ]
+    remedy = "Report both, with `report --target`, or add searches."
+    for result, target, change in _changed_conclusions(results):
+        problem = f"the conclusion depends on the target. At {target:.4g} {change}. {remedy}"
+        problems.append((result, problem))
     found: dict[str, list[str]] = {}
     for result, problem in problems:
         found.setdefault(problem, []).append(result.label)
@@ -100,8 +101,8 @@ def _misses(result: CellResult) -> Iterator[str]:
                 "the others only and the gain is unknown. Raise the trials or the budget, or ease "
                 "the target."
             )
-    counts = [x for runs in result.confirmed("fresh_examples") for x in runs]
-    if rule.target is not None and math.inf in counts:
+    _, missed = result.rerun_hits("fresh_examples")
+    if rule.target is not None and missed:
         yield (
             "a winner missed the target on a new seed, so it won partly by luck. Quote the "
             "reruns, and raise the budget or ease the target."
@@ -143,12 +144,11 @@ def _edges(results: Results) -> Iterator[tuple[CellResult, str]]:
         places = " or ".join(f"the {ends[end]} of {name}'s range" for name, end in sorted(every))
         # --space would give every optimizer of a grid this one's space.
         alone = ", in a study of this optimizer alone," * ("optimizer" in results.study.studied)
-        for result, _ in cells:
-            yield (
-                result,
-                f"the winners lie near an edge of the space, {places}, so better points may lie "
-                f"beyond. Try{alone} --space {shlex.quote(wider)}",
-            )
+        problem = (
+            f"the winners lie near an edge of the space, {places}, so better points may lie "
+            f"beyond. Try{alone} --space {shlex.quote(wider)}"
+        )
+        yield from ((result, problem) for result, _ in cells)
 
 
 def _too_coarse(result: CellResult) -> Iterator[str]:
@@ -187,3 +187,43 @@ def _doubtful_gain(results: Results, result: CellResult) -> Iterator[str]:
             "example. Suspect luck, or a baseline that is badly tuned or short of steps: add "
             "searches and trials, and try a smaller batch without echoing."
         )
+
+
+def _changed_conclusions(results: Results) -> Iterator[tuple[CellResult, float, str]]:
+    """A cell, a target a little easier or harder, and what is different there."""
+    for direction in (-1, 1):
+        moved = results.with_rules(partial(_moved_rule, results, direction))
+        for before, after in zip(results.groups().values(), moved.groups().values(), strict=True):
+            gains = [
+                (old, new.rule.target or 0, was, now)
+                for old, new in zip(before, after, strict=True)
+                if old.echoes and new.rule != old.rule
+                if (was := results.gain(old)[0]) and (now := moved.gain(new)[0])
+            ]
+            for result, target, was, now in gains:
+                if (was - 1) * (now - 1) < 0 and max(was / now, now / was) > _MATERIAL**2:
+                    yield result, target, f"its gain is {now:.2f} and not {was:.2f}"
+            if gains:
+                best, target, best_was, best_now = max(gains, key=lambda each: each[2])
+                rival, _, rival_was, rival_now = max(gains, key=lambda each: each[3])
+                if rival_now > _MATERIAL * best_now and best_was > _MATERIAL * rival_was:
+                    yield best, target, f"{rival.label} is the best arm, and not this one"
+
+
+def _moved_rule(results: Results, direction: int, result: CellResult) -> Rule:
+    """The target is made harder only as far as trials went on."""
+    rule, baseline = result.rule, results.baseline(result)
+    if rule.target is None or not (baseline and baseline.complete):
+        return rule
+    earlier = []
+    for winner in baseline.winners:
+        curve, limit = winner.curve, _EARLIER * winner.at("step")
+        pairs = zip(curve["step"], curve[result.metric_column], strict=True)
+        earlier += sorted(rule.merit(x) for step, x in pairs if step <= limit)[-1:]
+    if not earlier:
+        return rule
+    merit = rule.merit(rule.target)
+    moved = merit + direction * (merit - statistics.fmean(earlier))
+    if result.cell.settings.objective == "fresh_examples":
+        moved = min(moved, rule.merit(result.cell.settings.stop_value))
+    return replace(rule, target=rule.merit(moved))

@@ -10,11 +10,14 @@ from typing import Any
 
 from echo_bench.echoing.arm import Arm
 from echo_bench.errors import InputError, unknown
-from echo_bench.report.statistics import gain, mean_with_interval
+from echo_bench.report.statistics import Estimate, gain, mean_with_interval
 from echo_bench.settings import ECHO_SETTINGS
 from echo_bench.study.folder import Folder, Reruns, Trials
 from echo_bench.study.records import Cell, Point, Study, Trial, metric_column
 from echo_bench.tuning.rule import Outcome, Rule, Winner, settle
+
+# What reaching the target costs, and the column of a trial's curve that records each.
+COSTS = {"fresh_examples": "fresh_examples", "steps": "step", "seconds": "seconds"}
 
 
 @dataclass(frozen=True)
@@ -69,17 +72,25 @@ class CellResult:
         found: list[list[Trial]] = [[] for _ in self.searches]
         for runs, outcome, stored in zip(found, self.outcomes, self.stored_reruns, strict=False):
             for (index, _), trial in sorted(stored.items()):
-                if outcome.winner and index == outcome.winner.trial.trial:
-                    runs += [trial] * (trial.status != "failed")
+                won = outcome.winner and index == outcome.winner.trial.trial
+                if won and trial.status != "failed":
+                    runs.append(trial)
         return found
 
-    def confirmed(self, column: str) -> list[list[float]]:
-        """A quantity where each rerun met the target, by search. A miss is infinite."""
-        rows = [[(trial, self.rule.first_hit(trial)) for trial in runs] for runs in self.reruns]
-        return [
-            [math.inf if row is None else trial.curve[column][row] for trial, row in runs]
-            for runs in rows
-        ]
+    def at_hit(self, trial: Trial, column: str) -> float:
+        """A quantity where a trial met the target. A miss is infinite."""
+        row = self.rule.first_hit(trial)
+        return math.inf if row is None else trial.curve[column][row]
+
+    def rerun_hits(self, column: str) -> tuple[list[float], int]:
+        """A quantity for each rerun that met the target, and the number of those that missed."""
+        values = [self.at_hit(trial, column) for runs in self.reruns for trial in runs]
+        return [x for x in values if x < math.inf], values.count(math.inf)
+
+    def rerun_medians(self, column: str) -> list[float]:
+        """A quantity for each search's median rerun. A miss, or no rerun, is infinite."""
+        values = ([self.at_hit(trial, column) for trial in runs] for runs in self.reruns)
+        return [statistics.median(each or [math.inf]) for each in values]
 
     @property
     def trials(self) -> list[Trial]:
@@ -106,9 +117,14 @@ class CellResult:
         """A recorded quantity at each winner's winning evaluation."""
         return [winner.at(name) for winner in self.winners]
 
-    def best_value(self) -> float | None:
-        """The best value of the metric in any trial."""
-        values = (value for trial in self.trials for value in self.rule.values(trial))
+    def best_value(self, trial: Trial | None = None, within: float = math.inf) -> float | None:
+        """The metric's best value in this trial, or in any, up to a count of fresh examples."""
+        values = (
+            value
+            for each in ([trial] if trial else self.trials)
+            for row, value in enumerate(self.rule.values(each))
+            if each.curve["fresh_examples"][row] <= within
+        )
         return max(values, key=self.rule.merit, default=None)
 
 
@@ -155,10 +171,8 @@ class Results:
                     f"tell about {target:g}. Run a new study with --set stop_at={target:g}."
                 )
         # Winners at another target were never meant to be rerun.
-        config = self.study.config
-        study = replace(
-            self.study, config=replace(config, extent=replace(config.extent, confirm=0))
-        )
+        extent = replace(self.study.config.extent, confirm=0)
+        study = replace(self.study, config=replace(self.study.config, extent=extent))
         return replace(self, study=study).with_rules(lambda x: replace(x.rule, target=target))
 
     def with_rules(self, rule_of: Callable[[CellResult], Rule]) -> "Results":
@@ -201,10 +215,8 @@ class Results:
         )
 
     def reruns_due(self, result: CellResult) -> int:
-        asked, pairs = (
-            self.study.config.extent.confirm,
-            zip(result.outcomes, result.reruns, strict=True),
-        )
+        asked = self.study.config.extent.confirm
+        pairs = zip(result.outcomes, result.reruns, strict=True)
         return sum(max(asked - len(runs), 0) for outcome, runs in pairs if outcome.winner)
 
     @property
@@ -226,14 +238,14 @@ class Results:
         """The cell without echoing at the same settings."""
         return self._baselines.get(self.group(result))
 
-    def gain(self, result: CellResult) -> tuple[float | None, list[float] | None]:
+    def gain(self, result: CellResult) -> Estimate:
         """A search without a winner, here or in the baseline, leaves the gain unknown."""
         baseline = self.baseline(result)
         if not (self.has_target and baseline and baseline.complete and result.complete):
             return None, None
         return gain(baseline.column("fresh_examples"), result.column("fresh_examples"))
 
-    def difference(self, result: CellResult) -> tuple[float | None, list[float] | None]:
+    def difference(self, result: CellResult) -> Estimate:
         """Without a target: how far the cell's best value lies above its baseline's."""
         baseline, column = self.baseline(result), result.metric_column
         if self.has_target or not (baseline and baseline.complete and result.complete):
@@ -241,18 +253,13 @@ class Results:
         pairs = zip(result.column(column), baseline.column(column), strict=True)
         return mean_with_interval([own - other for own, other in pairs])
 
-    def confirmed_gain(
-        self, result: CellResult, column: str = "fresh_examples"
-    ) -> tuple[float | None, list[float] | None]:
+    def confirmed_gain(self, result: CellResult, column: str = "fresh_examples") -> Estimate:
         """The gain from each search's median rerun. It is unknown if one of those is a miss."""
         baseline = self.baseline(result)
         if not (self.has_target and baseline):
             return None, None
-        medians = [
-            [statistics.median(runs or [math.inf]) for runs in each.confirmed(column)]
-            for each in (baseline, result)
-        ]
-        return (None, None) if math.inf in medians[0] + medians[1] else gain(*medians)
+        plain, echoed = baseline.rerun_medians(column), result.rerun_medians(column)
+        return (None, None) if math.inf in plain + echoed else gain(plain, echoed)
 
     @cached_property
     def _baselines(self) -> dict[str, CellResult]:

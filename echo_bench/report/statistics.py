@@ -3,26 +3,21 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtrit
 
-
-@dataclass(frozen=True)
-class Spread:
-    mean: float | None
-    min: float | None
-    max: float | None
+# A value and its 95% interval. What is unknown is None.
+Estimate = tuple[float | None, list[float] | None]
 
 
-def spread(values: Sequence[float]) -> Spread:
+def spread(values: Sequence[float]) -> dict[str, float | None]:
     if not values:
-        return Spread(None, None, None)
-    return Spread(statistics.fmean(values), min(values), max(values))
+        return {"mean": None, "min": None, "max": None}
+    return {"mean": statistics.fmean(values), "min": min(values), "max": max(values)}
 
 
-def gain(baseline: Sequence[float], cell: Sequence[float]) -> tuple[float, list[float] | None]:
+def gain(baseline: Sequence[float], cell: Sequence[float]) -> Estimate:
     """The ratio of the means, and its 95% interval if there are at least two pairs.
 
     The interval is a paired t interval on the log ratio: search k of one cell is set against
@@ -32,7 +27,7 @@ def gain(baseline: Sequence[float], cell: Sequence[float]) -> tuple[float, list[
     return statistics.fmean(baseline) / statistics.fmean(cell), logs and list(map(math.exp, logs))
 
 
-def mean_with_interval(values: Sequence[float]) -> tuple[float, list[float] | None]:
+def mean_with_interval(values: Sequence[float]) -> Estimate:
     """The mean, and its 95% t interval if there are at least two values."""
     centre, count = statistics.fmean(values), len(values)
     if count < 2:

@@ -1,6 +1,5 @@
 """A study's numbers, as one JSON document."""
 
-import math
 import statistics
 from dataclasses import asdict
 from typing import Any
@@ -8,13 +7,12 @@ from typing import Any
 from echo_bench.report import coverage, paper
 from echo_bench.report.answer import answer
 from echo_bench.report.diagnostics import notes, warnings
-from echo_bench.report.results import CellResult, Results
+from echo_bench.report.results import COSTS, CellResult, Results
 from echo_bench.report.statistics import spread
 from echo_bench.study.records import STATUSES, Trial
 from echo_bench.tuning.rule import Winner
 
 _SPREADS = ("fresh_examples", "steps", "reads", "seconds", "value")
-_CONFIRMED = {"fresh_examples": "fresh_examples", "steps": "step", "seconds": "seconds"}
 
 
 def summarize(results: Results) -> dict[str, Any]:
@@ -91,7 +89,7 @@ def _cell(results: Results, result: CellResult) -> dict[str, Any]:
         "reached": len(winners) if results.has_target else None,
         "trials": {status: statuses[status] for status in STATUSES},
         "steps_run": sum(trial.steps for trial in result.trials),
-        **{name: asdict(spread([] if None in xs else xs)) for name, xs in known.items()},
+        **{name: spread([] if None in xs else xs) for name, xs in known.items()},
         "gain": ratio,
         "gain_interval": interval,
         "difference": difference,
@@ -108,21 +106,18 @@ def _confirmed(results: Results, result: CellResult) -> dict[str, Any] | None:
     rule, runs = result.rule, [trial for runs in result.reruns for trial in runs]
     if not runs:
         return None
-    hits = {
-        name: [x for each in result.confirmed(column) for x in each if x < math.inf]
-        for name, column in _CONFIRMED.items()
-    }
+    _, misses = result.rerun_hits("step")
     gain, interval = results.confirmed_gain(result)
     time_gain, time_interval = results.confirmed_gain(result, "seconds")
-    best = [max(values, key=rule.merit) for values in map(rule.values, runs) if values]
+    best = [x for x in map(result.best_value, runs) if x is not None]
     tests = [x for run in runs if (x := (run.test or {}).get(rule.metric)) is not None]
     times = list(map(time_spent, runs))
     return {
         "reruns": len(runs),
-        "misses": len(runs) - len(hits["steps"]) if results.has_target else None,
-        **{name: asdict(spread(values)) for name, values in hits.items()},
-        "value": asdict(spread(best)),
-        "test": asdict(spread(tests)),
+        "misses": misses if results.has_target else None,
+        **{name: spread(result.rerun_hits(column)[0]) for name, column in COSTS.items()},
+        "value": spread(best),
+        "test": spread(tests),
         "gain": gain,
         "gain_interval": interval,
         "time_gain": time_gain,

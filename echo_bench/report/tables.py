@@ -72,10 +72,8 @@ def _cells(summary: Summary) -> Table:
 
 
 def _reruns(summary: Summary) -> list[Table]:
-    cells, metric = (
-        [x | x["confirmed"] for x in summary["cells"] if x["confirmed"]],
-        summary["metric"],
-    )
+    cells = [cell | cell["confirmed"] for cell in summary["cells"] if cell["confirmed"]]
+    metric = summary["metric"]
     columns: Columns = {"reruns": lambda x: str(x["reruns"])}
     if summary["objective"] == "best_metric":
         columns[metric] = lambda x: _spread(x["value"], ".4g")
@@ -90,11 +88,11 @@ def _reruns(summary: Summary) -> list[Table]:
     if any(cell["test"]["mean"] is not None for cell in cells):
         columns[f"test {metric}"] = lambda x: _spread(x["test"], ".4g")
     data = "streamed" if all(cell["streamed"] for cell in cells) else "local"
-    parts = cells[0]["time"] if cells else ()
-    times: Columns = {key: lambda x, key=key: f"{x['time'][key]:,.2f}" for key in parts}  # type: ignore[misc]
+    parts = list(cells[0]["time"]) if cells else []
+    times = [[x["label"], *(f"{x['time'][part]:,.2f}" for part in parts)] for x in cells]
     return [
         _table(f"The winners again, alone and on new seeds, with {data} data", columns, cells),
-        _table("The seconds of a mean rerun", times, cells),
+        Table("The seconds of a mean rerun", ["arm", *parts], times),
     ]
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from echo_bench.report.diagnostics import warnings
 from echo_bench.report.results import CellResult, Results
-from echo_bench.study.records import Trial
 
 _DIGITS = 3
 
@@ -37,22 +36,19 @@ def _proposal(variant: str, cells: list[CellResult], share: float) -> dict[str, 
     if not winners:
         return {"variant": variant, "target": None, "best": None, "reruns": []}
     result, winner = max(winners, key=lambda pair: rule.merit(pair[1].at(column)))
-    budget = result.cell.settings.budget
-
-    def best(trial: Trial, within: float) -> float | None:
-        pairs = zip(rule.values(trial), trial.curve["fresh_examples"], strict=False)
-        return max((x for x, fresh in pairs if fresh <= within), key=rule.merit, default=None)
-
     runs = result.reruns[winner.trial.search]
-    whole, early = ([best(run, within) for run in runs] for within in (math.inf, share * budget))
-    known = [value for value in early if value is not None]
-    sound = known and len(known) == len(runs)
+    whole = [result.best_value(run) for run in runs]
+    early = [result.best_value(run, share * result.cell.settings.budget) for run in runs]
+    target = median = None
+    if runs and None not in early:
+        target = rule.merit(_rounded_down(min(rule.merit(x) for x in early if x is not None)))
+        median = statistics.median(x for x in whole if x is not None)
     return {
         "variant": variant,
-        "target": rule.merit(_rounded_down(min(map(rule.merit, known)))) if sound else None,
+        "target": target,
         "current_target": result.cell.settings.target,
         "best": winner.at(column),
-        "median": statistics.median(filter(lambda x: x is not None, whole)) if sound else None,  # type: ignore[type-var]
+        "median": median,
         "reruns": whole,
         "reruns_within_share": early,
         "cell": result.label,

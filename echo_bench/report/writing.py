@@ -1,13 +1,19 @@
-"""Writes the report of one study, or one page for several."""
+"""Writes the report of one study, or one page for several.
 
+The page needs no other file, no script and no network.
+"""
+
+import base64
 from collections.abc import Sequence
-from typing import Any
+from importlib import resources
+
+import jinja2
 
 from echo_bench.report import markup
 from echo_bench.report.figures import drawing, style
-from echo_bench.report.page import page
 from echo_bench.report.results import Results
 from echo_bench.report.summary import as_rows
+from echo_bench.report.tables import Summary, tables, winners_table
 from echo_bench.storage import files
 
 PAGE = "index.html"
@@ -15,26 +21,38 @@ PAGE = "index.html"
 
 def write_report(
     folder: files.Location,
-    studies: Sequence[tuple[Results, dict[str, Any]]],
+    studies: Sequence[tuple[Results, Summary]],
     look: style.Look | None = None,
 ) -> None:
     """Each study comes with its summary. Of several, each gets a numbered folder for its files."""
     shown = []
     names = [results.study.workload for results, _ in studies]
     for index, (results, summary) in enumerate(studies):
-        drawn = list(drawing.render(results, look or style.Look()))
-        _write_files(folder / str(index) if len(studies) > 1 else folder, results, summary, drawn)
-        name = names[index] if names.count(names[index]) == 1 else results.where
-        shown.append((name, summary, drawn))
-    files.write_bytes(folder / PAGE, page(shown).encode())
+        own = folder / str(index) if len(studies) > 1 else folder
+        captions = _write_files(own, results, summary, look or style.Look())
+        shown.append(
+            {
+                "name": names[index] if names.count(names[index]) == 1 else results.where,
+                "summary": summary,
+                "tables": tables(summary),
+                "winners": winners_table(summary),
+                "colours": {x.label: style.COLOURS[x.arm.where] for x in results.cells},
+                "figures": [(text, _base64(own / f"{x}.png")) for x, text in captions.items()],
+            }
+        )
+    source = (resources.files(__package__) / "page.html.jinja").read_text("utf-8")
+    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
+    files.write_bytes(folder / PAGE, template.render(studies=shown).encode())
 
 
 def _write_files(
-    folder: files.Location, results: Results, summary: dict[str, Any], drawn: list[drawing.Drawn]
-) -> None:
+    folder: files.Location, results: Results, summary: Summary, look: style.Look
+) -> dict[str, str]:
+    """Returns the figures' captions by name."""
+    captions = drawing.write_figures(folder, results, look)
     # What an earlier report drew and this one does not would pass for current.
     present = files.names_in(folder)
-    stale = set(drawing.kinds(results)) - {each.name for each in drawn}
+    stale = drawing.kinds(results).keys() - captions.keys()
     for name in present if "summary.json" in present else ():
         stem, _, suffix = name.rpartition(".")
         if stem in stale and suffix in (*style.FORMATS, "csv"):
@@ -43,7 +61,8 @@ def _write_files(
     files.write_csv(folder / "summary.csv", as_rows(summary))
     files.write_bytes(folder / "summary.md", markup.markdown(summary).encode())
     files.write_bytes(folder / "summary.tex", markup.latex(summary).encode())
-    for each in drawn:
-        files.write_csv(folder / f"{each.name}.csv", each.rows)
-        for suffix, content in each.files.items():
-            files.write_bytes(folder / f"{each.name}.{suffix}", content)
+    return captions
+
+
+def _base64(image: files.Location) -> str:
+    return base64.b64encode(image.read_bytes()).decode()

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from echo_bench.report.figures import marks, series, style
 from echo_bench.report.figures.series import Row
 from echo_bench.report.results import Results
+from echo_bench.storage import files
 
 _COLUMNS = 3
 _FRESH = "Fresh examples to target"
@@ -32,16 +33,6 @@ class Kind:
         self.mark(ax, rows)
         ax.set_ylabel(rows[0].get("quantity", self.ylabel).replace(" by the", "\nby the"))
         ax.set_title(rows[0]["panel"].replace(", ", "\n"), parse_math=False)
-
-
-@dataclass(frozen=True)
-class Drawn:
-    """A figure's data, and its file in each format."""
-
-    name: str
-    caption: str
-    rows: list[Row]
-    files: dict[str, bytes]
 
 
 def kinds(results: Results) -> dict[str, Kind]:
@@ -110,12 +101,16 @@ def panels(kind: Kind, results: Results) -> list[list[Row]]:
     return list(found.values()) if shows else []
 
 
-def render(results: Results, look: style.Look) -> Iterator[Drawn]:
+def write_figures(folder: files.Location, results: Results, look: style.Look) -> dict[str, str]:
+    """Writes each figure that has anything to show, with its rows. Returns their captions."""
+    captions = {}
     for name, kind in kinds(results).items():
         if parts := panels(kind, results):
             with look.applied():
-                files = style.saved(_figure(kind, parts, look.width))
-            yield Drawn(name, kind.caption, [row for rows in parts for row in rows], files)
+                style.save(_figure(kind, parts, look.width), folder, name)
+            files.write_csv(folder / f"{name}.csv", [row for rows in parts for row in rows])
+            captions[name] = kind.caption
+    return captions
 
 
 def legend_entries(*axes: Axes) -> dict[str, Any]:

@@ -5,7 +5,6 @@ Every row has a `panel`. Those of a cell have its `series` and its arm's `place`
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from echo_bench.echoing.arm import SHUFFLE
 from echo_bench.report import coverage, paper
 from echo_bench.report.results import CellResult, Results
 from echo_bench.report.statistics import spread
-from echo_bench.study.records import Trial
 
 Row = dict[str, Any]
 Rows = Iterator[Row]
@@ -26,7 +24,7 @@ _MOST_PANELS = 24
 def arms(results: Results) -> Rows:
     """Each cell's fresh examples to the target, beside the ideal of baseline / factor."""
     for result in results.cells if results.has_target else ():
-        row = _of(results, result) | asdict(spread(result.column("fresh_examples")))
+        row = _of(results, result) | spread(result.column("fresh_examples"))
         ideal = _baseline_mean(results, result, "fresh_examples") if result.echoes else None
         reached = f"{len(result.winners)} of {len(result.searches)} reached"
         yield row | {
@@ -38,7 +36,7 @@ def arms(results: Results) -> Rows:
 
 def quality(results: Results) -> Rows:
     for result in () if results.has_target else results.cells:
-        values = asdict(spread(result.column(result.metric_column)))
+        values = spread(result.column(result.metric_column))
         yield _of(results, result) | values | {"paper": _papers(results, result)}
 
 
@@ -48,20 +46,17 @@ def wall_time(results: Results) -> Rows:
     for group in dict.fromkeys(map(results.group, timed)):
         for column, quantity in (("fresh_examples", "Fresh examples"), ("seconds", "Seconds")):
             for result in (each for each in timed if results.group(each) == group):
-                values, misses = _hits(result, column)
+                values, misses = result.rerun_hits(column)
                 # Time can fall with the reads only where it is spent on reading.
                 bound = column != "seconds" or all(x.streamed for xs in result.reruns for x in xs)
                 baseline = results.baseline(result) if result.echoes and bound else None
-                ideal = baseline and spread(_hits(baseline, column)[0]).mean
-                yield (
-                    _of(results, result)
-                    | asdict(spread(values))
-                    | {
-                        "quantity": f"{quantity} to target",
-                        "ideal": ideal / result.factor if ideal and result.fixed_factor else None,
-                        "note": f"{misses} missed" if misses else None,
-                    }
-                )
+                ideal = baseline and spread(baseline.rerun_hits(column)[0])["mean"]
+                row = _of(results, result) | spread(values)
+                yield row | {
+                    "quantity": f"{quantity} to target",
+                    "ideal": ideal / result.factor if ideal and result.fixed_factor else None,
+                    "note": f"{misses} missed" if misses else None,
+                }
 
 
 def against_factor(results: Results, column: str) -> Rows:
@@ -74,19 +69,17 @@ def against_factor(results: Results, column: str) -> Rows:
         baseline = results.baseline(result)
         if baseline and baseline.complete and (key := (line["panel"], name)) not in started:
             started.add(key)
-            start = {"x": 1.0, **asdict(spread(baseline.column(column)))}
+            start = {"x": 1.0, **spread(baseline.column(column))}
             yield _of(results, baseline) | start | {"ideal": start["mean"]}
             yield from [line | {"x": 1.0, "mean": start["mean"]}] if result.fixed_factor else ()
         ideal = _baseline_mean(results, result, column)
         counts = column == "fresh_examples"
-        yield (
-            line
-            | {"x": result.factor, **asdict(spread(result.column(column)))}
-            | {
-                "ideal": ideal and (ideal / result.factor if counts else ideal),
-                "paper": _papers(results, result) if counts else None,
-            }
-        )
+        yield line | {
+            "x": result.factor,
+            **spread(result.column(column)),
+            "ideal": ideal and (ideal / result.factor if counts else ideal),
+            "paper": _papers(results, result) if counts else None,
+        }
 
 
 def against_setting(results: Results, key: str) -> Rows:
@@ -95,7 +88,7 @@ def against_setting(results: Results, key: str) -> Rows:
         reads_it = key != "batch_buffer_size" or result.arm.where.whole_batches
         if result.complete and reads_it:
             row = _of(results, result, but=key) | {"x": result.cell.settings.value(key)}
-            row |= asdict(spread(result.column("fresh_examples")))
+            row |= spread(result.column("fresh_examples"))
             yield row | {"paper": _papers(results, result)}
 
 
@@ -115,12 +108,11 @@ def curves(results: Results) -> Rows:
         # Under `auto`, each trial is evaluated at counts of its own.
         places = max((fresh for fresh, _ in own), key=lambda fresh: fresh[-1])
         values = np.array([np.interp(places, *curve) for curve in own])
+        means = values.mean(axis=0).tolist()
         deviations = values.std(axis=0, ddof=min(len(own) - 1, 1)).tolist()
         line: Row = _of(results, result) | {"target": rule.target}
         line["series"] += "" if result.winners else " (no winner)"
-        for x, mean, deviation in zip(
-            places, values.mean(axis=0).tolist(), deviations, strict=True
-        ):
+        for x, mean, deviation in zip(places, means, deviations, strict=True):
             yield line | {"x": x, "mean": mean, "deviation": deviation}
 
 
@@ -136,9 +128,8 @@ def hyperparameters(results: Results) -> Rows:
     tuned = {x.cell.name: _tuned(x) for x in results.cells}
     panels = {(results.group(x), name) for x in results.cells for name in tuned[x.cell.name]}
     for result in results.cells:
-        line = _of(results, result) | {
-            "quantity": "Fresh examples to target" if counts else quantity
-        }
+        line = _of(results, result)
+        line["quantity"] = "Fresh examples to target" if counts else quantity
         many = len(panels) > _MOST_PANELS
         line["panel"] = result.cell.settings.optimizer if many else results.group(result)
         for trials, outcome in zip(result.searches, result.outcomes, strict=True):
@@ -146,7 +137,12 @@ def hyperparameters(results: Results) -> Rows:
             limit = leader.at("fresh_examples") if leader and results.has_target else math.inf
             for trial in (each for each in trials.values() if each.status != "failed"):
                 status = "winner" if leader and leader.trial is trial else trial.status
-                row = {"y": _objective(result, trial, None if counts else limit), "status": status}
+                y = (
+                    result.at_hit(trial, "fresh_examples")
+                    if counts
+                    else result.best_value(trial, limit)
+                )
+                row = {"y": None if y == math.inf else y, "status": status}
                 for name, scaling in tuned[result.cell.name].items():
                     if (x := result.point(trial).get(name)) is not None:
                         yield line | {"hyperparameter": name, "scaling": scaling, "x": x} | row
@@ -184,7 +180,7 @@ def _name(results: Results, result: CellResult, factor: bool = True, but: str = 
 
 def _baseline_mean(results: Results, result: CellResult, column: str) -> float | None:
     baseline = results.baseline(result)
-    return spread(baseline.column(column)).mean if baseline and baseline.complete else None
+    return spread(baseline.column(column))["mean"] if baseline and baseline.complete else None
 
 
 def _papers(results: Results, result: CellResult) -> float | None:
@@ -192,22 +188,8 @@ def _papers(results: Results, result: CellResult) -> float | None:
     return None if found is None else found.count.mean if found.count else found.best_value
 
 
-def _hits(result: CellResult, column: str) -> tuple[list[float], int]:
-    values = [x for runs in result.confirmed(column) for x in runs]
-    return [x for x in values if x < math.inf], values.count(math.inf)
-
-
 def _tuned(result: CellResult) -> dict[str, str]:
     """The scaling of each name that the space varies."""
     scalings = {name: spec["scaling"] for name, spec in coverage.ranges(result).items()}
     values = extremes(result.cell.settings.space)
     return {name: scalings.get(name, "points") for name, x in values.items() if len(set(x)) > 1}
-
-
-def _objective(result: CellResult, trial: Trial, limit: float | None) -> float | None:
-    rule = result.rule
-    if limit is None:
-        row = rule.first_hit(trial)
-        return None if row is None else trial.position(row)[0]
-    pairs = zip(rule.values(trial), trial.curve["fresh_examples"], strict=False)
-    return max((x for x, fresh in pairs if fresh <= limit), key=rule.merit, default=None)

@@ -1,8 +1,6 @@
 """The look that all figures share."""
 
-import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from echo_bench.errors import InputError, unknown
+from echo_bench.storage import files
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers repeat the cue.
 COLOURS = {
@@ -67,10 +66,8 @@ class Look:
         except (OSError, UnicodeDecodeError) as error:
             raise unknown("style", self.style, matplotlib.style.available) from error
 
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        with matplotlib.style.context([_OURS, *filter(None, [self.style]), _KEPT]):
-            yield
+    def applied(self) -> AbstractContextManager[None]:
+        return matplotlib.style.context([_OURS, *filter(None, [self.style]), _KEPT])
 
 
 def dashes(rank: int) -> Any:
@@ -86,14 +83,12 @@ def counts() -> EngFormatter:
     return EngFormatter(sep="")
 
 
-def saved(figure: Figure) -> dict[str, bytes]:
-    """A figure's file in each format."""
-    contents = {}
+def save(figure: Figure, folder: files.Location, name: str) -> None:
+    """Writes a figure's file in each format."""
     for suffix in FORMATS:
         # Without a date, the same results give the same file.
         metadata = {"CreationDate": None} if suffix == "pdf" else {}
-        figure.savefig(content := io.BytesIO(), format=suffix, metadata=metadata)
-        contents[suffix] = content.getvalue()
+        with files.writing(folder / f"{name}.{suffix}") as file:
+            figure.savefig(file, format=suffix, metadata=metadata)
         # Laying a figure out takes as long as drawing it, and once is enough.
         figure.set_layout_engine("none")
-    return contents

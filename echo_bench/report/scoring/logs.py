@@ -79,13 +79,12 @@ def _first_hit(file: Path, goal: Mapping[str, Any], column: str) -> tuple[float,
 
 def _read_targets(path: Path) -> dict[str, dict[str, Any]]:
     """AlgoPerf's workload_targets.json."""
+    text = catalog.read_text(path)
     try:
         return {
             name: {"metric": x["target_metric_name"], "target": float(x["validation_target_value"])}
-            for name, x in json.loads(catalog.read_text(path))["workloads"].items()
+            for name, x in json.loads(text)["workloads"].items()
         }
-    except InputError:
-        raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} is not like AlgoPerf's workload_targets.json: under `workloads`, each name "

@@ -28,10 +28,9 @@ def score(times: Times, held_out: Mapping[str, str], *, official: bool) -> dict[
                 if math.isinf(time := times.of(entry, variant)) or time > limit:
                     counted.pop(entry, None)
                     gated.append({"entry": entry, "workload": workload, "variant": variant})
+        fastest = min(counted.values(), default=1)
         for entry in entries:
-            ratios[entry][workload] = counted.get(entry, math.inf) / min(
-                counted.values(), default=1
-            )
+            ratios[entry][workload] = counted.get(entry, math.inf) / fastest
     area = _official_area if official else _exact_area
     scores = {entry: area(list(own.values())) for entry, own in ratios.items()}
     return {

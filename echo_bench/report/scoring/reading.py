@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from echo_bench.errors import InputError, unknown
-from echo_bench.report.results import Results
+from echo_bench.report.results import COSTS, Results
 from echo_bench.report.scoring.logs import read_logs
 from echo_bench.report.scoring.studies import read_studies
 from echo_bench.report.scoring.table import read_table
 from echo_bench.report.scoring.times import Times
 from echo_bench.study.folder import Folder
-
-COSTS = ("fresh_examples", "steps", "seconds")
 
 
 def read_times(

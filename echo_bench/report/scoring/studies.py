@@ -5,10 +5,9 @@ import statistics
 from collections.abc import Sequence
 
 from echo_bench.errors import InputError
-from echo_bench.report.results import CellResult, Results
+from echo_bench.report.results import COSTS, CellResult, Results
 from echo_bench.report.scoring.times import Times
 
-_COLUMNS = {"fresh_examples": "fresh_examples", "steps": "step", "seconds": "seconds"}
 _NOT_OF_AN_ENTRY = ("variant", "space", "target")
 
 
@@ -23,10 +22,8 @@ def read_studies(studies: Sequence[Results], times: Times, by: str, *, self_tuni
         for result in results.cells:
             rule, workload = result.rule, _column(results, result)
             settings = result.cell.settings.as_dict()
-            if targets.setdefault(workload, (rule.metric, rule.target)) != (
-                rule.metric,
-                rule.target,
-            ):
+            goal = rule.metric, rule.target
+            if targets.setdefault(workload, goal) != goal:
                 raise InputError(
                     f"{results.where} has another target for {workload} than a study before it, "
                     "so their times cannot be compared. Score them apart."
@@ -37,7 +34,7 @@ def read_studies(studies: Sequence[Results], times: Times, by: str, *, self_tuni
                     "no search. Run it with --space '{}', or leave out --self-tuning."
                 )
             named = [f"{key}={settings[key]}" for key in keys if settings.get(key) is not None]
-            time = statistics.median(_by_search(results, result, _COLUMNS[by]))
+            time = statistics.median(_by_search(results, result, COSTS[by]))
             times.add(" ".join([result.cell.arm, *named]), workload, time, results.where)
 
 
@@ -48,7 +45,7 @@ def _column(results: Results, result: CellResult) -> str:
 
 def _by_search(results: Results, result: CellResult, column: str) -> list[float]:
     if column == "seconds" and results.study.config.extent.confirm:
-        return [statistics.median(runs or [math.inf]) for runs in result.confirmed(column)]
+        return result.rerun_medians(column)
     if column == "seconds" and any(winner.trial.cohort_size > 1 for winner in result.winners):
         raise InputError(
             f"The winners of {results.where} shared their clock with other trials. Run its sweep "

@@ -16,13 +16,9 @@ def score_table(document: dict[str, Any]) -> Table:
 
     def ratio(entry: str, workload: str) -> str:
         value = document["ratios"][entry][workload]
-        return (
-            "gated"
-            if (entry, workload) in gated
-            else "miss"
-            if math.isinf(value)
-            else f"{value:.2f}"
-        )
+        if (entry, workload) in gated:
+            return "gated"
+        return "miss" if math.isinf(value) else f"{value:.2f}"
 
     cost = (document["by"] or "time").replace("_", " ")
     rows = [
@@ -54,16 +50,15 @@ def write_scores(folder: files.Location, document: dict[str, Any]) -> None:
             colour, rank = style.OTHERS[index % len(style.OTHERS)], index // len(style.OTHERS)
             if place in ranks:
                 colour, rank, ranks[place] = style.COLOURS[place], ranks[place], ranks[place] + 1
-            look = {"color": colour, "linestyle": style.dashes(rank)}
-            ax.step(*zip(*points, strict=True), where="post", **look)  # type: ignore[arg-type]
+            taus, shares = zip(*points, strict=True)
+            ax.step(taus, shares, where="post", color=colour, linestyle=style.dashes(rank))
         labels = [f"{entry} ({value:.3f})" for entry, value in scores.items()]
         figure.legend(ax.lines, labels, loc="outside right upper")
         cost = (document["by"] or "time").replace("_", " ")
         ax.set(xlabel=f"Ratio to the best entry, in {cost}", ylabel="Share of workloads")
         ax.set(xlim=(1, MOST_RATIO), ylim=(-0.02, 1.02))
         ax.grid()
-        for suffix, content in style.saved(figure).items():
-            files.write_bytes(folder / f"profiles.{suffix}", content)
+        style.save(figure, folder, "profiles")
 
 
 def _steps(ratios: list[float]) -> list[tuple[float, float]]:
