@@ -7,9 +7,8 @@ from echo_bench.report.tables import plural
 
 def answer(summary: dict[str, Any]) -> str:
     echoing = [cell for cell in summary["cells"] if cell["arm"] != "none"]
-    sentence = (_on_target if summary["objective"] == "fresh_examples" else _on_quality)(
-        summary, echoing
-    )
+    judge = _on_target if summary["objective"] == "fresh_examples" else _on_quality
+    sentence = judge(summary, echoing)
     return sentence if summary["finished"] else f"The study is unfinished. {sentence}"
 
 

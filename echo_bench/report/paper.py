@@ -66,9 +66,8 @@ def reference(workload: str, result: CellResult, *, timed: bool = False) -> Refe
     # A figure that has no baseline of its own reuses an earlier figure's.
     baselines = counts(workload, "none", {**settings, "batch_buffer_size": 1})
     baseline = min(baselines, key=lambda other: other.figure != count.figure)
-    return Reference(
-        count, baseline.mean / count.mean, _stated(workload, settings, "time_gains", arm)
-    )
+    time_gain = _stated(workload, settings, "time_gains", arm)
+    return Reference(count, baseline.mean / count.mean, time_gain)
 
 
 def _is_papers_kind(result: CellResult) -> bool:
@@ -84,11 +83,10 @@ def _stated(workload: str, settings: Mapping[str, Any], kind: str, arm: str) -> 
 
 
 def _panels(workload: str, settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    sizes = ("batch_size", "buffer_size", "batch_buffer_size")
     for panel in _paper()["panels"]:
-        sizes = ("batch_size", "buffer_size", "batch_buffer_size")
-        if panel["workload"] == workload and all(
-            panel.get(key, 1) == settings.get(key, 1) for key in sizes
-        ):
+        same_sizes = all(panel.get(key, 1) == settings.get(key, 1) for key in sizes)
+        if panel["workload"] == workload and same_sizes:
             yield panel
 
 

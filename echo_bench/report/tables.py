@@ -41,7 +41,9 @@ def plural(count: int, noun: str) -> str:
 
 
 def number(value: Any, form: str = ",.0f") -> str:
-    return "-" if value is None else str(value) if isinstance(value, str) else f"{value:{form}}"
+    if value is None:
+        return "-"
+    return value if isinstance(value, str) else f"{value:{form}}"
 
 
 def _cells(summary: Summary) -> Table:

@@ -115,16 +115,15 @@ def write_figures(folder: files.Location, results: Results, look: style.Look) ->
 
 def legend_entries(*axes: Axes) -> dict[str, Any]:
     """Each label once. Matplotlib's own search would drop a name that starts with an underscore."""
-    lines = [line for ax in axes for line in ax.lines]
-    return {
-        name: x for x in lines if not (name := str(x.get_label())).startswith(("_child", "_no"))
-    }
+    named = {str(line.get_label()): line for ax in axes for line in ax.lines}
+    return {name: line for name, line in named.items() if not name.startswith(("_child", "_no"))}
 
 
 def _figure(kind: Kind, parts: list[list[Row]], width: float | None) -> Figure:
     named = max(map(len, parts)) if kind.mark in (marks.bars, marks.dots) else 0
     each = max(4.4 if len(parts) == 1 else 3.4, 0.72 * named + 0.7)
-    most = max(int(width / (0.6 * each)), 1) if width else _COLUMNS if each < 5 else 2
+    usual = _COLUMNS if each < 5 else 2
+    most = max(int(width / (0.6 * each)), 1) if width else usual
     down = -(-len(parts) // most)
     across = -(-len(parts) // down)
     width = width or each * across

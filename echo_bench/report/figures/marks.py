@@ -1,6 +1,5 @@
 """Draws the rows of one panel onto an axis."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -153,7 +152,7 @@ def _name_cells(ax: Axes, rows: list[Row]) -> None:
         place, colon, factor = arm.partition(":")
         if colon and place in style.COLOURS:
             return "\n".join([*place.split("_"), f"e = {factor}", *more])
-        return "\n".join(itertools.chain(arm.split(" ", 2), more))
+        return "\n".join([*arm.split(" ", 2), *more])
 
     if stated := [(x, row["paper"]) for x, row in enumerate(rows) if row.get("paper")]:
         ax.plot(*zip(*stated, strict=True), **style.PAPER, label=_PAPER)

@@ -71,7 +71,8 @@ def against_factor(results: Results, column: str) -> Rows:
             started.add(key)
             start = {"x": 1.0, **spread(baseline.column(column))}
             yield _of(results, baseline) | start | {"ideal": start["mean"]}
-            yield from [line | {"x": 1.0, "mean": start["mean"]}] if result.fixed_factor else ()
+            if result.fixed_factor:
+                yield line | {"x": 1.0, "mean": start["mean"]}
         ideal = _baseline_mean(results, result, column)
         counts = column == "fresh_examples"
         yield line | {
@@ -167,9 +168,8 @@ def _of(results: Results, result: CellResult, but: str = "") -> Row:
 
 def _name(results: Results, result: CellResult, factor: bool = True, but: str = "") -> str:
     """An arm, with the settings of its echo that are not the usual ones."""
-    settings, arm = result.cell.settings, result.cell.arm
-    name = result.alias if result.alias and factor else arm if factor else result.arm.where.value
-    policy = result.arm.policy
+    settings, policy = result.cell.settings, result.arm.policy
+    name = (result.alias or result.cell.arm) if factor else result.arm.where.value
     parts = [name] if policy is SHUFFLE or policy.name in name else [name, policy.name]
     if settings.batch_buffer_size > 1 and but != "batch_buffer_size":
         parts.append(f"buffer {settings.batch_buffer_size}")
@@ -184,8 +184,8 @@ def _baseline_mean(results: Results, result: CellResult, column: str) -> float |
 
 
 def _papers(results: Results, result: CellResult) -> float | None:
-    found = paper.reference(results.study.workload, result)
-    return None if found is None else found.count.mean if found.count else found.best_value
+    found = paper.reference(results.study.workload, result) or paper.Reference()
+    return found.count.mean if found.count else found.best_value
 
 
 def _tuned(result: CellResult) -> dict[str, str]:

@@ -53,7 +53,8 @@ def read_logs(
         # The official scorer takes the trial that needed the fewest evaluations.
         best = [min(x)[1] if official else min(time for _, time in x) for x in studies.values()]
         times.add(entry, workload, statistics.median(best), folder)
-        few += [f"{entry} on {workload}"] * (len(studies) < _LEAST_STUDIES)
+        if len(studies) < _LEAST_STUDIES:
+            few.append(f"{entry} on {workload}")
     if few:
         times.warnings.append(
             f"{len(few)} time(s) rest on fewer than {_LEAST_STUDIES} studies, such as {few[0]}."
