@@ -4,6 +4,7 @@ import logging
 import shlex
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ from echo_bench.profiling.subjects import LoaderSubject, WorkloadSubject
 from echo_bench.report.results import Results
 from echo_bench.storage.files import as_path, is_url
 from echo_bench.study.folder import Folder
-from echo_bench.study.records import Cell
 from echo_bench.training import devices
 
 # Another loader is worth naming if it is faster by this ratio.
@@ -50,13 +50,10 @@ def profile(
     found = advice.advise(stages, (Where.BATCH,)) if ragged else advice.advise(stages)
     arm = found["arm"] and Arm.parse(found["arm"])
     rows = loaders.compare(subject, duration / 4) if compare_loaders else None
-    notes = [*_caveats(subject), *_cures(rows or [])]
+    notes = list(_caveats(subject))
+    notes += [_on_loaders(rows)] if rows else []
     notes += _caching(subject) if arm else []
-
-    def device_seconds(cell: Cell) -> tuple[float, float]:
-        own = isinstance(subject, WorkloadSubject) and subject.device_seconds(cell, duration)
-        return own or (0, stages.step * cell.settings.batch_size / stages.batch_size)
-
+    device_seconds = partial(subject.device_seconds, seconds=duration)
     words = ["echo-bench", "sweep", name if step_time is None else "YOUR_WORKLOAD.py"]
     for key, value in changes.items():
         words += [f"--{key}", value] if key in ("data", "cache") else ["--set", f"{key}={value}"]
@@ -125,18 +122,13 @@ def _caching(subject: WorkloadSubject | LoaderSubject) -> list[str]:
     ]
 
 
-def _cures(rows: list[dict[str, Any]]) -> Iterator[str]:
-    if not rows:
-        return
-    usual = rows[0]
-    alike = [
-        x for x in rows if all(x[key] == usual[key] for key in ("storage", "batch_size", "classes"))
-    ]
+def _on_loaders(rows: list[dict[str, Any]]) -> str:
+    usual, same = rows[0], ("storage", "batch_size", "classes")
+    alike = [row for row in rows if all(row[key] == usual[key] for key in same)]
     best = max(alike, key=lambda row: row["with_step"])
     if (ratio := best["with_step"] / usual["with_step"]) < _BETTER:
-        yield "No other loader or number of workers trains much faster on the same storage."
-    else:
-        yield (
-            f"{best['loader']} with {best['workers']} workers trains {ratio:.2g} times as fast, "
-            "with no repeats. Try that before echoing."
-        )
+        return "No other loader or number of workers trains much faster on the same storage."
+    return (
+        f"{best['loader']} with {best['workers']} workers trains {ratio:.2g} times as fast, "
+        "with no repeats. Try that before echoing."
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 from echo_bench.echoing.arm import Arm, Where
 from echo_bench.echoing.pace import as_pace
-from echo_bench.profiling.stages import Stages
+from echo_bench.profiling.stages import HOST_STAGES, Stages
 
 # Less than this is within the noise of a short measurement.
 _LEAST_SAVING = 1.15
@@ -31,9 +31,7 @@ def advise(stages: Stages, places: tuple[Where, ...] = _PLACES) -> dict[str, Any
         factors = [1.25, *(halves / 2 for halves in range(3, 2 * _MOST_FACTOR + 1))]
         enough = (x for x in factors if stages.step_seconds(place, x) <= 1.05 * least[place])
         arm = Arm(place, as_pace(next(enough, _MOST_FACTOR)))
-    slowest = max(
-        ("read", "decode", "host_augment", "batch", "transfer"), key=lambda x: times[x] or 0
-    )
+    slowest = max(HOST_STAGES, key=lambda name: times[name] or 0)
     starved = plain > stages.downstream or max(stages.batch, stages.transfer) > stages.device
     return {
         "batch_size": stages.batch_size,

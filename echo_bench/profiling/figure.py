@@ -5,6 +5,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from echo_bench.profiling.stages import HOST_STAGES
 from echo_bench.report.figures import style
 from echo_bench.storage import files
 
@@ -37,8 +38,7 @@ def write_profile(folder: files.Location, document: dict[str, Any]) -> None:
 
 def _draw_stages(ax: Axes, document: dict[str, Any]) -> None:
     times = {name: 1000 * x for name, x in document["seconds"].items() if x}
-    on_device = [name in ("augment", "step") for name in times]
-    colours = [style.OTHERS[0 if device else 1] for device in on_device]
+    colours = [style.OTHERS[1 if name in HOST_STAGES else 0] for name in times]
     bars = ax.barh([STAGE_NAMES[name] for name in times], list(times.values()), color=colours)
     ax.bar_label(bars, fmt="%.3g", padding=3)
     ax.legend([bars[0], bars[-1]], ["Host", "Device"], loc="lower right")

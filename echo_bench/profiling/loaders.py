@@ -3,12 +3,11 @@
 One thing changes at a time: the workers, the batch size, filtering by class, or the storage.
 """
 
-import dataclasses
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -45,7 +44,7 @@ def compare(subject: WorkloadSubject | LoaderSubject, seconds: float) -> list[di
             next(batches)
             start_up = time.perf_counter() - began
             alone = seconds_per_example(map(length, batches), seconds)
-            stepping = seconds_per_example((step() or length(x) for x in batches), seconds)  # type: ignore[misc]
+            stepping = seconds_per_example(map(length, batches), seconds, step)
         rates = {"examples_a_second": 1 / alone, "with_step": 1 / stepping}
         rows.append({"loader": name, **asdict(case), "start_up_seconds": start_up, **rates})
     return rows
@@ -67,14 +66,11 @@ def _of_loader(subject: LoaderSubject) -> Starts:
     usual = Case(getattr(subject.loader, "num_workers", None), subject.batch_size, "its own")
     yield subject.name, usual, start
     for count in _worker_counts(os.cpu_count() or 1) if workers else ():
-        case = dataclasses.replace(usual, workers=count)
+        case = replace(usual, workers=count)
         yield subject.name, case, partial(start, **{workers or "": count})
     for size in _other_sizes(subject.batch_size) if "batch_size" in subject.parameters else ():
-        yield (
-            subject.name,
-            dataclasses.replace(usual, batch_size=size),
-            partial(start, batch_size=size),
-        )
+        case = replace(usual, batch_size=size)
+        yield subject.name, case, partial(start, batch_size=size)
     if split := subject.examples():
         cores = min(os.cpu_count() or 1, 32)
         yield from _over_cases({"its own": split}, _labels(split), cores, subject.batch_size)
@@ -100,7 +96,7 @@ def _over_cases(
             source = source.subset(kept) if indexable else peers.Filtered(source, kept)
         return loader(source, case.batch_size, case.workers or 0)
 
-    for case in dict.fromkeys([usual, *(dataclasses.replace(usual, **each) for each in changes)]):
+    for case in dict.fromkeys([usual, *(replace(usual, **each) for each in changes)]):
         # The others need to reach examples by index.
         indexed = isinstance(storages[case.storage], Gathered | Indexable)
         for name, loader in list(loaders.items())[: None if indexed else 1]:

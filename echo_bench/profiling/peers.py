@@ -73,9 +73,8 @@ def _pytorch(source: Source, batch_size: int, workers: int) -> Iterator[Any]:
 def _tf_data(source: Source, batch_size: int, workers: int) -> Iterator[Any]:
     tf = importlib.import_module("tensorflow")
     names, types = list(source.sample), [x.dtype for x in source.sample.values()]
-    tensors = (
-        {k: tf.constant(x) for k, x in source.arrays.items()} if type(source) is Arrays else {}
-    )
+    arrays = source.arrays if type(source) is Arrays else {}
+    tensors = {name: tf.constant(values) for name, values in arrays.items()}
 
     def read(rows: Any) -> Any:
         if tensors:
@@ -94,9 +93,8 @@ class _Batches:
     def __init__(self, source: Source, batch_size: int) -> None:
         block = getattr(source, "block", 1)
         count = max(_PLANNED_EXAMPLES // batch_size, 16)
-        starts = np.random.default_rng(0).integers(
-            source.size, size=count * batch_size // block + 1
-        )
+        blocks = count * batch_size // block + 1
+        starts = np.random.default_rng(0).integers(source.size, size=blocks)
         rows = (starts[:, None] + np.arange(block)).ravel() % source.size
         self.rows = rows[: count * batch_size].reshape(count, batch_size)
         self._source = source

@@ -23,7 +23,7 @@ def predict(
     results: Results, stages: Stages, device_seconds: Callable[[Cell], tuple[float, float]]
 ) -> dict[str, Any]:
     """The wait for the buffer's fill, and then the winners' steps at the arm's pace."""
-    cells = []
+    cells: list[dict[str, Any]] = []
     devices: dict[str, tuple[float, float]] = {}
     for result in results.cells:
         seconds = None
@@ -38,5 +38,5 @@ def predict(
             filling = (reads - fresh) * own.source / own.batch_size
             seconds = filling + steps * own.step_seconds(result.arm.where, result.factor)
         cells.append({"label": result.label, "arm": result.cell.arm, "seconds": seconds})
-    best = min((cell for cell in cells if cell["seconds"]), key=lambda cell: cell["seconds"])  # type: ignore[arg-type,return-value]
+    best = min((cell for cell in cells if cell["seconds"]), key=lambda cell: cell["seconds"])
     return {"cells": cells, "best": best["label"]}

@@ -1,11 +1,13 @@
 """The time of each input stage, and what those times make of a step under an arm."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from echo_bench.echoing.arm import Where
 
+HOST_STAGES = ("read", "decode", "host_augment", "batch", "transfer")
 _LEAST_BATCHES = 8
 # A slow source gets this many times the usual time, to give those few batches.
 _MOST_OVERTIME = 20
@@ -44,8 +46,7 @@ class Stages:
     def at_batch_size(self, size: int) -> "Stages":
         """The host's stages in proportion. The device's are left as they are."""
         scale = size / self.batch_size
-        host = ("read", "decode", "host_augment", "batch", "transfer")
-        scaled = {name: x * scale for name in host if (x := getattr(self, name)) is not None}
+        scaled = {key: x * scale for key in HOST_STAGES if (x := getattr(self, key)) is not None}
         return replace(self, batch_size=size, **scaled)
 
     def step_seconds(self, where: Where, factor: float) -> float:
@@ -63,19 +64,19 @@ class Stages:
 def seconds_per_call(call: Callable[[], object], seconds: float) -> float:
     """The mean over about `seconds`, after one call to warm up."""
     call()
-
-    def calls() -> Iterator[int]:
-        while True:
-            call()
-            yield 1
-
-    return seconds_per_example(calls(), seconds, least=3)
+    return seconds_per_example(itertools.repeat(1), seconds, call, least=3)
 
 
-def seconds_per_example(sizes: Iterator[int], seconds: float, least: int = _LEAST_BATCHES) -> float:
-    """Takes batches' sizes for about `seconds`, and at least a few."""
+def seconds_per_example(
+    sizes: Iterator[int],
+    seconds: float,
+    step: Callable[[], object] = lambda: None,
+    least: int = _LEAST_BATCHES,
+) -> float:
+    """Takes batches' sizes for about `seconds`, and at least a few. `step` follows each batch."""
     start, examples = time.perf_counter(), 0
     for count, size in enumerate(sizes, 1):
+        step()
         examples, elapsed = examples + size, time.perf_counter() - start
         if elapsed >= seconds * (1 if count >= least else _MOST_OVERTIME):
             break

@@ -60,9 +60,7 @@ class WorkloadSubject:
             with HostAugment(pipeline.host_augment, pipeline.workers) as run:
                 host_augment = seconds_per_call(lambda: run(batch, np.arange(size)), brief)
         group = [trainer.blank] * depth
-        sending = seconds_per_call(
-            lambda: jax.block_until_ready(to_stack(group, depth).take()), brief
-        )
+        sending = _seconds_until_ready(lambda: to_stack(group, depth).take(), brief)
         return Stages(
             batch_size=size,
             read=source * (share or 1),
@@ -79,9 +77,7 @@ class WorkloadSubject:
         """A step's time in the compiled augmentation, and in the update."""
         trainer, depth = self.workload.trainer(cell), cell.settings.steps_per_call
         stack, step = to_stack([trainer.blank] * depth, depth), self.stepper(cell)
-        augmenting = seconds_per_call(
-            lambda: jax.block_until_ready(trainer.augmented(stack)), seconds / 4
-        )
+        augmenting = _seconds_until_ready(lambda: trainer.augmented(stack), seconds / 4)
         both = seconds_per_call(step, seconds)
         augmenting = min(augmenting, both) if trainer.augment else 0.0
         return augmenting / depth, (both - augmenting) / depth
@@ -118,9 +114,8 @@ class LoaderSubject:
         self._function, self._file = _find_function(name)
         self.parameters = inspect.signature(self._function).parameters
         self.loader = self.make()
-        batches = self.batches(self.loader)
-        self._first = next(batches)
-        self._batches = batches
+        self._batches = self.batches(self.loader)
+        self._first = next(self._batches)
         self.batch_size = length(self._first)
         fitting = _MOST_BUFFERED_BYTES * self.batch_size // max(size_of(self._first), 1)
         self.buffer_size = max(min(fitting, max(10_000, 32 * self.batch_size)), self.batch_size)
@@ -157,11 +152,13 @@ class LoaderSubject:
     def measure(self, seconds: float) -> Stages:
         read = self.batch_size * seconds_per_example(map(length, self._batches), seconds)
         numbers = [x for x in self.columns or () if x.dtype.kind in "biuf"]
-        sending = seconds_per_call(
-            lambda: jax.block_until_ready(jax.device_put(numbers)), seconds / 4
-        )
+        sending = _seconds_until_ready(lambda: jax.device_put(numbers), seconds / 4)
         batching = _batching_seconds(self._first, seconds / 4) if self.columns else 0.0
         return Stages(self.batch_size, read, None, 0.0, batching, sending, 0.0, self._step_seconds)
+
+    def device_seconds(self, cell: Cell, seconds: float) -> tuple[float, float]:
+        """No augmentation, and the given step in proportion to the cell's batch."""
+        return 0, self._step_seconds * cell.settings.batch_size / self.batch_size
 
     def step_at(self, batch_size: int) -> Callable[[], object]:
         """A pause that stands for the step, in proportion to the batch."""
@@ -195,6 +192,10 @@ def _find_function(name: str) -> tuple[Callable[..., Any], Path]:
     return function, file
 
 
+def _seconds_until_ready(call: Callable[[], object], seconds: float) -> float:
+    return seconds_per_call(lambda: jax.block_until_ready(call()), seconds)
+
+
 def _batching_seconds(batch: Any, seconds: float) -> float:
     """Through a shuffle buffer, from memory."""
     with echo(itertools.repeat(batch), 1, buffer_size=_BUFFERED_BATCHES * length(batch)) as stream:
@@ -207,8 +208,7 @@ def _reading_share(split: Split, seconds: float) -> float | None:
         return 1.0 if hasattr(split, "take") else None
     if not hasattr(split.source, "stored"):
         return None
-    indices = itertools.cycle(
-        np.random.default_rng(0).integers(len(split.source), size=999).tolist()
-    )
+    drawn = np.random.default_rng(0).integers(len(split.source), size=999)
+    indices = itertools.cycle(drawn.tolist())
     reading = seconds_per_call(lambda: split.source.stored(next(indices)), seconds)
     return min(reading / seconds_per_call(lambda: split.source[next(indices)], seconds), 1)
