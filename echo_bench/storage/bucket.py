@@ -16,8 +16,8 @@ from urllib.parse import unquote
 from echo_bench.errors import InputError, how_to_install
 from echo_bench.storage.client import Client, Entry
 
-# Each scheme's module in this package. A bucket's module needs the extra of the same name.
-_SERVICES = {"gs": "gcs", "s3": "s3", "http": "web", "https": "web"}
+# Each scheme's module in this package, and its client. The extras are named after the modules.
+_SERVICES = {"gs": "gcs.Gcs", "s3": "s3.S3", "http": "web.Web", "https": "web.Web"}
 WEB = ("http", "https")
 _HOST = re.compile(r"([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?", re.ASCII)
 _BUCKET_NAME = re.compile(r"[A-Za-z0-9][\w.-]+[A-Za-z0-9]", re.ASCII)
@@ -165,7 +165,7 @@ class _Reader(io.RawIOBase):
 
 
 def _connect(path: BucketPath) -> Client:
-    service = _SERVICES[path.scheme]
+    service, client_class = _SERVICES[path.scheme].split(".")
     try:
         module = importlib.import_module(f"{__package__}.{service}")
     except ImportError as error:
@@ -174,7 +174,7 @@ def _connect(path: BucketPath) -> Client:
         ) from error
     client = None
     try:
-        client = module.connect(path.scheme, path.bucket)
+        client = getattr(module, client_class)(path.scheme, path.bucket)
         # Access may be granted to one prefix only, so the bucket as a whole is not asked about.
         client.check(path.prefix)
     except FileNotFoundError as error:

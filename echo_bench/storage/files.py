@@ -5,7 +5,6 @@ import errno
 import fcntl
 import io
 import json
-import math
 import os
 import shutil
 import tempfile
@@ -118,7 +117,8 @@ def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 def to_json(value: Any, indent: int | None = 2) -> str:
     """Strict JSON: what is not finite becomes null."""
-    return json.dumps(_finite(value), indent=indent, allow_nan=False)
+    finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    return json.dumps(finite, indent=indent)
 
 
 def write_json(path: Location, value: Any, indent: int | None = 2) -> None:
@@ -174,13 +174,3 @@ def _read_json(path: Location) -> Any:
 def _delete(folder: BucketPath, key: str) -> None:
     with suppress(FileNotFoundError):
         folder.client.delete(key)
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return value

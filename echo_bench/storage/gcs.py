@@ -106,6 +106,3 @@ class Gcs:
 
 def _entry(blob: Any) -> Entry:
     return Entry(blob.name, blob.size, str(blob.generation), blob.content_encoding == "gzip")
-
-
-connect = Gcs

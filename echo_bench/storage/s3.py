@@ -125,6 +125,3 @@ class S3:
 
 def _status(error: exceptions.ClientError) -> int | None:
     return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-
-
-connect = S3

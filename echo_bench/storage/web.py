@@ -160,6 +160,3 @@ def _size(response: BaseHTTPResponse) -> int | None:
 
 def _version(response: BaseHTTPResponse) -> str:
     return response.headers.get("ETag") or response.headers.get("Last-Modified", "")
-
-
-connect = Web
