@@ -76,7 +76,7 @@ def launch(plan: Plan, on_command: Callable[[Command], object] = lambda _: None)
         return
     # The record comes first, so that whatever gets created can be found and cancelled.
     record = {"kind": plan.launch.kind, **asdict(plan.launch)}
-    files.write_json(files.as_path(_record_path(plan.launch.out)), record)
+    files.write_json(_record_path(plan.launch.out), record)
     with tempfile.TemporaryDirectory() as folder:
         for name, content in plan.files.items():
             raw = content.encode() if isinstance(content, str) else content
@@ -156,7 +156,7 @@ def _check_stored(job: Job, hardware: Hardware) -> None:
 
 def _find(out: str) -> Launch:
     """The latest launch into a study's folder."""
-    path = files.as_path(where := _record_path(located(out)))
+    path = _record_path(located(out))
     if not path.exists():
         raise InputError(f"Nothing was launched into {out}. Give the --out of `echo-bench launch`.")
     kinds = {each.kind: each for engine in ENGINES.values() for each in engine.launches}
@@ -165,21 +165,21 @@ def _find(out: str) -> Launch:
         return kinds[record.pop("kind")](**record)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
-            f"{where} is damaged, or another version's. Stop its jobs yourself, and delete it."
+            f"{path} is damaged, or another version's. Stop its jobs yourself, and delete it."
         ) from error
 
 
 def _leftovers(new: Launch) -> list[Command]:
     """Deletes what is left of a different, earlier launch, which the new record will not name."""
-    where = _record_path(new.out)
-    if not files.as_path(where).exists() or (earlier := _find(new.out)) == new:
+    path = _record_path(new.out)
+    if not path.exists() or (earlier := _find(new.out)) == new:
         return []
     try:
         alive = [worker.name for worker in earlier.status() if worker.alive]
     except (InputError, CommandError) as error:
         raise InputError(
             f"Cannot tell whether the earlier launch into {new.out} has ended. If it has, "
-            f"delete {where}. The cause: {error}"
+            f"delete {path}. The cause: {error}"
         ) from error
     if alive:
         raise InputError(
@@ -189,5 +189,5 @@ def _leftovers(new: Launch) -> list[Command]:
     return earlier.cancel()
 
 
-def _record_path(out: str) -> str:
-    return f"{out}/launch/launch.json"
+def _record_path(out: str) -> files.Location:
+    return files.as_path(out) / "launch" / "launch.json"

@@ -56,10 +56,8 @@ def pack(job: Job, include: Sequence[str] = (), packages: Sequence[str] = ()) ->
     _rehearse(own, folder, study, changes)
 
     wheel_name, wheel = build_wheel()
-    extras = [
-        *EXTRAS,
-        *(["s3"] if str(job.request.config.execution.data).startswith("s3://") else []),
-    ]
+    in_s3 = str(job.request.config.execution.data).startswith("s3://")
+    extras = (*EXTRAS, "s3") if in_s3 else EXTRAS
     lines = [f"./{wheel_name}", *requirements(extras), *user_files.requirements(packages)]
     listing = "".join(f"{line}\n" for line in dict.fromkeys(lines)).encode()
     bundle = _archive({Path(wheel_name): wheel, Path("requirements.txt"): listing} | own, folder)

@@ -67,10 +67,8 @@ class NewPods(Pods):
 
     def files(self, job: Job) -> dict[str, str | bytes]:
         config = job.request.config
-        for flag, path in (
-            ("--data", config.execution.data),
-            ("--from", job.options.get("--from")),
-        ):
+        inputs = {"--data": config.execution.data, "--from": job.options.get("--from")}
+        for flag, path in inputs.items():
             if path and not is_url(path):
                 raise InputError(
                     f"{flag} {path} is not in a bucket, so pods cannot read it. {_COPY}"
@@ -89,10 +87,8 @@ class NewPods(Pods):
         from unittest.mock import patch
 
         request = job.request
-        if (
-            request.config.execution.data
-            or request.path not in catalog.WORKLOADS.entries().values()
-        ):
+        built_in = request.path in catalog.WORKLOADS.entries().values()
+        if request.config.execution.data or not built_in:
             return
         with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, TFDS_DATA_DIR=empty):
             try:

@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from echo_bench import catalog
+from echo_bench.tuning.environment import installed_version
 
 _NAME = "echo-bench"
 _PACKAGE = Path(catalog.__file__).parent
@@ -56,10 +57,8 @@ def requirements(extras: Collection[str]) -> list[str]:
 
 def pin(name: str) -> str | None:
     """A requirement for the installed release of a package, without a suffix such as +cpu."""
-    try:
-        return f"{name}=={Version(metadata.version(name)).public}"
-    except metadata.PackageNotFoundError:
-        return None
+    version = installed_version(name)
+    return version and f"{name}=={Version(version).public}"
 
 
 def _declared(extras: Collection[str]) -> Iterator[Requirement]:

@@ -15,7 +15,7 @@ _PACKAGES = ("echo-bench", "jax", "jaxlib", "libtpu", "flax", "optax", "numpy", 
 def environment() -> dict[str, Any]:
     return {
         "python": platform.python_version(),
-        "packages": {name: version for name in _PACKAGES if (version := _version(name))},
+        "packages": {name: version for name in _PACKAGES if (version := installed_version(name))},
         "hardware": {
             "devices": devices.describe(),
             "system": f"{platform.system()} {platform.machine()}",
@@ -26,7 +26,7 @@ def environment() -> dict[str, Any]:
     }
 
 
-def _version(package: str) -> str | None:
+def installed_version(package: str) -> str | None:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

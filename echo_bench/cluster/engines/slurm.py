@@ -89,9 +89,8 @@ class JobArray(Launch):
         listing = ["squeue", "--noheader", "--array", "--states=all", "--format=%F|%K|%T|%R"]
         lines = Command([*listing, *self._selection()]).run().splitlines()
         workers = {each.index: replace(each, state="NOT_QUEUED") for each in self.unstarted()}
-        for array, task, state, place in sorted(
-            (line.split("|", 3) for line in lines), key=lambda row: int(row[0])
-        ):
+        rows = sorted((line.split("|", 3) for line in lines), key=lambda row: int(row[0]))
+        for array, task, state, place in rows:
             if task.isdigit() and int(task) in workers:
                 index, alive = int(task), state not in _ENDED
                 workers[index] = Worker(index, f"{array}_{task}", state, alive, detail=place)
