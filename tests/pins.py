@@ -204,6 +204,8 @@ def pin_path(name):
 
 
 if __name__ == "__main__":
+    # Leaving the figures out reaches into the package, whose inside differs between versions.
+    run = partial(run, figures=True)
     for name, observe in OBSERVATIONS.items():
         if not pin_path(name).exists():
             with tempfile.TemporaryDirectory() as scratch:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from echo_bench import values
 from echo_bench.config.request import Changes, resolve
 from echo_bench.errors import RunFailed, how_to_install
+from echo_bench.report.results import Results
 from echo_bench.report.tables import plural
 from echo_bench.study.folder import Folder
 from echo_bench.training import devices, hosts
@@ -80,6 +81,11 @@ def running(name: str, changes: Changes, run: Run) -> Iterator[Runner]:
             f"{plural(len(failures), 'trial')} failed. The same command runs them again. "
             f"The first one's error:\n{failures[0].error}"
         )
+
+
+def stored_results(run: Run) -> Results | None:
+    """The study as it is now. Of several hosts only the first gets it, as only it reads `out`."""
+    return None if hosts.index() else Results.read(Folder(run.out))
 
 
 def _stop_now() -> None:

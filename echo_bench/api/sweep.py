@@ -1,21 +1,17 @@
 """`sweep`: tune every arm, and report."""
 
 from echo_bench.api.report import Report, write
-from echo_bench.api.running import Run, running
+from echo_bench.api.running import Run, running, stored_results
 from echo_bench.config.request import Changes
-from echo_bench.report.results import Results
 from echo_bench.report.summary import summarize
-from echo_bench.study.folder import Folder
-from echo_bench.training import hosts
 
 
 def sweep(name: str, changes: Changes, run: Run) -> Report | None:
     """Runs what the study lacks. Of several hosts, only the first gets the report."""
     with running(name, changes, run) as runner:
         runner.run(run.observer)
-    if hosts.index():
+    if not (results := stored_results(run)):
         return None
-    results = Results.read(Folder(run.out))
     if results.finished or runner.worker.shard.count == 1:
         return write([results])
     # An early worker's report could overwrite the last one's.

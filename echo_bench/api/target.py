@@ -3,14 +3,11 @@
 from typing import Any
 
 from echo_bench import values
-from echo_bench.api.running import Run, running
+from echo_bench.api.running import Run, running, stored_results
 from echo_bench.config.request import Changes
 from echo_bench.errors import InputError
-from echo_bench.report.results import Results
 from echo_bench.report.target import propose
 from echo_bench.storage.files import write_json
-from echo_bench.study.folder import Folder
-from echo_bench.training import hosts
 
 
 def target(name: str, changes: Changes, share: float | str, run: Run) -> dict[str, Any] | None:
@@ -20,8 +17,8 @@ def target(name: str, changes: Changes, share: float | str, run: Run) -> dict[st
     baseline = {"searches": 1, **changes, "arms": ["none"], "objective": "best_metric"}
     with running(name, baseline, run) as runner:
         runner.run(run.observer)
-    if hosts.index():
+    if not (results := stored_results(run)):
         return None
-    document = propose(Results.read(Folder(run.out)), part)
+    document = propose(results, part)
     write_json(runner.folder.report_path / "target.json", document)
     return document

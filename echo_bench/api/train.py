@@ -2,14 +2,11 @@
 
 from typing import Any
 
-from echo_bench.api.running import Run, running
+from echo_bench.api.running import Run, running, stored_results
 from echo_bench.config.request import Changes
 from echo_bench.echoing.arm import Arm
-from echo_bench.report.results import Results
 from echo_bench.report.summary import summarize, time_spent
-from echo_bench.study.folder import Folder
 from echo_bench.study.tables import write_tables
-from echo_bench.training import hosts
 
 
 def train(name: str, arm: str, changes: Changes, run: Run) -> dict[str, Any] | None:
@@ -17,9 +14,8 @@ def train(name: str, arm: str, changes: Changes, run: Run) -> dict[str, Any] | N
     single = {"arms": [arm], "trials": 1, "searches": 1, "space": [{}], "grid": {}, "overrides": []}
     with running(name, {**changes, **single}, run) as runner:
         runner.run(run.observer)
-    if hosts.index():
+    if not (results := stored_results(run)):
         return None
-    results = Results.read(Folder(run.out))
     write_tables(runner.folder, results.study, results.stored)
     result = next(each for each in results.cells if each.cell.arm == str(Arm.parse(arm)))
     trial = result.searches[0].get(0)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
-from echo_bench.cli.options import Json, StudyFolder, changes
+from echo_bench.cli.options import Json, StudyFolder, changes, flag
+from echo_bench.cli.printing import note, print_json, print_table
 from echo_bench.cli.sweep import sweep
 from echo_bench.cluster.engine import Engine
 from echo_bench.cluster.engines import ENGINES
@@ -27,7 +28,7 @@ OneWorker = Annotated[int | None, typer.Option(metavar="I", min=0, help="Only th
 Lines = Annotated[
     int, typer.Option(metavar="N", min=0, help="The last lines of each log, or 0 for all.")
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Print what would run, and run nothing.")]
+DryRun = Annotated[bool, flag("--dry-run", "Print what would run, and run nothing.")]
 
 
 def _add_command(name: str, engine: type[Engine]) -> None:
@@ -55,7 +56,7 @@ def _add_command(name: str, engine: type[Engine]) -> None:
 def _for_typer(field: inspect.Parameter) -> inspect.Parameter:
     kind, option = get_args(field.annotation)
     declared = dict(vars(option))
-    flags = [flag] if (flag := declared.pop("flag")) else []
+    flags = [name] if (name := declared.pop("flag")) else []
     return field.replace(annotation=Annotated[kind, typer.Option(*flags, **declared)])
 
 
@@ -67,7 +68,6 @@ for _name, _engine in ENGINES.items():
 def status(folder: StudyFolder, as_json: Json = False) -> None:
     """Show the state of a launch's workers. `echo-bench status` shows the study's."""
     from echo_bench.api import launch
-    from echo_bench.cli.printing import print_json, print_table
 
     found = launch.status(folder)
     if as_json:
@@ -81,7 +81,6 @@ def status(folder: StudyFolder, as_json: Json = False) -> None:
 def logs(folder: StudyFolder, worker: OneWorker = None, lines: Lines = 40) -> None:
     """Print the workers' logs."""
     from echo_bench.api import launch
-    from echo_bench.cli.printing import note
 
     for index, found in launch.logs(folder, worker):
         if not found:
@@ -94,7 +93,6 @@ def logs(folder: StudyFolder, worker: OneWorker = None, lines: Lines = 40) -> No
 def cancel(folder: StudyFolder, dry_run: DryRun = False) -> None:
     """Stop a launch's workers, and delete the pods that it created. The study is kept."""
     from echo_bench.api import launch
-    from echo_bench.cli.printing import note
 
     commands = launch.cancel(folder, lambda command: note(f"$ {command}"), dry_run=dry_run)
     if not commands:
@@ -107,10 +105,8 @@ def _sweep_of(
     context: typer.Context, name: str, out: str, **given: Any
 ) -> tuple[str, str, dict[str, Any], dict[str, str | None]]:
     """Sorts the arguments of `sweep` into its study, folder, settings and other flags."""
-    settings = {key: given.pop(key) for key in _SETTINGS}
-    settings["confirm_full"] = given.pop("confirm_full") or None
-    prune = False if given.pop("no_prune") else None
-    changed = changes(given.pop("sets"), given.pop("grid"), **settings, prune=prune)
+    settings = {key: given.pop(key) for key in (*_SETTINGS, "confirm_full", "no_prune")}
+    changed = changes(given.pop("sets"), given.pop("grid"), **settings)
     flags = {parameter.name: parameter.opts[0] for parameter in context.command.params}
     rest = {key: value for key, value in given.items() if value is not None and value is not False}
     options = {flags[key]: None if value is True else str(value) for key, value in rest.items()}
@@ -119,7 +115,6 @@ def _sweep_of(
 
 def _start(plan: "Plan", dry_run: bool, yes: bool) -> None:
     from echo_bench.api.launch import launch
-    from echo_bench.cli.printing import note
 
     if not plan.workers:
         note("Every worker is running, waiting or done, so there is nothing to start.")

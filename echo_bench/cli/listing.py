@@ -1,12 +1,12 @@
 """`echo-bench list`"""
 
 from echo_bench.cli.options import Json
+from echo_bench.cli.printing import print_json, print_table
 
 
 def listing(as_json: Json = False) -> None:
     """List the built-in workloads, search spaces, studies and settings."""
     from echo_bench.api import listing as api
-    from echo_bench.cli.printing import print_json, print_table
 
     document = api.listing()
     if as_json:

@@ -1,6 +1,7 @@
 """`echo-bench prepare`"""
 
 from echo_bench.cli.options import Cache, DataPath, Json, Sets, WorkloadName, changes
+from echo_bench.cli.printing import note, print_json, stdout_reserved
 
 
 def prepare(
@@ -13,7 +14,6 @@ def prepare(
     """Download and prepare a workload's data, or check your own."""
     changed = changes(sets, data=data, cache=cache)
     from echo_bench.api import prepare as api
-    from echo_bench.cli.printing import note, print_json, stdout_reserved
 
     with stdout_reserved():
         document = api.prepare(name, changed)

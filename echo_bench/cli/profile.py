@@ -2,32 +2,28 @@
 
 from typing import Annotated, Any
 
-import typer
-
-from echo_bench.cli.options import Cache, DataPath, Json, Sets, changes
+from echo_bench.cli.options import Cache, DataPath, Json, Sets, argument, changes, flag, option
+from echo_bench.cli.printing import print_json, print_table, spinner, stdout_reserved
+from echo_bench.report.tables import number
 
 
 def profile(
     name: Annotated[
         str,
-        typer.Argument(
-            metavar="WORKLOAD_OR_LOADER",
-            help="A workload, or MODULE:FUNCTION for a function that returns your batches.",
+        argument(
+            "WORKLOAD_OR_LOADER",
+            "A workload, or MODULE:FUNCTION for a function that returns your batches.",
         ),
     ],
     step_time: Annotated[
-        str | None, typer.Option(metavar="SECONDS", help="With a loader: the time of your step.")
+        str | None, option("SECONDS", "With a loader: the time of your step.")
     ] = None,
-    study: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Predict this study's times to the target.")
-    ] = None,
+    study: Annotated[str | None, option("DIR", "Predict this study's times to the target.")] = None,
     loaders: Annotated[
-        bool, typer.Option("--loaders", help="Also compare loaders, workers and batch sizes.")
+        bool, flag("--loaders", "Also compare loaders, workers and batch sizes.")
     ] = False,
-    seconds: Annotated[str, typer.Option(metavar="S", help="How long to time a stage.")] = "2",
-    out: Annotated[
-        str, typer.Option(metavar="DIR", help="Where the figure goes.")
-    ] = "runs/profile",
+    seconds: Annotated[str, option("S", "How long to time a stage.")] = "2",
+    out: Annotated[str, option("DIR", "Where the figure goes.")] = "runs/profile",
     data: DataPath = None,
     cache: Cache = None,
     sets: Sets = None,
@@ -35,7 +31,6 @@ def profile(
 ) -> None:
     """Measure where the time goes, and say whether and how to echo."""
     from echo_bench.api import profile as api
-    from echo_bench.cli.printing import print_json, spinner, stdout_reserved
 
     changed = changes(sets, data=data, cache=cache)
     with stdout_reserved(), spinner("Measuring"):
@@ -44,9 +39,7 @@ def profile(
 
 
 def _print(document: dict[str, Any]) -> None:
-    from echo_bench.cli.printing import print_table
     from echo_bench.profiling.figure import STAGE_NAMES
-    from echo_bench.report.tables import number
 
     print(f"{document['name']} on {document['devices']}, a batch of {document['batch_size']:,}\n")
     times = document["seconds"]

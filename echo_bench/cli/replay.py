@@ -4,12 +4,21 @@ from typing import Annotated
 
 import typer
 
-from echo_bench.cli.options import Cache, DataPath, Distributed, Json, WorkloadName, changes
+from echo_bench.cli.options import (
+    Cache,
+    DataPath,
+    Distributed,
+    Json,
+    WorkloadName,
+    argument,
+    changes,
+)
+from echo_bench.cli.printing import print_json, stdout_reserved
 
 
 def replay(
     name: WorkloadName,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A study's trial or rerun, as JSON.")],
+    file: Annotated[str, argument("FILE", "A study's trial or rerun, as JSON.")],
     distributed: Distributed = False,
     data: DataPath = None,
     cache: Cache = None,
@@ -17,7 +26,6 @@ def replay(
 ) -> None:
     """Run a stored trial again at its own pace, and compare the curves."""
     from echo_bench.api import replay as api
-    from echo_bench.cli.printing import print_json, stdout_reserved
 
     with stdout_reserved():
         document = api.replay(name, file, changes(None, data=data, cache=cache), distributed)

@@ -1,30 +1,23 @@
 """`echo-bench report`"""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from echo_bench.cli.options import Json
+from echo_bench.cli.options import Json, argument, option
+from echo_bench.cli.printing import note, print_json, print_summary
 
 if TYPE_CHECKING:
     from echo_bench.api.report import Report
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
 def report(
-    folders: Annotated[
-        list[str], typer.Argument(metavar="DIR...", help="A study, or several to set side by side.")
-    ],
-    out: Annotated[str | None, _option("DIR", "Where to write; by default DIR/report.")] = None,
-    target: Annotated[str | None, _option("X", "Judge the stored curves by this target.")] = None,
-    cells: Annotated[str | None, _option("A,B", "Show these arms or labels, in order.")] = None,
-    rename: Annotated[list[str] | None, _option("OLD=NEW", "Call an arm or label this.")] = None,
-    width: Annotated[float | None, _option("INCHES", "The width of the figures.")] = None,
-    style: Annotated[str | None, _option("NAME", "A Matplotlib style, or its file.")] = None,
-    tensorboard: Annotated[str | None, _option("DIR", "Also write the curves here.")] = None,
+    folders: Annotated[list[str], argument("DIR...", "A study, or several to set side by side.")],
+    out: Annotated[str | None, option("DIR", "Where to write; by default DIR/report.")] = None,
+    target: Annotated[str | None, option("X", "Judge the stored curves by this target.")] = None,
+    cells: Annotated[str | None, option("A,B", "Show these arms or labels, in order.")] = None,
+    rename: Annotated[list[str] | None, option("OLD=NEW", "Call an arm or label this.")] = None,
+    width: Annotated[float | None, option("INCHES", "The width of the figures.")] = None,
+    style: Annotated[str | None, option("NAME", "A Matplotlib style, or its file.")] = None,
+    tensorboard: Annotated[str | None, option("DIR", "Also write the curves here.")] = None,
     as_json: Json = False,
 ) -> None:
     """Print a study's results, and write its page, tables and figures."""
@@ -36,7 +29,6 @@ def report(
 
 
 def print_report(report: "Report", as_json: bool) -> None:
-    from echo_bench.cli.printing import note, print_json, print_summary
 
     summaries = report.summaries
     if as_json:

@@ -4,41 +4,31 @@ from typing import Annotated
 
 import typer
 
-from echo_bench.cli.options import Json
+from echo_bench.cli.options import Json, argument, flag, option
+from echo_bench.cli.printing import note, print_json, print_titled, print_warnings
 
 
 def score(
     inputs: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="DIR_OR_CSV...", help="Studies, tables of times, or AlgoPerf's logs."
-        ),
+        list[str], argument("DIR_OR_CSV...", "Studies, tables of times, or AlgoPerf's logs.")
     ],
-    by: Annotated[
-        str | None, typer.Option(metavar="COST", help="fresh_examples, steps or seconds.")
-    ] = None,
+    by: Annotated[str | None, option("COST", "fresh_examples, steps or seconds.")] = None,
     official: Annotated[
-        bool, typer.Option("--official", help="Round as AlgoPerf's published scores do.")
+        bool, flag("--official", "Round as AlgoPerf's published scores do.")
     ] = False,
     self_tuning: Annotated[
-        bool, typer.Option("--self-tuning", help="Allow one trial a search, and no tuning.")
+        bool, flag("--self-tuning", "Allow one trial a search, and no tuning.")
     ] = False,
     held_out: Annotated[
-        list[str] | None,
-        typer.Option(metavar="VARIANT[=WORKLOAD]", help="A column that gates another."),
+        list[str] | None, option("VARIANT[=WORKLOAD]", "A column that gates another.")
     ] = None,
     gate: Annotated[bool, typer.Option(help="Without it, variants score like workloads.")] = True,
-    targets: Annotated[
-        str | None, typer.Option(metavar="FILE", help="For logs: a workload_targets.json.")
-    ] = None,
-    out: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Write the tables and the figure here.")
-    ] = None,
+    targets: Annotated[str | None, option("FILE", "For logs: a workload_targets.json.")] = None,
+    out: Annotated[str | None, option("DIR", "Write the tables and the figure here.")] = None,
     as_json: Json = False,
 ) -> None:
     """Rank entries over several workloads, by AlgoPerf's rules."""
     from echo_bench.api import score as api
-    from echo_bench.cli.printing import note, print_json, print_titled, print_warnings
     from echo_bench.report.scoring.writing import score_table
 
     gating = (held_out or []) if gate else None

@@ -4,12 +4,12 @@ from datetime import timedelta
 from typing import Any
 
 from echo_bench.cli.options import Json, StudyFolder
+from echo_bench.cli.printing import print_json, print_table
 
 
 def status(folder: StudyFolder, as_json: Json = False) -> None:
     """Show how far a study is, its best trials so far, and its workers."""
     from echo_bench.api import status as api
-    from echo_bench.cli.printing import print_json, print_table
     from echo_bench.study.records import STATUSES
 
     document = api.status(folder)

@@ -4,95 +4,60 @@ from typing import Annotated, Any
 
 import typer
 
-from echo_bench.cli.options import (
-    Cache,
-    DataPath,
-    Distributed,
-    Grid,
-    Json,
-    MaxHours,
-    Out,
-    Seed,
-    Sets,
-    SpaceFile,
-    Trials,
-    changes,
-)
+from echo_bench.cli import options
+from echo_bench.cli.options import argument, changes, flag, option
+from echo_bench.cli.printing import print_json, print_table, print_warnings, stdout_reserved
 from echo_bench.cli.report import print_report
 from echo_bench.errors import format_bytes
+from echo_bench.report.tables import plural
 
 
 def sweep(
     context: typer.Context,
     name: Annotated[
-        str,
-        typer.Argument(
-            metavar="WORKLOAD_OR_STUDY", help="A built-in name, or the path of a .py file."
-        ),
+        str, argument("WORKLOAD_OR_STUDY", "A built-in name, or the path of a .py file.")
     ],
-    out: Out,
-    arms: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Such as none,batch:2,before_augment:2.5.")
-    ] = None,
-    trials: Trials = None,
-    searches: Annotated[
-        str | None, typer.Option(metavar="K", help="Searches in each cell.")
-    ] = None,
-    space: SpaceFile = None,
-    grid: Grid = None,
-    no_prune: Annotated[
-        bool, typer.Option("--no-prune", help="Let trials that cannot win run on.")
-    ] = False,
+    out: options.Out,
+    arms: Annotated[str | None, option("A,B", "Such as none,batch:2,before_augment:2.5.")] = None,
+    trials: options.Trials = None,
+    searches: Annotated[str | None, option("K", "Searches in each cell.")] = None,
+    space: options.SpaceFile = None,
+    grid: options.Grid = None,
+    no_prune: Annotated[bool, flag("--no-prune", "Let trials that cannot win run on.")] = False,
     confirm: Annotated[
-        str | None,
-        typer.Option(metavar="K", help="Rerun each winner K times, alone and timed, on new seeds."),
+        str | None, option("K", "Rerun each winner K times, alone and timed, on new seeds.")
     ] = None,
     confirm_full: Annotated[
-        bool,
-        typer.Option("--confirm-full", help="Rerun to the whole budget, then test once."),
+        bool, flag("--confirm-full", "Rerun to the whole budget, then test once.")
     ] = False,
     earlier: Annotated[
-        str | None,
-        typer.Option("--from", metavar="DIR", help="Take over this study's unchanged cells."),
+        str | None, option("DIR", "Take over this study's unchanged cells.", "--from")
     ] = None,
-    shard: Annotated[
-        str, typer.Option(metavar="I/N", help="Do part I of the work, as one of N workers.")
-    ] = "0/1",
-    distributed: Distributed = False,
-    max_hours: MaxHours = None,
+    shard: Annotated[str, option("I/N", "Do part I of the work, as one of N workers.")] = "0/1",
+    distributed: options.Distributed = False,
+    max_hours: options.MaxHours = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print what the study can cost, and run nothing.")
+        bool, flag("--dry-run", "Print what the study can cost, and run nothing.")
     ] = False,
     step_time: Annotated[
-        str | None, typer.Option(metavar="SECONDS", help="For --dry-run: the time of one step.")
+        str | None, option("SECONDS", "For --dry-run: the time of one step.")
     ] = None,
     accelerators: Annotated[
         int, typer.Option(metavar="N", min=1, help="For --dry-run: the accelerators of a trial.")
     ] = 1,
-    data: DataPath = None,
-    cache: Cache = None,
-    seed: Seed = None,
-    sets: Sets = None,
-    as_json: Json = False,
+    data: options.DataPath = None,
+    cache: options.Cache = None,
+    seed: options.Seed = None,
+    sets: options.Sets = None,
+    as_json: options.Json = False,
 ) -> None:
     """Tune every arm on its own, and compare them.
 
     The same command resumes. More trials, searches, arms or grid values extend the study.
     """
-    changed = changes(
-        sets,
-        grid,
-        arms=arms,
-        trials=trials,
-        searches=searches,
-        space=space,
-        prune=False if no_prune else None,
-        confirm=confirm,
-        confirm_full=confirm_full or None,
-        data=data,
-        cache=cache,
-        seed=seed,
-    )
+    extent = {"arms": arms, "trials": trials, "searches": searches, "confirm": confirm}
+    others = {"space": space, "data": data, "cache": cache, "seed": seed}
+    changed = changes(sets, grid, **extent, **others, confirm_full=confirm_full, no_prune=no_prune)
     if dry_run:
         _print_estimate(name, changed, out, step_time, accelerators, as_json)
         return
@@ -108,10 +73,10 @@ def sweep(
 
 def demo(
     context: typer.Context,
-    out: Out = "runs/demo",
-    seed: Seed = None,
-    sets: Sets = None,
-    as_json: Json = False,
+    out: options.Out = "runs/demo",
+    seed: options.Seed = None,
+    sets: options.Sets = None,
+    as_json: options.Json = False,
 ) -> None:
     """Run a small, real study on the digits. It needs no download."""
     sweep(context, "demo", out, seed=seed, sets=sets, as_json=as_json)
@@ -121,8 +86,6 @@ def _print_estimate(
     name: str, changed: Any, out: str, step_time: str | None, accelerators: int, as_json: bool
 ) -> None:
     from echo_bench.api.estimate import estimate
-    from echo_bench.cli.printing import print_json, print_table, print_warnings, stdout_reserved
-    from echo_bench.report.tables import plural
 
     with stdout_reserved():
         document = estimate(name, changed, out, step_time, accelerators)

@@ -5,51 +5,37 @@ from typing import Annotated, Any
 
 import typer
 
-from echo_bench.cli.options import (
-    Cache,
-    DataPath,
-    Distributed,
-    Grid,
-    Json,
-    MaxHours,
-    Out,
-    Seed,
-    Sets,
-    SpaceFile,
-    Trials,
-    WorkloadName,
-    changes,
-)
+from echo_bench import values
+from echo_bench.cli import options
+from echo_bench.cli.options import changes, option
+from echo_bench.cli.printing import print_json, print_table, print_warnings
+from echo_bench.report import tables
 
 
 def target(
     context: typer.Context,
-    name: WorkloadName,
-    out: Out,
-    trials: Trials = None,
-    confirm: Annotated[
-        str, typer.Option(metavar="K", help="The new seeds to rerun the winner on.")
-    ] = "5",
+    name: options.WorkloadName,
+    out: options.Out,
+    trials: options.Trials = None,
+    confirm: Annotated[str, option("K", "The new seeds to rerun the winner on.")] = "5",
     share: Annotated[
-        str, typer.Option(metavar="S", help="The share of the budget that reruns get to meet it.")
+        str, option("S", "The share of the budget that reruns get to meet it.")
     ] = "0.75",
-    space: SpaceFile = None,
-    grid: Grid = None,
-    distributed: Distributed = False,
-    max_hours: MaxHours = None,
-    data: DataPath = None,
-    cache: Cache = None,
-    seed: Seed = None,
-    sets: Sets = None,
-    as_json: Json = False,
+    space: options.SpaceFile = None,
+    grid: options.Grid = None,
+    distributed: options.Distributed = False,
+    max_hours: options.MaxHours = None,
+    data: options.DataPath = None,
+    cache: options.Cache = None,
+    seed: options.Seed = None,
+    sets: options.Sets = None,
+    as_json: options.Json = False,
 ) -> None:
     """Propose a target from a tuned baseline and its reruns.
 
     With --grid variant=A,B each variant gets one. Of other studied values, the best counts.
     """
-    from echo_bench import values
     from echo_bench.api import target as api
-    from echo_bench.cli.printing import print_json
     from echo_bench.cli.running import displayed
 
     flags = {"trials": trials, "space": space, "data": data, "cache": cache, "seed": seed}
@@ -61,8 +47,6 @@ def target(
 
 
 def _print(document: dict[str, Any]) -> None:
-    from echo_bench.cli.printing import print_table, print_warnings
-    from echo_bench.report import tables
 
     number = partial(tables.number, form=".4g")
     share, variants = f"{document['share']:.0%}", document["variants"]

@@ -4,34 +4,26 @@ from typing import Annotated, Any
 
 import typer
 
-from echo_bench.cli.options import (
-    Cache,
-    DataPath,
-    Distributed,
-    Json,
-    MaxHours,
-    Out,
-    Seed,
-    Sets,
-    WorkloadName,
-    changes,
-)
+from echo_bench.cli import options
+from echo_bench.cli.options import changes, option
+from echo_bench.cli.printing import print_json, print_table, print_warnings
+from echo_bench.storage.files import as_path
 
 _MOST_ROWS = 12
 
 
 def train(
     context: typer.Context,
-    name: WorkloadName,
-    out: Out,
-    arm: Annotated[str, typer.Option("--arm", metavar="ARM", help="Such as batch:2.")] = "none",
-    distributed: Distributed = False,
-    max_hours: MaxHours = None,
-    data: DataPath = None,
-    cache: Cache = None,
-    seed: Seed = None,
-    sets: Sets = None,
-    as_json: Json = False,
+    name: options.WorkloadName,
+    out: options.Out,
+    arm: Annotated[str, option("ARM", "Such as batch:2.", "--arm")] = "none",
+    distributed: options.Distributed = False,
+    max_hours: options.MaxHours = None,
+    data: options.DataPath = None,
+    cache: options.Cache = None,
+    seed: options.Seed = None,
+    sets: options.Sets = None,
+    as_json: options.Json = False,
 ) -> None:
     """Run one timed trial.
 
@@ -39,7 +31,6 @@ def train(
     """
     changed = changes(sets, data=data, cache=cache, seed=seed)
     from echo_bench.api import train as api
-    from echo_bench.cli.printing import print_json
     from echo_bench.cli.running import displayed
 
     with displayed(context, out, distributed=distributed, max_hours=max_hours) as run:
@@ -51,8 +42,6 @@ def train(
 
 
 def _print(document: dict[str, Any], out: str) -> None:
-    from echo_bench.cli.printing import print_table, print_warnings
-    from echo_bench.storage.files import as_path
     from echo_bench.study.records import metric_column
 
     trial, metric = document["trial"], document["metric"]
