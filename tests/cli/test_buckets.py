@@ -29,8 +29,8 @@ def local(tmp_path_factory):
 @pytest.fixture
 def starts(monkeypatch):
     """The step at which each cohort starts to train."""
-    steps, train = [], Cohort.train
-    monkeypatch.setattr(Cohort, "train", lambda self, x: steps.append(self.step) or train(self, x))
+    steps, reading = [], Cohort.reading
+    monkeypatch.setattr(Cohort, "reading", lambda self: steps.append(self.step) or reading(self))
     return steps
 
 
@@ -97,7 +97,7 @@ def test_a_checkpoint_that_cannot_be_fetched_is_not_taken_for_damaged(bucket, mo
         return read_part
 
     folder = files.as_path(bucket.url)
-    store, saved = Checkpoints(folder, pytest.fail), Checkpoint("checkpoint-0", 1, {}, 1, {})
+    store, saved = Checkpoints(folder), Checkpoint("checkpoint-0-0.zip", 1, {}, 1, {})
     store.write(saved, lambda path: path.write_bytes(b"arrays"))
     with monkeypatch.context() as patch:
         patch.setattr(folder.client, "read_part", failing(412))

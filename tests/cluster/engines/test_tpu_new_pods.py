@@ -133,6 +133,7 @@ def test_a_pod_installs_runs_and_releases_itself_with_the_laptop_gone(cloud, too
         PIP_NO_INDEX="1",
         PIP_FIND_LINKS=str(tools / "wheels"),
         UV_OFFLINE="1",
+        UV_EXCLUDE=str(tools / "left-out.txt"),
         UV_CACHE_DIR=str(tools / "uv-cache"),
         JAX_PLATFORMS="cpu",
         ECHO_BENCH_COORDINATOR=f"127.0.0.1:{port}",
