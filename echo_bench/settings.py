@@ -14,17 +14,7 @@ from dataclasses import MISSING, asdict, dataclass, field, fields
 from typing import Any, Literal, NamedTuple, Self
 
 from echo_bench.echoing.arm import Arm
-from echo_bench.values import (
-    Kind,
-    choice,
-    flag,
-    listed,
-    number,
-    optional,
-    structured,
-    text,
-    whole,
-)
+from echo_bench.values import Kind, choice, flag, listed, number, optional, structured, text, whole
 
 # A checked search space is plain JSON, with one spelling for everything.
 Space = dict[str, dict[str, Any]] | list[dict[str, Any]]

@@ -93,7 +93,7 @@ def _subject(
 def _caveats(subject: WorkloadSubject | LoaderSubject) -> Iterator[str]:
     if isinstance(subject, LoaderSubject):
         yield (
-            "If the loader augments, its repeats are identical, which is the weaker arm. Move the "
+            "If the loader augments, its repeats are identical, which helps less. Move the "
             "augmentation into echo's `transform`, or into the step."
         )
         return

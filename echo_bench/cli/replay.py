@@ -4,25 +4,18 @@ from typing import Annotated
 
 import typer
 
-from echo_bench.cli.options import (
-    Cache,
-    DataPath,
-    Distributed,
-    Json,
-    WorkloadName,
-    argument,
-    changes,
-)
+from echo_bench.cli import options
+from echo_bench.cli.options import argument, changes
 from echo_bench.cli.printing import print_json, stdout_reserved
 
 
 def replay(
-    name: WorkloadName,
+    name: options.WorkloadName,
     file: Annotated[str, argument("FILE", "A study's trial or rerun, as JSON.")],
-    distributed: Distributed = False,
-    data: DataPath = None,
-    cache: Cache = None,
-    as_json: Json = False,
+    distributed: options.Distributed = False,
+    data: options.DataPath = None,
+    cache: options.Cache = None,
+    as_json: options.Json = False,
 ) -> None:
     """Run a stored trial again at its own pace, and compare the curves."""
     from echo_bench.api import replay as api

@@ -52,12 +52,12 @@ def notes(results: Results) -> list[str]:
     found = []
     if any(result.statuses["pruned"] for result in results.cells):
         found.append(
-            "Pruned trials are censored, so whether there were enough trials (the best of k) "
-            "needs --no-prune."
+            "Pruned trials stopped early, so telling whether there were enough trials needs "
+            "--no-prune."
         )
     tuned = any(result.rule.trials > 1 and result.winners for result in results.cells)
     if tuned and not results.study.config.extent.confirm:
-        found.append("The best of many trials flatters itself. --confirm 3 reruns it on new seeds.")
+        found.append("A winner is partly lucky. --confirm 3 reruns it on new seeds.")
     return found
 
 

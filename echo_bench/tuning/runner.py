@@ -174,9 +174,8 @@ class Runner:
             seed = seed_of(search.cell, search.number, rerun.rerun)
             point = search.points(rerun.index + 1)[rerun.index]
             cohort = self.workload.cohort(search.cell, seed, {rerun.index: point}, timed=True)
-            self._run_cohort(
-                rerun, cohort, next(iter(hosts.on_first(rerun.checkpoints.list)), None)
-            )
+            saved = next(iter(hosts.on_first(rerun.checkpoints.list)), None)
+            self._run_cohort(rerun, cohort, saved)
 
     def _run_pilots(self) -> None:
         """The first search of each baseline, which all workers share, must meet the target."""

@@ -108,9 +108,8 @@ class Worker:
         stop = next((vote.stop for vote in votes if vote.stop), None)
         if votes[0].refresh:
             self._refreshed = time.monotonic()
-        return Agreement(
-            stop, bool(stop) or any(vote.checkpoint for vote in votes), votes[0].refresh
-        )
+        checkpoint = bool(stop) or any(vote.checkpoint for vote in votes)
+        return Agreement(stop, checkpoint, votes[0].refresh)
 
     def stop_if_due(self) -> None:
         """Between cohorts there is nothing to save."""
