@@ -28,9 +28,8 @@ def load_module(path: Path) -> ModuleType:
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))
         importlib.invalidate_caches()
-        places = _where_neighbours_resolve(path)
-        if any(place != path.parent for place in places.values()):
-            _private_folder(path.parent).serve(module, set(places))
+        if _is_shadowed(names := _neighbours(path), path.parent):
+            _private_folder(path.parent).serve(module, names)
     try:
         exec(compile(source, str(path), "exec"), module.__dict__)
     except Exception as error:
@@ -74,24 +73,28 @@ def imports(node: ast.AST, file: Path, root: Path) -> Iterator[tuple[str, list[P
             yield "" if level else parts[0], [each for each in files if each.is_file()]
 
 
-def _where_neighbours_resolve(path: Path) -> dict[str, Path]:
-    """For each neighbour that `path` imports, the folder from which Python would take that name.
-
-    The name of an installed package means that package, and is left out.
-    """
-    places = {}
+def _neighbours(path: Path) -> set[str]:
+    """The modules beside `path` that it imports. A library's name means the library."""
+    names = set()
     # A file that does not parse is reported when it runs.
     with suppress(SyntaxError, ValueError):
         for file, _ in parse_with_neighbours(path):
             if file != path and file.is_relative_to(path.parent):
-                name = file.relative_to(path.parent).parts[0].removesuffix(".py")
-                if name not in sys.stdlib_module_names and (spec := importlib.util.find_spec(name)):
-                    place = Path(
-                        next(iter(spec.submodule_search_locations or ()), spec.origin or "")
-                    )
-                    places[name] = place.parent.resolve()
+                names.add(file.relative_to(path.parent).parts[0].removesuffix(".py"))
     installed = ("site-packages", "dist-packages")
-    return {name: place for name, place in places.items() if place.name not in installed}
+    return {x for x in names - sys.stdlib_module_names if _found_in(x).name not in installed}
+
+
+def _is_shadowed(names: set[str], folder: Path) -> bool:
+    return any(_found_in(name) != folder for name in names)
+
+
+def _found_in(name: str) -> Path:
+    """The folder from which Python would now take a module of this name."""
+    spec = importlib.util.find_spec(name) or ModuleSpec(name, None)
+    return Path(
+        next(iter(spec.submodule_search_locations or ()), spec.origin or "")
+    ).parent.resolve()
 
 
 class _PrivateFolder:
@@ -101,7 +104,7 @@ class _PrivateFolder:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._package, self._names = _private_name(folder), set[str]()
+        self._folder, self._package, self._names = folder, _private_name(folder), set[str]()
         sys.modules[self._package] = ModuleType(self._package)
         sys.modules[self._package].__path__ = [str(folder)]
         sys.meta_path.insert(0, self)
@@ -121,7 +124,9 @@ class _PrivateFolder:
     def _import(
         self, name: str, scope: Any = None, _: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
-        if level or (top := name.partition(".")[0]) not in self._names:
+        top = name.partition(".")[0]
+        # The file may have put its folder first. Only plain names reach a spawned process.
+        if level or top not in self._names or not _is_shadowed(self._names, self._folder):
             return __import__(name, scope, None, fromlist, level)
         found = __import__(f"{self._package}.{name}", scope, None, fromlist)
         return found if fromlist else sys.modules[f"{self._package}.{top}"]

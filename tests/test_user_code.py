@@ -80,6 +80,15 @@ def test_a_neighbour_keeps_its_plain_name_where_that_is_free_and_the_librarys_go
     assert f"c{helpers}\nNet".encode() in pickle.dumps(vars(module)[helpers].Net, 0)
 
 
+def test_a_file_that_puts_its_own_folder_first_keeps_plain_names(tmp_path, helpers, monkeypatch):
+    project(tmp_path / "program", {f"{helpers}.py": "x = 1"})
+    monkeypatch.syspath_prepend(tmp_path / "program")
+    first = "import os, sys\nsys.path.insert(0, os.path.dirname(__file__))"
+    files = {"main.py": f"{first}\nimport {helpers} as own", f"{helpers}.py": "x = 2"}
+    own = user_code.load_module(project(tmp_path / "workload", files)).own
+    assert (own.x, own.__name__) == (2, helpers)
+
+
 def test_two_workloads_in_one_process_train_their_own_models(tmp_path, helpers):
     def losses(name, source, files):
         main = project(tmp_path / name, {"main.py": source, **files})

@@ -1,6 +1,6 @@
 """A study's config: the workload's defaults, a study file's values, then the command line's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,6 +28,7 @@ class Request:
     workload: Workload
     path: Path
     config: Config
+    from_study_file: bool = False
 
     @property
     def name(self) -> str:
@@ -56,7 +57,9 @@ def resolve(name: str, *changes: Changes) -> Request:
         reader.apply(study)
     for change in changes:
         reader.apply(change)
-    return Request(workload, path, reader.finish(sorted(set(study).union(*changes))))
+    return Request(
+        workload, path, reader.finish(sorted(set(study).union(*changes))), study_path != path
+    )
 
 
 def _read_study(module: Any, path: Path) -> dict[str, Any]:
@@ -128,10 +131,7 @@ class _Reader:
         now["grid"] = grid
         # A value goes before what an earlier source said in an override, and before the space.
         if "overrides" not in changes:
-            now["overrides"] = [
-                each | {"set": {key: x for key, x in each["set"].items() if key not in changes}}
-                for each in now["overrides"]
-            ]
+            now["overrides"] = overrides_without(now["overrides"], changes)
         if pin and now["space"] is not None:
             now["space"] = without(now["space"], set(changes))
 
@@ -186,6 +186,13 @@ class _Reader:
                 "overrides must be a list of entries such as "
                 '{"when": {"batch_size": 4096}, "set": {"budget": 5e7}}.'
             ) from error
+
+
+def overrides_without(overrides: Sequence[Changes], keys: Container[str]) -> list[Changes]:
+    return [
+        {**each, "set": {key: x for key, x in each["set"].items() if key not in keys}}
+        for each in overrides
+    ]
 
 
 def distinct(items: list[Any]) -> list[Any]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from echo_bench.config.cells import Hardware, expand
-from echo_bench.config.request import Request, distinct
+from echo_bench.config.request import Request, distinct, overrides_without
 from echo_bench.errors import InputError
 from echo_bench.settings import ECHO_SETTINGS, Config, Extent, Settings
 from echo_bench.study.records import Cell, Study
@@ -41,7 +41,12 @@ def draft(request: Request, stored: Study | None, where: str, hardware: Hardware
 def _continued(request: Request, stored: Study, where: str) -> Config:
     """What a request leaves out of the study's extent stays as it is stored."""
     config, old = request.with_optimizers_of(stored.config).config, stored.config.extent
-    unasked = {key: value for key, value in vars(old).items() if key not in config.given}
+    # A stored override yields to a new value, and to a study file, which states all of its own.
+    before = {key: stored.config.shared.get(key) for key in stored.config.given}
+    new = {x for x in config.given if x not in before or before[x] != config.shared.get(x)}
+    overrides = [] if request.from_study_file else overrides_without(old.overrides, new)
+    inherited = vars(replace(old, overrides=overrides))
+    unasked = {key: value for key, value in inherited.items() if key not in config.given}
     # A studied setting that is now given one value, or a grid that is given empty, is refused.
     kept = {} if "grid" in config.given and not config.extent.grid else old.grid
     grid = {key: x for key, x in kept.items() if key not in config.given} | dict(config.extent.grid)

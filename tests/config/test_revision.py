@@ -37,6 +37,24 @@ def test_one_value_for_a_studied_setting_is_not_dropped_in_silence(tmp_path, gri
     assert (result.code, "its grid varies batch_size, momentum" in result.stderr) == (2, True)
 
 
+def test_a_stored_override_does_not_hide_a_new_value(tmp_path):
+    first = [*SMALL, "--grid", "batch_size=8", *sets(budget=640, overrides=OVERRIDES)]
+    assert run("sweep", BLOBS, *first, "--out", tmp_path).code == 0
+    assert run("sweep", BLOBS, *sets(budget=640), "--out", tmp_path).code == 0
+    refused = run("sweep", BLOBS, *sets(budget=960), "--out", tmp_path)
+    assert "its budget is 480, not 960" in refused.stderr
+
+
+def test_an_override_that_was_taken_out_of_a_study_file_is_not_kept(tmp_path):
+    def sweep(**more):
+        config = {"workload": str(BLOBS), "grid": {"batch_size": [8]}, **more}
+        (tmp_path / "study.py").write_text(f"get_config = lambda: {config}")
+        return run("sweep", tmp_path / "study.py", *SMALL, "--out", tmp_path / "out")
+
+    assert sweep(overrides=OVERRIDES).code == 0
+    assert "its budget is 480, not" in sweep().stderr
+
+
 def test_a_studied_optimizers_file_is_found_again_or_asked_for(tmp_path):
     folder, points = pins.copy_of("plain", tmp_path), pins.RELEASE / "points.py"
     assert "signed is no longer at" in run("sweep", points, "--out", folder).stderr
