@@ -106,4 +106,6 @@ def test_a_checkpoint_that_cannot_be_fetched_is_not_taken_for_damaged(bucket, mo
         with pytest.raises(OSError, match="Try later") as error:
             store.list()
     assert error.value.errno == errno.EIO
-    assert store.read(saved.name, lambda path: path.read_bytes()) == (saved, b"arrays")
+    restored = []
+    assert store.read(saved.name, lambda path: restored.append(path.read_bytes())) == saved
+    assert restored == [b"arrays"]
