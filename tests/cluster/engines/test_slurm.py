@@ -65,8 +65,9 @@ def test_an_array_finds_a_local_runs_winners_after_both_kinds_of_requeue(slurm):
     subprocess.run(["scancel", "--signal=TERM", tasks[1]], check=True)
     Path("go").touch()
     until(lambda: states(out) == ["PENDING", "PENDING"])
+    # A node refuses a job that comes back in the second in which its credential was revoked.
     for task in tasks:
-        subprocess.run(["scontrol", "update", f"JobId={task}", "StartTime=now"], check=True)
+        subprocess.run(["scontrol", "update", f"JobId={task}", "StartTime=now+3"], check=True)
 
     assert f"Requeuing {tasks[1]}" in finish(out)
     assert winners(out) == winners("local")
