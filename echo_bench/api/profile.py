@@ -13,6 +13,7 @@ from echo_bench.config.request import Changes, resolve
 from echo_bench.data.cache import cache_folder, caching_in
 from echo_bench.data.origins import remote_bytes
 from echo_bench.echoing.arm import Arm, Where
+from echo_bench.echoing.buffer import row_bytes
 from echo_bench.echoing.memory import host_memory
 from echo_bench.errors import InputError, format_bytes
 from echo_bench.profiling import advice, loaders, prediction
@@ -112,7 +113,7 @@ def _caching(subject: WorkloadSubject | LoaderSubject) -> list[str]:
         where += ", where --cache DIR keeps it for tuning"
     else:
         train = subject.trainer.train
-        size = train.source and len(train.source) * sum(x.nbytes for x in train.sample.values())
+        size = train.source and len(train.source) * row_bytes(train.sample.values())
         room, where = host_memory() / 2, "this machine's memory once it is decoded"
     if not size or size > room:
         return []
