@@ -19,6 +19,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from echo_bench import Data
 from echo_bench.models.pure import Model
 from echo_bench.settings import Settings
+from echo_bench.study.looks import equal_looks
 
 
 def shifted_batches(
@@ -65,11 +66,12 @@ def search(model: Model, data: Data, settings: Settings, trials: int, seed: int)
             updates, state = optimizer.update(gradients, state)
             return optax.apply_updates(params, updates), state, value
 
+        looks = {fresh // size for fresh in equal_looks(settings.budget, size)}
         params, state = initial, optimizer.init(initial)
         batches = shifted_batches(train, size, seed)
         for count in range(1, settings.budget // size + 1):
             params, state, value = step(params, state, *next(batches))
-            if count % settings.eval_every == 0:
+            if count in looks:
                 if not math.isfinite(value):
                     break
                 if accuracy(params, validation) >= settings.target:

@@ -33,7 +33,8 @@ def main() -> None:
     asked = changes(arguments.set, data=arguments.data, arms="none", budget=1e7, eval_every=1e4)
     subject = WorkloadSubject(resolve(arguments.workload, asked))
     trial = subject.workload.trial(subject.cell, {})
-    trainer = dataclasses.replace(subject.trainer, eval_every=arguments.steps)
+    looks = dataclasses.replace(subject.trainer.looks, every=arguments.steps)
+    trainer = dataclasses.replace(subject.trainer, looks=looks)
     (bare,) = trial.program.start(0, trainer.steps, [trial.hparams])
     depth = trainer.pipeline.steps_per_call
     stack = next(stacks(trainer.pipeline.batches(trainer.train, 0), iter([depth]), depth, send_all))

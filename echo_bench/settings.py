@@ -4,7 +4,8 @@ The class that holds a setting says what it can change. `Settings` decide a tria
 much of a study there is, and `Execution` changes no winner. A study that was stored before a
 setting existed is read with its default, so a new default must mean "as before".
 
-The fields' names are the keys of `--set` and of study.json.
+The fields' names are the keys of `--set` and of study.json. A workload may have had an option of a
+new setting's name before the setting came. It keeps that name, and the setting is then `echo.NAME`.
 """
 
 import copy
@@ -14,12 +15,28 @@ from dataclasses import MISSING, asdict, dataclass, field, fields
 from typing import Any, Literal, NamedTuple, Self
 
 from echo_bench.echoing.arm import Arm
-from echo_bench.values import Kind, choice, flag, listed, number, optional, structured, text, whole
+from echo_bench.values import (
+    Kind,
+    choice,
+    flag,
+    listed,
+    memory,
+    number,
+    optional,
+    structured,
+    text,
+    whole,
+)
 
 # A checked search space is plain JSON, with one spelling for everything.
 Space = dict[str, dict[str, Any]] | list[dict[str, Any]]
 # As a default: the field of the `Workload` that has the setting's name.
 WORKLOADS = MISSING
+DEFAULT_MEMORY = "8GB"
+# The way in which each built-in metric improves.
+GOALS = {"accuracy": "max", "cross_entropy": "min"}
+GOALS |= dict.fromkeys(("map", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"), "max")
+GOALS |= dict.fromkeys(("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"), "max")
 
 
 class Declared(NamedTuple):
@@ -30,6 +47,7 @@ class Declared(NamedTuple):
         of_echo: It says how an arm echoes, so cells that differ in it alone share a baseline.
         of_study: It must be the same in all cells.
         compiled: Each value needs its own compiled step.
+        yields_name: It came after the first release, so a workload may use its name.
     """
 
     read: Kind
@@ -38,11 +56,17 @@ class Declared(NamedTuple):
     of_echo: bool = False
     of_study: bool = False
     compiled: bool = False
+    yields_name: bool = False
 
 
 def setting(read: Kind, default: Any, help: str, **traits: bool) -> Any:  # noqa: A002
     make: Any = MISSING if default is WORKLOADS else lambda: copy.copy(default)
     return field(default_factory=make, metadata={Declared: Declared(read, default, help, **traits)})
+
+
+def qualified(name: str) -> str:
+    """The key of a setting whose name the workload uses."""
+    return f"echo.{name}"
 
 
 class _Group:
@@ -100,6 +124,7 @@ class Settings(_Group):
 
     Attributes:
         named: The workload's own options, and the hyperparameters that are held fixed.
+        yielded: The settings whose names the workload uses.
     """
 
     seed: int = setting(whole(0), 0, "The seed of points, weights, order and augmentation.")
@@ -125,8 +150,18 @@ class Settings(_Group):
     max_factor: int | None = setting(
         whole(1, 1_000), 8, "The most uses of a read under auto.", of_echo=True
     )
+    # A size becomes a number of examples once the data is loaded.
+    memory: int | str | None = setting(
+        optional(memory),
+        None,
+        f"What the cache arm keeps: a size, or a number of examples; by default {DEFAULT_MEMORY}.",
+        of_echo=True,
+        yields_name=True,
+    )
     shards: int = setting(optional(whole(1)), None, "Data shards; by default one a host.")
-    eval_every: int = setting(optional(whole(1)), WORKLOADS, "Steps between evaluations.")
+    eval_every: int | None = setting(
+        optional(whole(1)), WORKLOADS, "Evaluate every so many steps, which favours echoing."
+    )
     eval_batch_size: int = setting(
         optional(whole(1)), WORKLOADS, "Examples evaluated at once.", compiled=True
     )
@@ -144,17 +179,29 @@ class Settings(_Group):
     schedule: str = setting(text, WORKLOADS, "The learning-rate schedule.", compiled=True)
     space: Space = setting(structured, WORKLOADS, "The search space: a name, a file or JSON.")
     named: Mapping[str, Any] = field(default_factory=dict)
+    yielded: tuple[str, ...] = ()
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Settings":
-        return cls.pick(values, named={k: x for k, x in values.items() if k not in CELL_SETTINGS})
+        yielded = tuple(name for name in CELL_SETTINGS if qualified(name) in values)
+        names = {key: name for name, key in _keys(yielded).items()}
+        own = {names[key]: x for key, x in values.items() if key in names}
+        return cls(
+            **own, named={k: x for k, x in values.items() if k not in names}, yielded=yielded
+        )
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in CELL_SETTINGS} | dict(self.named)
+        own = {key: getattr(self, name) for name, key in _keys(self.yielded).items()}
+        return own | dict(self.named)
 
-    def value(self, name: str) -> Any:
+    def value(self, key: str) -> Any:
         """For the settings that a user names, such as those of a grid."""
-        return getattr(self, name) if name in CELL_SETTINGS else self.named[name]
+        return self.as_dict()[key]
+
+    @property
+    def echo_keys(self) -> list[str]:
+        """The keys of the settings that say how an arm echoes."""
+        return [key for name, key in _keys(self.yielded).items() if CELL_SETTINGS[name].of_echo]
 
     @property
     def stop_value(self) -> float:
@@ -164,7 +211,10 @@ class Settings(_Group):
 
 CELL_SETTINGS = Settings.declared()
 ALL_SETTINGS = Extent.declared() | Execution.declared() | CELL_SETTINGS
-ECHO_SETTINGS = [name for name, each in CELL_SETTINGS.items() if each.of_echo]
+
+
+def _keys(yielded: Sequence[str]) -> dict[str, str]:
+    return {name: qualified(name) if name in yielded else name for name in CELL_SETTINGS}
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,24 @@ def whole(least: int, most: int = _LARGEST_WHOLE) -> Kind:
     return check
 
 
+def memory(name: str, value: Any) -> int | str:
+    """A number of examples, or a size with its unit, which stays text until the data is known."""
+    if isinstance(value, str) and value.strip()[-1:].isalpha():
+        size_in_bytes(name, value)
+        return value.replace(" ", "")
+    return whole(1)(name, value)
+
+
+def size_in_bytes(name: str, value: str) -> int:
+    """kB, MB, GB and TB are powers of 1,000, and KiB to TiB are powers of 1,024."""
+    if not (match := re.fullmatch(r"\s*([\d.e_]+?)\s*(?:([kmgt])(i?))?b\s*", value.lower())):
+        raise InputError(
+            f"{name} is {value!r}. Give a size such as 8GB or 512MiB, or a number of examples."
+        )
+    unit = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+    return int(positive(name, match[1]) * unit)
+
+
 def flag(name: str, value: Any) -> bool:
     spelling = {"1": "true", "0": "false"}.get(str(value), str(value).strip().lower())
     if spelling not in _FLAGS:

@@ -20,6 +20,7 @@ from echo_bench.data.splits import Arrays, Indexable, Split, as_split
 from echo_bench.errors import InputError
 from echo_bench.models.pure import Model, from_linen, from_nnx
 from echo_bench.models.task import CLASSIFICATION, Task
+from echo_bench.settings import GOALS
 from echo_bench.storage.files import is_url
 
 # What each function is given by position.
@@ -35,6 +36,10 @@ _NOT_STREAMED = (
 )
 _SUPPLIED = ("rngs", "dtype")
 _MOST_COUNTED_CLASSES = 10_000_000
+
+
+class _Implied(str):
+    """A goal that nobody stated. It follows the metric, also through `dataclasses.replace`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,8 +62,10 @@ class Workload:
         host_augment: `(rng, example) -> example`, in NumPy on the host and before `augment`. `rng`
             is a `numpy.random.Generator`. It runs once a read, or under before_augment once a use.
         metric: The name of one of the task's metrics.
-        goal: "max" or "min": the direction in which `metric` improves.
-        eval_every: Steps between evaluations; by default a hundredth of the baseline's steps.
+        goal: "max" or "min": the direction in which `metric` improves. A built-in metric has
+            its own, and any other is maximised with a warning.
+        eval_every: Evaluate every so many steps, which favours echoing. By default all arms are
+            evaluated at the same counts of fresh examples.
         optimizer: A built-in optimizer's name, or a path from the workload's file.
         schedule: Like `space`, it is for `optimizer`, and by default that optimizer's own.
         space: A built-in search space's name, a path from the workload's file, or the space itself.
@@ -77,7 +84,7 @@ class Workload:
     augment: Callable[..., Any] | None = None
     host_augment: Callable[..., Any] | None = None
     metric: str = "accuracy"
-    goal: str = "max"
+    goal: str = _Implied("max")
     batch_size: int = 128
     buffer_size: int = 1024
     eval_every: int | None = None
@@ -91,6 +98,8 @@ class Workload:
     steps_per_call: int = 1
 
     def __post_init__(self) -> None:
+        if not self.states_goal:
+            object.__setattr__(self, "goal", _Implied(GOALS.get(str(self.metric), "max")))
         for name, arguments in _ARGUMENTS.items():
             function = getattr(self, name)
             if function is not None or not name.endswith("augment"):
@@ -182,6 +191,10 @@ class Workload:
         """The task's `summarize` for this data, as a function of the rows alone."""
         given = _with_numbered_classes(data)
         return lambda rows: self.task.summarize(rows, given)
+
+    @property
+    def states_goal(self) -> bool:
+        return not isinstance(self.goal, _Implied)
 
     @property
     def takes_dtype(self) -> bool:

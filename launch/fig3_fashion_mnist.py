@@ -15,6 +15,5 @@ def get_config() -> ConfigDict:
     config.width = 128
     config.batch_size = 512
     config.target = 0.86
-    config.eval_every = 10
     config.steps_per_call = 1
     return config

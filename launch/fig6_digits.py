@@ -16,8 +16,5 @@ def get_config() -> ConfigDict:
     config.searches = 20
     config.budget = 48_000
     config.grid = {"batch_size": [16, 64, 256]}
-    config.overrides = [
-        {"when": {"batch_size": 16}, "set": {"eval_every": 30}},
-        {"when": {"batch_size": 256}, "set": {"budget": 128_000}},
-    ]
+    config.overrides = [{"when": {"batch_size": 256}, "set": {"budget": 128_000}}]
     return config

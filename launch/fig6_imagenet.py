@@ -17,10 +17,6 @@ def get_config() -> ConfigDict:
     config.trials = 50
     config.budget = 120_000_000
     config.grid = {"batch_size": [256, 1024, 4096, 16384]}
-    config.overrides = [
-        {"when": {"batch_size": 256}, "set": {"eval_every": 4000}},
-        {"when": {"batch_size": 4096}, "set": {"eval_every": 250}},
-        {"when": {"batch_size": 16384}, "set": {"budget": 160_000_000, "eval_every": 100}},
-    ]
+    config.overrides = [{"when": {"batch_size": 16384}, "set": {"budget": 160_000_000}}]
     config.pilot = True
     return config

@@ -15,7 +15,6 @@ def get_config() -> ConfigDict:
     config.width = 128
     config.batch_size = 512
     config.target = 0.86
-    config.eval_every = 10
     config.steps_per_call = 1
     config.grid = {"spaced": [False, True]}
     return config

@@ -50,7 +50,6 @@ workload = Workload(
     budget=4000,
     batch_size=8,
     buffer_size=128,
-    eval_every=25,
     eval_batch_size=128,
     optimizer="heavy_ball",
     schedule="warmup",

@@ -37,7 +37,6 @@ workload = Workload(
     budget=150_000 * 128,
     batch_size=128,
     buffer_size=10_000,
-    eval_every=500,
     eval_batch_size=512,
     optimizer="nesterov",
     schedule="linear",

@@ -59,7 +59,6 @@ workload = Workload(
     batch_size=256,
     microbatch_size=128,
     buffer_size=10_000,
-    eval_every=500,
     eval_batch_size=128,
     optimizer="heavy_ball",
     schedule="warmup",

@@ -49,7 +49,6 @@ workload = Workload(
     budget=32_000,
     batch_size=64,
     buffer_size=256,
-    eval_every=10,
     eval_batch_size=512,
     hparams={"dropout_rate": None},
     variants={

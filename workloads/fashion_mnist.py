@@ -52,7 +52,6 @@ workload = Workload(
     budget=512_000,
     batch_size=128,
     buffer_size=4096,
-    eval_every=40,
     eval_batch_size=2000,
     space="fashion_mnist",
     hparams={"learning_rate": 0.03, "dropout_rate": None},

@@ -53,7 +53,6 @@ workload = Workload(
     budget=32_000,
     batch_size=32,
     buffer_size=512,
-    eval_every=25,
     eval_batch_size=128,
     schedule="linear",
     space="flowers",

@@ -45,7 +45,6 @@ workload = Workload(
     budget=110_000 * 1024,
     batch_size=1024,
     buffer_size=100_000,
-    eval_every=1000,
     eval_batch_size=256,
     optimizer="nesterov",
     schedule="linear",

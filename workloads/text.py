@@ -45,7 +45,6 @@ workload = Workload(
     budget=25_600,
     batch_size=32,
     buffer_size=1024,
-    eval_every=25,
     eval_batch_size=64,
     space="text",
     hparams={"learning_rate": 0.3, "momentum": 0.9, "dropout_rate": None},

@@ -50,9 +50,9 @@ def estimate(
 def _cell(study: Study, cell: Cell, example_bytes: int | None) -> dict[str, Any]:
     pipeline = pipeline_of(cell)
     trials = (Rule.of(study, cell, None).trials + study.config.extent.confirm) * study.searches
-    steps = pipeline.arm.steps(cell.settings.budget, pipeline.batch_size)
+    steps = cell.looks.last_step
     # Under `auto` the most steps come with the fewest reads, and the budget bounds those.
-    most = cell.settings.budget // pipeline.batch_size + cell.settings.eval_every
+    most = cell.settings.budget // pipeline.batch_size + (cell.settings.eval_every or 1)
     reads = pipeline.reads(min(most, steps) if pipeline.arm.pace.follows_timing else steps)
     rows = pipeline.plan(0, pipeline.shards - 1).capacity
     return {

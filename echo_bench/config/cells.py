@@ -13,7 +13,8 @@ from echo_bench.config.names import check_point_names, unread
 from echo_bench.config.space import extremes, without
 from echo_bench.echoing.arm import SHUFFLE, Arm
 from echo_bench.errors import InputError
-from echo_bench.settings import CELL_SETTINGS, Config, Settings
+from echo_bench.settings import CELL_SETTINGS, DEFAULT_MEMORY, Config, Settings, qualified
+from echo_bench.study.looks import equal_looks
 from echo_bench.study.records import Cell
 from echo_bench.training import devices, hosts
 from echo_bench.workload import Workload
@@ -51,14 +52,18 @@ def expand(workload: Workload, config: Config, hardware: Hardware | None = None)
         for arm in map(Arm.parse, extent.arms):
             settings = _for_arm(arm, common, hardware)
             name = _folder_name(arm, {key: settings.value(key) for key in extent.grid})
-            cell = cells[name] = Cell(name, str(arm), settings)
-            steps = cell.echo.steps(settings.budget, settings.batch_size)
+            counts = (
+                [] if settings.eval_every else equal_looks(settings.budget, settings.batch_size)
+            )
+            cell = cells[name] = Cell(name, str(arm), settings, evaluations=counts)
+            steps = cell.looks.last_step
             _check_sizes(cell, steps, hardware)
             read |= check_point_names(workload, settings, files, steps, asked)
     if unused := [name for name in asked if name not in read]:
         raise unread(workload, unused[0], [cell.settings for cell in cells.values()], files)
     shuffled = all(cell.echo.policy is SHUFFLE for cell in cells.values())
-    if config.shared["spaced"] and extent.arms != ["none"] and shuffled:
+    echoes = any(not cell.echo.is_baseline for cell in cells.values())
+    if config.shared["spaced"] and echoes and shuffled:
         raise InputError(
             "spaced is true, but no arm can be spaced. Use a fixed factor, and for the batch arm "
             "a batch_buffer_size of at least that factor."
@@ -83,7 +88,8 @@ def _layered(workload: Workload, config: Config, studied: dict[str, Any]) -> Set
             asked |= override["set"]
     asked = {**config.variants[asked.get("variant", config.shared["variant"])], **asked}
     # A hyperparameter that is None has not been set.
-    kept = {*CELL_SETTINGS, *workload.options(), *studied}
+    kept = {qualified(x) if qualified(x) in config.shared else x for x in CELL_SETTINGS}
+    kept |= {*workload.options(), *studied}
     values = {
         key: x for key, x in {**config.shared, **asked}.items() if key in kept or x is not None
     }
@@ -115,7 +121,6 @@ def _completed(workload: Workload, given: Settings, config: Config, hardware: Ha
     return replace(
         given,
         shards=given.shards or hardware.hosts,
-        eval_every=given.eval_every or max(1, given.budget // batch_size // 100),
         eval_batch_size=given.eval_batch_size or at_once,
         precision=precision,
         space=without(given.space, pinned),
@@ -126,7 +131,8 @@ def _for_arm(arm: Arm, settings: Settings, hardware: Hardware) -> Settings:
     """Resets what the arm does not read, so that a grid over it makes no equal cells."""
     batches = settings.batch_buffer_size if arm.where.whole_batches else 1
     shuffles_copies = arm.policy is SHUFFLE and (batches > 1 or arm.where.single_examples)
-    settings = replace(settings, batch_buffer_size=batches)
+    memory = (settings.memory or DEFAULT_MEMORY) if arm.cached else None
+    settings = replace(settings, batch_buffer_size=batches, memory=memory)
     if not arm.pace.follows_timing:
         return replace(settings, spaced=settings.spaced and shuffles_copies, max_factor=None)
     if settings.shards % hardware.hosts:
@@ -150,7 +156,7 @@ def _check_sizes(cell: Cell, steps: int, hardware: Hardware) -> None:
             )
     if budget < batch_size:
         raise InputError(f"budget {budget} is less than one batch of {batch_size}. Raise it.")
-    if steps // settings.eval_every > MAX_EVALUATIONS:
+    if settings.eval_every and steps // settings.eval_every > MAX_EVALUATIONS:
         raise InputError(
             f"A trial of {cell.arm} would be evaluated over the limit of {MAX_EVALUATIONS:,} "
             "times. Raise eval_every, or lower the budget or the echo factor."

@@ -13,13 +13,16 @@ from echo_bench.moved import MOVED
 from echo_bench.settings import Settings
 from echo_bench.user_code import parse_with_neighbours
 
-# Built-in workloads that were reworded after a release: today's hash, and the one in its studies.
+# Built-in workloads that train as their released files do: today's hash, and the released one.
 RELEASED_WORKLOADS = {
-    "9f7faa6229ad8188": "0be33cc5d1d2598e",  # bccd
-    "6add46cd5d27c98a": "abbf48b4ce2615c8",  # cifar10
-    "f72400c9e28c3d46": "031107df21ae9dd1",  # coco
-    "772dd5f50016000a": "20a695cc6f1af375",  # flowers
-    "672a5cfe2c67d0dc": "6658576597db8d54",  # imagenet
+    "f40cb0e081b55c18": "0be33cc5d1d2598e",  # bccd
+    "5686b2da8de8f35f": "abbf48b4ce2615c8",  # cifar10
+    "a1514313088b21fd": "031107df21ae9dd1",  # coco
+    "da2dda9ebcdfa13c": "7e5aa382109a343a",  # digits
+    "2d18cd0c53e4db23": "33dd2c9637301ab1",  # fashion_mnist
+    "f3335f6822447411": "20a695cc6f1af375",  # flowers
+    "965070837b605727": "6658576597db8d54",  # imagenet
+    "cfbf06722653b69b": "6961b59afaded5f3",  # text
 }
 # The built-in models and augmentations, each with the hash of code that computes what the release
 # did. After a change that alters no result, put the new hash here; tests/test_promises.py names it.

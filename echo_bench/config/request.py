@@ -12,7 +12,7 @@ from echo_bench import catalog, user_code, values
 from echo_bench.config import algorithms, hparams
 from echo_bench.config.space import load_space, without
 from echo_bench.errors import InputError, unknown
-from echo_bench.settings import ALL_SETTINGS, CELL_SETTINGS, WORKLOADS, Config
+from echo_bench.settings import ALL_SETTINGS, CELL_SETTINGS, GOALS, WORKLOADS, Config, qualified
 from echo_bench.workload import Workload, workload_of
 
 # What a command line or a study file sets, by name. `grid.KEY` names the values of one setting.
@@ -80,11 +80,12 @@ class _Reader:
         self._values = {key: each.default for key, each in ALL_SETTINGS.items()}
         stated = {key: getattr(workload, key) for key, x in self._values.items() if x is WORKLOADS}
         self._values |= dict.fromkeys(stated)
+        self._yielding = {key for key, each in ALL_SETTINGS.items() if each.yields_name}
         self._add_hyperparameters(
             *hparams.training_names(), *workload.task.hparams, *workload.hparams
         )
         for key, default in workload.options().items():
-            if key in self._kinds:
+            if not self._claim(key):
                 raise InputError(f"{path}: the option {key!r} has a setting's name. Rename it.")
             self._kinds[key] = values.like(default)
             self._values[key] = list(default) if type(default) is tuple else default
@@ -136,6 +137,8 @@ class _Reader:
             now["space"] = without(now["space"], set(changes))
 
     def finish(self, given: list[str]) -> Config:
+        if "metric" in given and "goal" not in given:
+            self._values["goal"] = GOALS.get(self._values["metric"], self._values["goal"])
         config = Config.from_dict(self._values | {"arms": distinct(self._values["arms"])})
         return replace(config, variants=self._variants, optimizer_files=self._files, given=given)
 
@@ -157,8 +160,16 @@ class _Reader:
         self._add_hyperparameters(*algorithms.find(name, self._files).hparams)
 
     def _add_hyperparameters(self, *names: str) -> None:
-        for name in sorted(set(names) - set(self._kinds)):
+        for name in filter(self._claim, sorted(names)):
             self._kinds[name], self._values[name] = _HYPERPARAMETER, None
+
+    def _claim(self, name: str) -> bool:
+        """Whether the name is free for an option or a hyperparameter, or could be made so."""
+        if name in self._yielding:
+            self._yielding.remove(name)
+            for table in (self._kinds, self._values):
+                table[qualified(name)] = table.pop(name)
+        return name not in self._kinds
 
     def _varied(self, key: str, value: Any) -> Any:
         if key in ALL_SETTINGS and (key not in CELL_SETTINGS or CELL_SETTINGS[key].of_study):

@@ -7,7 +7,7 @@ from typing import Any
 from echo_bench.config.cells import Hardware, expand
 from echo_bench.config.request import Request, distinct, overrides_without
 from echo_bench.errors import InputError
-from echo_bench.settings import ECHO_SETTINGS, Config, Extent, Settings
+from echo_bench.settings import Config, Extent, Settings
 from echo_bench.study.records import Cell, Study
 
 # A search tries at most this many points for each trial that it needs.
@@ -32,6 +32,10 @@ def draft(request: Request, stored: Study | None, where: str, hardware: Hardware
     shared = {**config.shared, "shards": config.shared["shards"] or shards}
     config = replace(config, extent=extent, shared=shared)
     cells = expand(request.workload, config, hardware)
+    if stored:
+        cells = [_with_stored_looks(cell, config, stored) for cell in cells]
+        every = shared["eval_every"] or stored.config.shared["eval_every"]
+        config = replace(config, shared=shared | {"eval_every": every})
     study = Study(request.name, config, list(extent.grid), cells, POINTS_PER_TRIAL * extent.trials)
     if stored:
         merged(study, stored, where)
@@ -52,6 +56,24 @@ def _continued(request: Request, stored: Study, where: str) -> Config:
     grid = {key: x for key, x in kept.items() if key not in config.given} | dict(config.extent.grid)
     asked = replace(replace(config.extent, **unasked), grid=grid)
     return replace(config, extent=_grown(old, asked, where))
+
+
+def _with_stored_looks(cell: Cell, config: Config, stored: Study) -> Cell:
+    """A stored study keeps its evaluations, and a new cell gets those that its baseline has."""
+    x, stored_every = cell.settings, stored.config.shared["eval_every"]
+    if x.eval_every or (stored_every and "eval_every" in config.given):
+        return cell
+    keys = [key for key in stored.studied if key not in x.echo_keys]
+    for old in stored.cells:
+        if all(old.settings.value(key) == x.value(key) for key in keys):
+            every, counts = old.settings.eval_every, old.evaluations
+            break
+    else:
+        if any(old.evaluations for old in stored.cells):
+            return cell
+        # Format version 1 took this number of steps where none was set.
+        every, counts = stored_every or max(1, x.budget // x.batch_size // 100), []
+    return replace(cell, settings=replace(x, eval_every=every), evaluations=counts)
 
 
 def _grown(old: Extent, new: Extent, where: str) -> Extent:
@@ -106,20 +128,28 @@ def check_hosts_agree(cells: list[list[Cell]]) -> None:
 
 
 def _without_grid(old: Cell, new: Cell, studied: list[str]) -> tuple[Cell, Cell]:
-    own = {key: old.settings.value(key) for key in (*studied, *ECHO_SETTINGS, "steps_per_call")}
-    return old, replace(new, arm=old.arm, settings=Settings.from_dict(new.settings.as_dict() | own))
+    keys = (*studied, *old.settings.echo_keys, "steps_per_call")
+    own = {key: old.settings.value(key) for key in keys}
+    settings = Settings.from_dict(new.settings.as_dict() | own)
+    return old, replace(new, arm=old.arm, settings=settings, evaluations=old.evaluations)
 
 
 def difference(old: Cell, new: Cell) -> str | None:
-    """The first reason why trials of `old` are not trials of `new`, which may lack fingerprints."""
+    """The first reason why trials of `old` are not trials of `new`, which may know no data yet."""
     before, after = _deciding(old), _deciding(new)
+    if isinstance(new.settings.memory, str):
+        after = _deciding(replace(new, settings=replace(new.settings, memory=old.settings.memory)))
     for key in {**after, **before}:
         if before.get(key) != after.get(key):
             if key == "space":
                 return "its space is another"
+            if key == "eval_every" and not (before[key] and after[key]):
+                return f"it evaluates {'by steps' if before[key] else 'at equal looks'}"
             unset = key == "stop_at" and old.settings.stop_at is new.settings.stop_at
             was, now = json.dumps(before.get(key)), json.dumps(after.get(key))
             return f"its {'target' if unset else key} is {was}, not {now}"
+    if old.evaluations != new.evaluations:
+        return "it evaluates at other counts of fresh examples"
     for key, what in _FINGERPRINTED.items():
         if key in new.fingerprints and old.fingerprints.get(key, "") != new.fingerprints[key]:
             return f"{what} has changed"

@@ -103,38 +103,63 @@ class Split(ABC):
         return digest.hexdigest()[:16]
 
 
-class Gathered(Split):
-    """Examples that are read a chunk at a time by one gather, such as those in memory."""
+class Indexed(Split):
+    """Examples whose order is known before they are read."""
 
     size: int
-    # This many neighbours stay together in an epoch's order.
-    block = 1
 
     @abstractmethod
     def take(self, rows: np.ndarray) -> Batch:
         """The examples with these indices."""
 
+    @abstractmethod
+    def order(self, reading: Reading) -> Iterator[np.ndarray]:
+        """The indices of one shard's stream, in parts of any size."""
+
+    @abstractmethod
+    def _tasks(self, reading: Reading) -> tuple[int, int]:
+        """How many examples to read at a time, and in how many threads."""
+
     def stream(self, reading: Reading) -> Chunks:
         return self.resume(reading, np.empty(0, int), 0)
 
-    def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
-        def read(rows: np.ndarray) -> Batch:
-            with reading.on_clock():
-                return self.take(rows)
+    def pieces(self, parts: Iterable[np.ndarray], reading: Reading) -> Iterator[np.ndarray]:
+        """Indices, cut into what is read at a time."""
+        size, _ = self._tasks(reading)
+        return (rows[at : at + size] for rows in parts for at in range(0, len(rows), size))
 
-        chunks = (
-            chosen["row"][first : first + reading.chunk_size]
-            for chosen in _select(self._shard_orders(reading), earlier, start)
-            for first in range(0, len(chosen["row"]), reading.chunk_size)
-        )
+    def read(
+        self, pieces: Iterator[np.ndarray], reading: Reading
+    ) -> Generator[tuple[np.ndarray, Batch], None, None]:
+        """Each piece of indices with its examples."""
+
+        def read(rows: np.ndarray) -> tuple[np.ndarray, Batch]:
+            with reading.on_clock():
+                return rows, self.take(rows) if len(rows) else {}
+
+        return _in_threads(read, pieces, self._tasks(reading)[1])
+
+
+class Gathered(Indexed):
+    """Examples that are read a chunk at a time by one gather, such as those in memory."""
+
+    # This many neighbours stay together in an epoch's order.
+    block = 1
+
+    def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
+        chosen = _select(({"row": rows} for rows in self.order(reading)), earlier, start)
+        with closing(self.read(self.pieces((x["row"] for x in chosen), reading), reading)) as read:
+            yield from (chunk for _, chunk in read)
+
+    def _tasks(self, reading: Reading) -> tuple[int, int]:
         # Threads hide a network's latency, and only slow a gather from memory.
-        return _in_threads(read, chunks, reading.workers if self.streamed else 0)
+        return reading.chunk_size, reading.workers if self.streamed else 0
 
     def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
         for start in range(0, self.size, chunk_size):
             yield self.take(np.arange(start, min(start + chunk_size, self.size)))
 
-    def _shard_orders(self, reading: Reading) -> Iterator[Batch]:
+    def order(self, reading: Reading) -> Iterator[np.ndarray]:
         # A permutation of all rows would take 8 bytes each. Every n-th block is a part that spans
         # all the data, and parts are shuffled one at a time.
         blocks, seen = -(-self.size // self.block), 0
@@ -145,7 +170,7 @@ class Gathered(Split):
                 order = random.permutation(np.arange(part, blocks, parts))
                 own = order[(reading.shard - seen) % reading.shards :: reading.shards]
                 rows = (own[:, None] * self.block + np.arange(self.block)).ravel()
-                yield {"row": rows[rows < self.size]}
+                yield rows[rows < self.size]
                 seen += len(order)
 
 
@@ -175,10 +200,9 @@ class Arrays(Gathered):
         return [self.arrays[name] for name in sorted(self.arrays)]
 
 
-class Indexable(Split):
+class Indexable(Indexed):
     """A source that reads and decodes one example a call. Grain's threads call it in parallel."""
 
-    size: int
     _foreign = True
 
     def __init__(self, source: Any, indices: np.ndarray | None = None) -> None:
@@ -189,17 +213,17 @@ class Indexable(Split):
     def subset(self, indices: np.ndarray) -> "Indexable":
         return Indexable(self.source, indices if self._indices is None else self._indices[indices])
 
-    def stream(self, reading: Reading) -> Chunks:
-        return self.resume(reading, np.empty(0, int), 0)
+    def order(self, reading: Reading) -> Iterator[np.ndarray]:
+        order, size = self._order(reading), reading.chunk_size
+        for start in itertools.count(0, size):
+            yield np.array([order[at] for at in range(start, start + size)])
 
     def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
         def read(index: int) -> Batch:
             with reading.on_clock():
                 return self._read(index)
 
-        # `.shuffle(seed)` would make seed 0's second epoch equal to seed 1's first.
-        order = grain.MapDataset.range(self.size).seed(reading.seed).shuffle().repeat()
-        order = order[reading.shard :: reading.shards]
+        order = self._order(reading)
         refill = [grain.MapDataset.source(earlier.tolist()).map(order.__getitem__)]
         for indices in (refill if len(earlier) else []) + [order[start:]]:
             yield from self._in_chunks(indices.map(read), reading.chunk_size, reading.workers)
@@ -216,14 +240,20 @@ class Indexable(Split):
     def take(self, rows: np.ndarray) -> Batch:
         return stack([self._read(row) for row in rows])
 
+    def _order(self, reading: Reading) -> grain.MapDataset:
+        # `.shuffle(seed)` would make seed 0's second epoch equal to seed 1's first.
+        order = grain.MapDataset.range(self.size).seed(reading.seed).shuffle().repeat()
+        return order[reading.shard :: reading.shards]
+
+    def _tasks(self, reading: Reading) -> tuple[int, int]:
+        return _task_size(reading.chunk_size, reading.workers), reading.workers
+
     def _read(self, index: int) -> Batch:
         return as_batch(self.source[int(index if self._indices is None else self._indices[index])])
 
     @staticmethod
     def _in_chunks(examples: grain.MapDataset, size: int, workers: int) -> Iterator[Batch]:
-        # A thread's task is a few examples, since a handover costs more than a small read.
-        pieces = examples.batch(max(1, min(32, size // max(workers, 1))), batch_fn=stack)
-        return read_ahead(pieces, workers)
+        return read_ahead(examples.batch(_task_size(size, workers), batch_fn=stack), workers)
 
     def _identity(self) -> Iterable[np.ndarray]:
         for index in np.unique(np.linspace(0, self.size - 1, _FINGERPRINT_SAMPLE, dtype=int)):
@@ -238,7 +268,7 @@ class Batches(Split):
 
     def __init__(self, restart: Callable[..., Iterable[Any]]) -> None:
         self._restart = restart
-        self._seeded = "seed" in inspect.signature(restart).parameters
+        self.seeded = "seed" in inspect.signature(restart).parameters
 
     def stream(self, reading: Reading) -> Chunks:
         seen = 0
@@ -262,7 +292,7 @@ class Batches(Split):
         return self._epoch(0)
 
     def _epoch(self, seed: int) -> Iterator[Batch]:
-        for batch in self._restart(seed=seed) if self._seeded else self._restart():
+        for batch in self._restart(seed=seed) if self.seeded else self._restart():
             chunk = as_batch(batch)
             if count(chunk):
                 yield chunk
@@ -315,7 +345,14 @@ def _select(chunks: Iterator[Batch], earlier: np.ndarray, start: int) -> Iterato
             yield pick(chunk, slice(max(start - first, 0), None))
 
 
-def _in_threads(read: Callable[[Any], Batch], tasks: Iterator[Any], workers: int) -> Chunks:
+def _task_size(chunk_size: int, workers: int) -> int:
+    """A thread's task is a few examples, since a handover costs more than a small read."""
+    return max(1, min(32, chunk_size // max(workers, 1)))
+
+
+def _in_threads(
+    read: Callable[[Any], Any], tasks: Iterator[Any], workers: int
+) -> Generator[Any, None, None]:
     """`map`, in `workers` threads that run a little ahead."""
     if not workers:
         yield from map(read, tasks)
@@ -326,6 +363,7 @@ def _in_threads(read: Callable[[Any], Batch], tasks: Iterator[Any], workers: int
         for future in started:
             under_way.append(future)
             yield under_way.popleft().result()
+        yield from (future.result() for future in under_way)
 
 
 def _has_length(source: Any) -> bool:

@@ -35,11 +35,12 @@ class Where(StrEnum):
 
 @dataclass(frozen=True)
 class Arm:
-    """One way to echo. By default, none."""
+    """One way to echo. By default, none. If `cached`, what is read may stay in memory for good."""
 
     where: Where = Where.NONE
     pace: Pace = field(default_factory=Fixed)
     policy: Policy = SHUFFLE
+    cached: bool = False
 
     def __post_init__(self) -> None:
         if not self.policy.can_follow(self.pace):
@@ -50,25 +51,34 @@ class Arm:
 
     @classmethod
     def parse(cls, text: str, max_factor: int | None = None) -> "Arm":
-        """Reads `none` or `NAME:FACTOR`. `example` or a policy's name means before augmentation."""
+        """Reads `none`, `cache` or `NAME:FACTOR`.
+
+        `example` or a policy's name means before augmentation.
+        """
         name, colon, factor = (part.strip() for part in text.lower().partition(":"))
-        if name not in (names := (*Where, "example", *POLICIES)):
+        if name not in (names := (*Where, "cache", "example", *POLICIES)):
             raise unknown("arm", text.partition(":")[0].strip(), map(str, names))
-        if name == "none":
+        if name in ("none", "cache"):
             if colon:
                 raise InputError(
-                    f"The arm {text!r} does not echo, so it has no factor. Write none."
+                    f"The arm {text!r} does not echo, so it has no factor. Write {name}."
                 )
-            return cls()
+            return cls(cached=name == "cache")
         if not factor:
             raise InputError(f"The arm {text!r} has no echo factor. Write, for example, {name}:2.")
         where = Where(name) if name in list(Where) else Where.BEFORE_AUGMENT
         return cls(where, as_pace(factor, max_factor or 1), POLICIES.get(name, SHUFFLE))
 
     def __str__(self) -> str:
+        if self.is_baseline:
+            return "cache" if self.cached else "none"
         named = self.where.augments_each_use and self.policy is not SHUFFLE
         name = self.policy.name if named else self.where
-        return "none" if self.where is Where.NONE else f"{name}:{self.pace}"
+        return f"{name}:{self.pace}"
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.where is Where.NONE
 
     def steps(self, budget: int, batch_size: int) -> int:
         """The steps that `budget` fresh examples pay for: under `auto`, at the largest factor."""

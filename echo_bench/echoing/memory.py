@@ -34,7 +34,7 @@ def buffer_bytes(rows: int, row_bytes: int) -> int:
 
 
 def check_buffer_fits(
-    rows: int, row_bytes: int, setting: str, device_memory: int | None = None
+    rows: int, row_bytes: int, setting: str, device_memory: int | None = None, kind: str = "buffer"
 ) -> None:
     """`setting` names what the user asked for, such as 'buffer_size=1000'."""
     needed, present = buffer_bytes(rows, row_bytes), device_memory or host_memory()
@@ -43,5 +43,5 @@ def check_buffer_fits(
         raise InputError(
             f"{setting} needs {format_bytes(needed)} of memory, at {format_bytes(row_bytes)} an "
             f"entry, and this machine{has} "
-            f"{format_bytes(present)}. Use a smaller buffer."
+            f"{format_bytes(present)}. Use a smaller {kind}."
         )

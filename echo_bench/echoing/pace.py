@@ -47,9 +47,10 @@ class Fixed:
         """The source as this pace reads it. A batch weighs `batch`, and `first` comes before."""
         return Prefetch(chunks, 0)
 
-    def most_fresh(self, batch_size: int) -> int:
-        """The most fresh examples that one batch takes."""
-        return reads_for(batch_size, self.factor)
+    @property
+    def most_fresh_share(self) -> Fraction:
+        """The largest share of a batch that is fresh."""
+        return 1 / self.factor
 
     def fresh_batches(self, count: int) -> Fraction:
         """The fresh examples that the first `count` batches take, in batches."""
@@ -68,6 +69,7 @@ class Auto:
     """
 
     follows_timing = True
+    most_fresh_share = Fraction(1)
 
     def __init__(self, factor: Fraction, record: str = "") -> None:
         self.factor = factor
@@ -108,9 +110,6 @@ class Auto:
         self._asked += 1
         self._taken += fresh
         return fresh
-
-    def most_fresh(self, batch_size: int) -> int:
-        return batch_size
 
     def fresh_batches(self, count: int) -> int:
         # The trainer asks at every step, so counting goes on from the last answer.

@@ -1,45 +1,90 @@
-"""A study's answer in a sentence: which arm, what gain, and how sure."""
+"""A study's answer: which arm, what gain, how sure, and by which comparison."""
 
 from typing import Any
 
-from echo_bench.report.tables import plural
+from echo_bench.report.tables import Summary, plural, seconds
+from echo_bench.settings import GOALS
 
 
-def answer(summary: dict[str, Any]) -> str:
-    echoing = [cell for cell in summary["cells"] if cell["arm"] != "none"]
+def answer(summary: Summary) -> str:
+    metric, goal, sentences = summary["metric"], summary["goal"], []
+    if not summary["finished"]:
+        sentences.append("The study is unfinished.")
+    if GOALS.get(metric, goal) != goal:
+        aim = "maximised" if goal == "max" else "minimised"
+        sentences.append(f"Do not quote this study: it {aim} {metric}, which is the wrong way.")
     judge = _on_target if summary["objective"] == "fresh_examples" else _on_quality
-    sentence = judge(summary, echoing)
-    return sentence if summary["finished"] else f"The study is unfinished. {sentence}"
+    return " ".join([*sentences, judge(summary)])
 
 
-def _on_target(summary: dict[str, Any], echoing: list[dict[str, Any]]) -> str:
-    known = [cell for cell in echoing if cell["gain"] is not None]
-    if not known:
+def _on_target(summary: Summary) -> str:
+    if not (comparisons := summary["comparisons"]):
         return "No gain is known: that needs winners in all searches, with echoing and without."
-
-    def is_sure(cell: dict[str, Any]) -> bool:
-        return bool(cell["gain_interval"]) and cell["gain_interval"][0] > 1
-
-    best = max(known, key=lambda cell: (is_sure(cell), cell["gain"]))
-    gain, goal = best["gain"], f"{summary['metric']} {best['target']:g}".replace("_", " ")
-    change = f"{gain:.2f} times fewer" if gain >= 1 else f"{1 / gain:.2f} times more"
-    sure = _how_sure(best["gain_interval"], best["searches"], ".2f", "of the gain ")
-    claim = f"reached {goal} on {change} fresh examples than no echoing ({sure})"
-    if not is_sure(best):
-        return f"No arm is shown to help. The best, {best['label']}, {claim}."
-    # In a grid, a cell with a smaller gain over its own baseline may need fewer examples.
-    verdict = "has the largest gain" if summary["studied"] else "is best"
-    sentence, reruns = f"{best['label']} {verdict}: it {claim}.", best["confirmed"] or {}
-    if not reruns.get("gain"):
-        return sentence
-    return (
-        f"{sentence} On new seeds the gain was {reruns['gain']:.2f} in fresh examples and "
-        f"{reruns['time_gain']:.2f} in time."
+    # The first is the user's own choice, where the largest gain would be ours.
+    first = comparisons[0]
+    text = f"{_verdict(summary, first)} {_method(summary, first)}"
+    if not first["name"]:
+        return text
+    gains = [_measured(each, each["echoing"]) for each in comparisons]
+    low, high = (end(x["read_gain"] for x in gains) for end in (min, max))
+    others = (
+        f" Over all {len(gains)} comparisons the gain is from {low:.2f} to {high:.2f}, and "
+        f"echoing is shown to help in {sum(map(_is_sure, gains))}."
     )
+    return f"With {first['name']}: {text}{others * (len(gains) > 1)}"
 
 
-def _on_quality(summary: dict[str, Any], echoing: list[dict[str, Any]]) -> str:
-    known = [cell for cell in echoing if cell["difference"] is not None]
+def _verdict(summary: Summary, comparison: dict[str, Any]) -> str:
+    label, baseline = comparison["echoing"], comparison["baseline"]
+    own, other = (_measured(comparison, each) for each in (label, baseline))
+    cell = next(x for x in summary["cells"] if x["label"] == label)
+    gain, goal = own["read_gain"], f"{summary['metric']} {cell['target']:g}".replace("_", " ")
+    change = f"{gain:.2f} times fewer" if gain >= 1 else f"{1 / gain:.2f} times more"
+    rival = {"none": "no echoing", "cache": "a cache"}.get(baseline, baseline)
+    sure = _how_sure(own["read_gain_interval"], cell["searches"], ".2f", "of the gain ")
+    counts = f"{own['reads']:,.0f} against {other['reads']:,.0f}"
+    claim = f"reached {goal} on {change} reads than {rival} ({counts}; {sure})."
+    if comparison["confirmed"]:
+        times = f"{seconds(own['seconds'])} s against {seconds(other['seconds'])} s"
+        claim += f" Its gain in time was {own['time_gain']:.2f} ({times})."
+    if comparison["met_at_first_evaluation"]:
+        return f"No gain is known, as the target was met at the first evaluation. {label} {claim}"
+    if _is_sure(own):
+        return f"{label} is best: it {claim}"
+    arms = (_measured(comparison, x["label"]) for x in comparison["arms"])
+    if any(map(_is_sure, arms)):
+        return f"{label} tuned best, but is not shown to help: it {claim}"
+    return f"No arm is shown to help. The best, {label}, {claim}"
+
+
+def _method(summary: Summary, comparison: dict[str, Any]) -> str:
+    count, baselines = comparison["echoing_cells"], comparison["baseline_cells"]
+    own = f"the best of {count} echoing cells" if count > 1 else "the only echoing cell"
+    arms = " and ".join(x["arm"] for x in comparison["arms"] if x["arm"] in ("none", "cache"))
+    other = f"the best of {baselines} baselines" if baselines > 1 else "the only baseline"
+    looks = "at equal looks" if summary["equal_looks"] else "with more looks for echoing"
+    seeds = "on new seeds" if comparison["confirmed"] else "and is unconfirmed"
+    missed = any(
+        x["reruns"] and x["reruns"]["reads"] is None
+        for x in comparison["arms"]
+        if x["label"] in (comparison["echoing"], comparison["baseline"])
+    )
+    why = ": reruns missed the target, or have not run" if missed else ""
+    return f"This sets {own} against {other} ({arms}), {looks}, {seeds}{why}."
+
+
+def _measured(comparison: dict[str, Any], label: str) -> dict[str, Any]:
+    """An arm's figures from its reruns if the comparison is confirmed, or else from tuning."""
+    arm = next(x for x in comparison["arms"] if x["label"] == label)
+    return (arm["reruns"] or {}) if comparison["confirmed"] else arm
+
+
+def _is_sure(measured: dict[str, Any]) -> bool:
+    return (measured.get("read_gain_interval") or [1])[0] > 1
+
+
+def _on_quality(summary: Summary) -> str:
+    known = [x for x in summary["cells"] if x["difference"] is not None and x["factor"] != 1]
     if not known:
         return (
             "No arm can be compared: that needs winners in all searches, with echoing and without."

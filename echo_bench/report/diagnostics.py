@@ -14,14 +14,14 @@ from echo_bench.tuning.rule import Rule
 _MOST_DIVERGED = 0.3
 # Twice the trials may save this share of the fresh examples, or improve a metric by this share.
 _MOST_SAVED_BY_TRIALS, _MOST_IMPROVED_BY_TRIALS = 0.15, 0.01
-# With fewer evaluations before a win, the interval between them sets a cell's figure.
-_LEAST_EVALUATIONS = 8
+# With a larger share of a win's steps since the evaluation before it, that gap sets the figure.
+_MOST_BETWEEN_EVALUATIONS = 1 / 8
 _MOST_READS_PER_FRESH = 1.25
-_MOST_GAIN_PER_FACTOR = 1.1
 # A slightly easier target is what the baseline's winners had met by this share of their steps.
 _EARLIER = 0.8
 # A gain changes sides, or an arm overtakes the best, only by more than this ratio.
 _MATERIAL = 1.1
+_COUNTS = ("fresh_examples", "reads")
 
 
 def warnings(results: Results) -> list[str]:
@@ -154,17 +154,24 @@ def _edges(results: Results) -> Iterator[tuple[CellResult, str]]:
 def _too_coarse(result: CellResult) -> Iterator[str]:
     if not result.winners:
         return
-    steps = statistics.fmean(result.column("step"))
-    if steps < _LEAST_EVALUATIONS * result.cell.settings.eval_every:
+    if any(winner.row == 0 for winner in result.winners):
         yield (
-            f"the winners met the target within {_LEAST_EVALUATIONS} evaluations, so the interval "
-            "between those blurs the figures. Lower eval_every, or choose a harder target."
+            "a winner met the target at its first evaluation, so nobody knows how much sooner it "
+            "got there. Check the metric and its goal, choose a harder target, or lower the budget."
+        )
+    elif sum(x.at("step") - x.trial.curve["step"][x.row - 1] for x in result.winners) > (
+        _MOST_BETWEEN_EVALUATIONS * sum(result.column("step"))
+    ):
+        finer = "Lower eval_every" if result.cell.settings.eval_every else "Use a smaller batch"
+        yield (
+            "the winners met the target within a few evaluations, so the interval between those "
+            f"blurs the figures. {finer}, or choose a harder target."
         )
     if sum(result.column("reads")) > _MOST_READS_PER_FRESH * sum(result.column("fresh_examples")):
         yield (
             "filling the buffer added over a quarter to the reads, and fresh examples leave that "
-            "out, so a gain may overstate what is saved. Lower buffer_size, or choose a harder "
-            "target."
+            "out, so the gain overstates what is saved. Quote the read gain, lower buffer_size, "
+            "or choose a harder target."
         )
 
 
@@ -181,7 +188,8 @@ def _doubtful_gain(results: Results, result: CellResult) -> Iterator[str]:
             "the gain's interval includes 1, so echoing may not help here. More searches would "
             f"tell: --searches {2 * len(result.searches)}."
         )
-    if gain > _MOST_GAIN_PER_FACTOR * result.factor or (interval and interval[0] > result.factor):
+    gains = (results.gain(result, x, reruns=y)[0] for x in _COUNTS for y in (False, True))
+    if any(round(each or 0, 2) > round(result.factor, 2) for each in gains):
         yield (
             "the gain is above the echo factor, as if a repeat were worth more than a fresh "
             "example. Suspect luck, or a baseline that is badly tuned or short of steps: add "

@@ -11,7 +11,6 @@ from typing import Any
 from echo_bench.echoing.arm import Arm
 from echo_bench.errors import InputError, unknown
 from echo_bench.report.statistics import Estimate, gain, mean_with_interval
-from echo_bench.settings import ECHO_SETTINGS
 from echo_bench.study.folder import Folder, Reruns, Trials
 from echo_bench.study.records import Cell, Point, Study, Trial, metric_column
 from echo_bench.tuning.rule import Outcome, Rule, Winner, settle
@@ -91,6 +90,20 @@ class CellResult:
         """A quantity for each search's median rerun. A miss, or no rerun, is infinite."""
         values = ([self.at_hit(trial, column) for trial in runs] for runs in self.reruns)
         return [statistics.median(each or [math.inf]) for each in values]
+
+    def costs(self, column: str, *, reruns: bool = False) -> list[float]:
+        """What gains are made of: a quantity for each search's winner, or for its median rerun.
+
+        If one search lacks it, the list is empty.
+        """
+        values = self.rerun_medians(column) if reruns else self.column(column)
+        known = self.rule.target is not None and self.complete and math.inf not in values
+        return values if known else []
+
+    def gain_over(self, baseline: "CellResult | None", column: str, *, reruns: bool) -> Estimate:
+        plain = baseline.costs(column, reruns=reruns) if baseline else []
+        own = self.costs(column, reruns=reruns)
+        return gain(plain, own) if plain and own else (None, None)
 
     @property
     def trials(self) -> list[Trial]:
@@ -223,9 +236,15 @@ class Results:
     def has_target(self) -> bool:
         return self.cells[0].rule.target is not None
 
+    @property
+    def equal_looks(self) -> bool:
+        return not any(result.cell.settings.eval_every for result in self.cells)
+
     def group(self, result: CellResult, but: str = "") -> str:
         """The studied values that a cell shares with its baseline, as text."""
-        keys = [key for key in self.study.studied if key not in (*ECHO_SETTINGS, but)]
+        keys = [
+            key for key in self.study.studied if key not in (*result.cell.settings.echo_keys, but)
+        ]
         return ", ".join(f"{key}={result.cell.settings.value(key)}" for key in keys)
 
     def groups(self) -> dict[str, list[CellResult]]:
@@ -235,15 +254,14 @@ class Results:
         return groups
 
     def baseline(self, result: CellResult) -> CellResult | None:
-        """The cell without echoing at the same settings."""
+        """The cell of `none` at the same settings, or failing that, of `cache`."""
         return self._baselines.get(self.group(result))
 
-    def gain(self, result: CellResult) -> Estimate:
-        """A search without a winner, here or in the baseline, leaves the gain unknown."""
-        baseline = self.baseline(result)
-        if not (self.has_target and baseline and baseline.complete and result.complete):
-            return None, None
-        return gain(baseline.column("fresh_examples"), result.column("fresh_examples"))
+    def gain(
+        self, result: CellResult, column: str = "fresh_examples", *, reruns: bool = False
+    ) -> Estimate:
+        """A search without a winner, or whose median rerun missed, leaves the gain unknown."""
+        return result.gain_over(self.baseline(result), column, reruns=reruns)
 
     def difference(self, result: CellResult) -> Estimate:
         """Without a target: how far the cell's best value lies above its baseline's."""
@@ -253,14 +271,7 @@ class Results:
         pairs = zip(result.column(column), baseline.column(column), strict=True)
         return mean_with_interval([own - other for own, other in pairs])
 
-    def confirmed_gain(self, result: CellResult, column: str = "fresh_examples") -> Estimate:
-        """The gain from each search's median rerun. It is unknown if one of those is a miss."""
-        baseline = self.baseline(result)
-        if not (self.has_target and baseline):
-            return None, None
-        plain, echoed = baseline.rerun_medians(column), result.rerun_medians(column)
-        return (None, None) if math.inf in plain + echoed else gain(plain, echoed)
-
     @cached_property
     def _baselines(self) -> dict[str, CellResult]:
-        return {self.group(x): x for x in (*self.cells, *self.hidden) if x.cell.arm == "none"}
+        plain = [x for x in (*self.cells, *self.hidden) if x.arm.is_baseline]
+        return {self.group(x): x for x in sorted(plain, key=lambda x: not x.arm.cached)}

@@ -4,8 +4,9 @@ import statistics
 from dataclasses import asdict
 from typing import Any
 
-from echo_bench.report import coverage, paper
+from echo_bench.report import coverage, fairness, paper
 from echo_bench.report.answer import answer
+from echo_bench.report.comparison import Comparison, comparisons
 from echo_bench.report.diagnostics import notes, warnings
 from echo_bench.report.results import COSTS, CellResult, Results
 from echo_bench.report.statistics import spread
@@ -13,6 +14,8 @@ from echo_bench.study.records import STATUSES, Trial
 from echo_bench.tuning.rule import Winner
 
 _SPREADS = ("fresh_examples", "steps", "reads", "seconds", "value")
+# Each gain, and the quantity whose ratio it is.
+_GAINS = {"gain": "fresh_examples", "read_gain": "reads", "time_gain": "seconds"}
 
 
 def summarize(results: Results) -> dict[str, Any]:
@@ -28,9 +31,11 @@ def summarize(results: Results) -> dict[str, Any]:
         "trials": max(result.rule.trials for result in results.cells),
         "studied": study.studied,
         "finished": results.finished,
+        "equal_looks": results.equal_looks,
+        "comparisons": list(map(_comparison, comparisons(results))),
         "cells": [_cell(results, result) for result in results.cells],
-        "warnings": warnings(results),
-        "notes": notes(results),
+        "warnings": fairness.warnings(results) + warnings(results),
+        "notes": fairness.notes(results) + notes(results),
         "commands": study.commands,
         "environments": [x for name, x in results.environments.items() if name in used],
     }
@@ -41,17 +46,22 @@ def as_rows(summary: dict[str, Any]) -> list[dict[str, Any]]:
     """One flat row for each cell."""
     rows = []
     for cell in summary["cells"]:
-        low, high = cell["gain_interval"] or (None, None)
         reruns = cell["confirmed"] or {}
         rows.append(
             {"workload": summary["workload"], "arm": cell["arm"], "label": cell["label"]}
             | cell["settings"]
             | {key: cell[key] for key in ("target", "searches", "reached", "steps_run")}
             | {f"{name}_{end}": x for name in _SPREADS for end, x in cell[name].items()}
-            | {"gain": cell["gain"], "gain_low": low, "gain_high": high}
-            | {f"confirmed_{x}": reruns[x] for x in ("misses", "gain", "time_gain") if reruns}
+            | _flat(cell, "gain")
+            | _flat(cell, "read_gain")
+            | {f"confirmed_{x}": reruns[x] for x in ("misses", *_GAINS) if reruns}
         )
     return rows
+
+
+def _flat(cell: dict[str, Any], gain: str) -> dict[str, Any]:
+    low, high = cell[f"{gain}_interval"] or (None, None)
+    return {gain: cell[gain], f"{gain}_low": low, f"{gain}_high": high}
 
 
 def time_spent(trial: Trial) -> dict[str, float]:
@@ -72,7 +82,6 @@ def time_spent(trial: Trial) -> dict[str, float]:
 
 def _cell(results: Results, result: CellResult) -> dict[str, Any]:
     winners = [_winner(winner, result) for winner in result.winners]
-    ratio, interval = results.gain(result)
     difference, difference_interval = results.difference(result)
     keys = ("batch_size", "buffer_size", *results.study.studied)
     known = {name: [winner[name] for winner in winners] for name in _SPREADS}
@@ -90,8 +99,7 @@ def _cell(results: Results, result: CellResult) -> dict[str, Any]:
         "trials": {status: statuses[status] for status in STATUSES},
         "steps_run": sum(trial.steps for trial in result.trials),
         **{name: spread([] if None in xs else xs) for name, xs in known.items()},
-        "gain": ratio,
-        "gain_interval": interval,
+        **_gains(result, results.baseline(result), reruns=False),
         "difference": difference,
         "difference_interval": difference_interval,
         "confirmed": _confirmed(results, result),
@@ -102,28 +110,62 @@ def _cell(results: Results, result: CellResult) -> dict[str, Any]:
 
 
 def _confirmed(results: Results, result: CellResult) -> dict[str, Any] | None:
-    """The winners' reruns. Spreads cover those that met the target."""
+    """The winners' reruns. Spreads cover those that met the target, and gains are of `medians`."""
     rule, runs = result.rule, [trial for runs in result.reruns for trial in runs]
     if not runs:
         return None
     _, misses = result.rerun_hits("step")
-    gain, interval = results.confirmed_gain(result)
-    time_gain, time_interval = results.confirmed_gain(result, "seconds")
     best = [x for x in map(result.best_value, runs) if x is not None]
     tests = [x for run in runs if (x := (run.test or {}).get(rule.metric)) is not None]
-    times = list(map(time_spent, runs))
+    # Format version 1 charged every rerun for the one compilation that preceded tuning.
+    times = [
+        x | {"compiling": 0.0, "elapsed": max(x["elapsed"] - x["compiling"], 0)}
+        for x in map(time_spent, runs)
+    ]
     return {
         "reruns": len(runs),
         "misses": misses if results.has_target else None,
         **{name: spread(result.rerun_hits(column)[0]) for name, column in COSTS.items()},
         "value": spread(best),
         "test": spread(tests),
-        "gain": gain,
-        "gain_interval": interval,
-        "time_gain": time_gain,
-        "time_gain_interval": time_interval,
+        "medians": {x: spread(result.costs(x, reruns=True)) for x in _GAINS.values()},
+        **_gains(result, results.baseline(result), reruns=True),
         "streamed": all(run.streamed for run in runs),
         "time": {part: statistics.fmean(each[part] for each in times) for part in times[0]},
+    }
+
+
+def _gains(result: CellResult, baseline: CellResult | None, *, reruns: bool) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, column in _GAINS.items():
+        if reruns or column != "seconds":
+            found[name], found[f"{name}_interval"] = result.gain_over(
+                baseline, column, reruns=reruns
+            )
+    return found
+
+
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    baseline, echoing = pair = comparison.baseline, comparison.echoing
+
+    def figures(result: CellResult, *, reruns: bool) -> dict[str, Any]:
+        columns = [x for x in _GAINS.values() if reruns or x != "seconds"]
+        means = {x: spread(result.costs(x, reruns=reruns))["mean"] for x in columns}
+        return means | _gains(result, baseline, reruns=reruns)
+
+    return {
+        "name": comparison.name,
+        "baseline": baseline.label,
+        "echoing": echoing.label,
+        "baseline_cells": sum(x.arm.is_baseline for x in comparison.cells),
+        "echoing_cells": sum(x.echoes for x in comparison.cells),
+        "confirmed": all(x.costs("reads", reruns=True) for x in pair),
+        "met_at_first_evaluation": any(winner.row == 0 for x in pair for winner in x.winners),
+        "arms": [
+            {"arm": x.cell.arm, "label": x.label, **figures(x, reruns=False)}
+            | {"reruns": figures(x, reruns=True) if any(x.reruns) else None}
+            for x in comparison.best
+        ],
     }
 
 

@@ -1,6 +1,6 @@
 """A summary's tables as text, for the terminal, Markdown, LaTeX and HTML alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 Summary = dict[str, Any]
@@ -16,8 +16,8 @@ class Table(NamedTuple):
 
 
 def tables(summary: Summary) -> list[Table]:
-    """The cells, and where there are any, the winners' reruns and the paper's numbers."""
-    found = [_cells(summary), *_reruns(summary), _paper(summary)]
+    """The cells, and where there are any, reruns, best against best and the paper's numbers."""
+    found = [_cells(summary), *_reruns(summary), *_comparisons(summary), _paper(summary)]
     return [table for table in found if table.rows]
 
 
@@ -46,6 +46,11 @@ def number(value: Any, form: str = ",.0f") -> str:
     return value if isinstance(value, str) else f"{value:{form}}"
 
 
+def seconds(value: float | None) -> str:
+    """With enough digits for a ratio of two to show."""
+    return number(value, ",.2f" if (value or 0) >= 1 else "#.3g")
+
+
 def _cells(summary: Summary) -> Table:
     cells, metric = summary["cells"], summary["metric"]
     size = f"{plural(cells[0]['searches'], 'search')} of {plural(summary['trials'], 'trial')}"
@@ -62,8 +67,9 @@ def _cells(summary: Summary) -> Table:
             "reached": lambda x: f"{x['reached']}/{x['searches']}",
             "gain (95%)": lambda x: _estimate(x, "gain"),
             "fresh examples": lambda x: _spread(x["fresh_examples"]),
+            "read gain (95%)": lambda x: _estimate(x, "read_gain"),
             "reads": lambda x: number(x["reads"]["mean"]),
-            "steps": lambda x: _spread(x["steps"]),
+            "steps": lambda x: number(x["steps"]["mean"]),
         }
         goal = f" to {metric} {summary['target']:g}" if summary["target"] is not None else ""
         if not goal:
@@ -76,6 +82,8 @@ def _cells(summary: Summary) -> Table:
 def _reruns(summary: Summary) -> list[Table]:
     cells = [cell | cell["confirmed"] for cell in summary["cells"] if cell["confirmed"]]
     metric = summary["metric"]
+    data = "streamed" if all(cell["streamed"] for cell in cells) else "local"
+    title = f"The winners again, alone and on new seeds, with {data} data"
     columns: Columns = {"reruns": lambda x: str(x["reruns"])}
     if summary["objective"] == "best_metric":
         columns[metric] = lambda x: _spread(x["value"], ".4g")
@@ -83,19 +91,39 @@ def _reruns(summary: Summary) -> list[Table]:
         columns |= {
             "misses": lambda x: str(x["misses"]),
             "gain (95%)": lambda x: _estimate(x, "gain"),
+            "fresh examples": lambda x: number(x["medians"]["fresh_examples"]["mean"]),
+            "read gain (95%)": lambda x: _estimate(x, "read_gain"),
+            "reads": lambda x: number(x["medians"]["reads"]["mean"]),
             "time gain (95%)": lambda x: _estimate(x, "time_gain"),
-            "fresh examples": lambda x: _spread(x["fresh_examples"]),
-            "seconds": lambda x: _spread(x["seconds"], ",.2f"),
+            "seconds": lambda x: seconds(x["medians"]["seconds"]["mean"]),
         }
+        title += ": means of each search's median rerun"
     if any(cell["test"]["mean"] is not None for cell in cells):
         columns[f"test {metric}"] = lambda x: _spread(x["test"], ".4g")
-    data = "streamed" if all(cell["streamed"] for cell in cells) else "local"
-    parts = list(cells[0]["time"]) if cells else []
+    parts = [part for part in cells[0]["time"] if part != "compiling"] if cells else []
     times = [[x["label"], *(f"{x['time'][part]:,.2f}" for part in parts)] for x in cells]
     return [
-        _table(f"The winners again, alone and on new seeds, with {data} data", columns, cells),
+        _table(title, columns, cells),
         Table("The seconds of a mean rerun", ["arm", *parts], times),
     ]
+
+
+def _comparisons(summary: Summary) -> Iterator[Table]:
+    """Where each arm has one cell and `none` is the baseline, the tables above say it all."""
+    for comparison in summary["comparisons"]:
+        arms, baseline = comparison["arms"], comparison["baseline"]
+        columns: Columns = {
+            "read gain (95%)": lambda x: _estimate(x, "read_gain"),
+            "reads": lambda x: number(x["reads"]),
+        }
+        source = "from tuning, unconfirmed"
+        if comparison["confirmed"]:
+            arms, source = [x | x["reruns"] for x in arms if x["reruns"]], "on new seeds"
+            columns["time gain (95%)"] = lambda x: _estimate(x, "time_gain")
+            columns["seconds"] = lambda x: seconds(x["seconds"])
+        cells = comparison["baseline_cells"] + comparison["echoing_cells"]
+        if comparison["baseline_cells"] > 1 or cells > len(comparison["arms"]):
+            yield _table(f"Each arm's best cell against {baseline}, {source}", columns, arms)
 
 
 def _paper(summary: Summary) -> Table:
@@ -133,6 +161,10 @@ def _spread(spread: dict[str, Any], form: str = ",.0f") -> str:
 
 
 def _estimate(cell: dict[str, Any], key: str, form: str = ".2f", dash: str = "-") -> str:
-    interval = None if cell["arm"] == "none" else cell[f"{key}_interval"]
-    ends = f" ({interval[0]:{form}}{dash}{interval[1]:{form}})" if interval else ""
-    return "-" if cell["arm"] == "none" and key == "difference" else number(cell[key], form) + ends
+    value, interval = cell[key], cell[f"{key}_interval"]
+    if key == "difference" and cell["arm"] == "none":
+        return "-"
+    # A baseline against itself has no interval to show.
+    shown = interval and not interval[0] == interval[1] == (0 if key == "difference" else 1)
+    ends = f" ({interval[0]:{form}}{dash}{interval[1]:{form}})" if shown else ""
+    return number(value, form) + ends

@@ -9,14 +9,14 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from echo_bench.errors import InputError
-from echo_bench.settings import Config, Settings
+from echo_bench.settings import Config, Settings, qualified
 from echo_bench.storage import files
 from echo_bench.storage.bucket import WEB
 from echo_bench.storage.files import Location
 from echo_bench.study.checkpoints import Checkpoints
 from echo_bench.study.records import STATUSES, Cell, Point, Study, Trial, WorkerRun
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _OUR_NAMES = ("cells", "report", "trials.csv", "curves.csv")
 _TRIAL_KEYS = {field.name for field in dataclasses.fields(Trial)}
 
@@ -68,7 +68,7 @@ class Folder:
             stored = json.loads(path.read_bytes())
             version = stored.pop("format_version")
             if version <= FORMAT_VERSION:
-                return _as_study(stored)
+                return _as_study(stored, version)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{path} is damaged, or is not echo-bench's ({error}). "
@@ -211,7 +211,11 @@ def _write_result(path: Location, trial: Trial) -> None:
         files.write_json(path, vars(trial), indent=None)
 
 
-def _as_study(stored: dict[str, Any]) -> Study:
+def _as_study(stored: dict[str, Any], version: int) -> Study:
+    for values in [stored["config"], *(cell["settings"] for cell in stored["cells"])]:
+        # Version 1 had no such setting, so the name is the workload's.
+        if version == 1 and "memory" in values:
+            values[qualified("memory")] = None
     cells = [Cell(**x | {"settings": Settings.from_dict(x["settings"])}) for x in stored["cells"]]
     stored |= {"config": Config.from_dict(stored["config"]), "cells": cells}
     return Study(**stored)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from echo_bench.echoing.arm import Arm
 from echo_bench.echoing.policies import POLICIES
 from echo_bench.settings import Config, Settings
+from echo_bench.study.looks import Looks
 
 Status = Literal["reached", "exhausted", "pruned", "diverged", "failed"]
 STATUSES: tuple[Status, ...] = ("reached", "exhausted", "pruned", "diverged", "failed")
@@ -31,12 +32,26 @@ class Cell:
         name: The name of the cell's folder.
         settings: Everything but the arm and the point that decides a trial's result.
         fingerprints: Hashes of the code and the data that its trials depend on.
+        evaluations: The counts of fresh examples to evaluate at, unless `eval_every` is set.
+        train_examples: The size of the training split, if it is known.
+        example_bytes: The size of one example as it is read, if it is known.
     """
 
     name: str
     arm: str
     settings: Settings
     fingerprints: dict[str, str] = field(default_factory=dict)
+    evaluations: list[int] = field(default_factory=list)
+    train_examples: int | None = None
+    example_bytes: int | None = None
+
+    @property
+    def looks(self) -> Looks:
+        arm, x = self.echo, self.settings
+        steps = arm.steps(x.budget, x.batch_size)
+        return Looks(
+            self.evaluations, x.eval_every, steps, x.batch_size * arm.pace.most_fresh_share
+        )
 
     @property
     def echo(self) -> Arm:
@@ -84,7 +99,8 @@ class Trial:
         curve: One list for each recorded quantity, with an entry for each evaluation.
         cohort_size: How many trials shared its input stream and its clock.
         environment: The name of the record of the versions and hardware that it ran on.
-        elapsed_seconds: The wall time of compiling, then of its start to its last evaluation.
+        compile_seconds: The time to compile its step, for the first trial that ended with it.
+        elapsed_seconds: `compile_seconds`, and the wall time from its start to its last evaluation.
         streamed: Whether its training data crossed the network at every read.
         pace: Under `auto`, for each data shard, 1 for each fresh batch and 0 for each repeat.
         test: The metrics on the test split, after a rerun that spent the whole budget.

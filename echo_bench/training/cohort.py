@@ -1,10 +1,11 @@
 """The training loop: trials that advance together on one input stream."""
 
 import math
-from collections import ChainMap, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any
 
 import jax
@@ -129,7 +130,9 @@ class Cohort:
 
     def advance(self, wants_pause: Callable[[], bool] = bool) -> bool:
         """Trains to the next evaluation and returns True, or to a pause and returns False."""
-        trainer, stop = self.trainer, self.trainer.next_evaluation(self.step)
+        trainer, looks, fresh = self.trainer, self.trainer.looks, self._fresh_examples()
+        look = looks.next(self.step, fresh)
+        stop = self.step + looks.steps_to(look, self.step, fresh)
         pending: list[tuple[RunningTrial, jax.Array, int]] = []
         in_flight: deque[jax.Array] = deque()
         most, calls = devices.most_in_flight() * len(self.trials), 0
@@ -148,29 +151,36 @@ class Cohort:
                         in_flight.popleft().block_until_ready()
                 self.step += stack.steps
                 calls += 1
+                if self.step == stop:
+                    # Where steps were repeats, the evaluation is not yet due.
+                    stop += looks.steps_to(look, self.step, fresh := self._fresh_examples())
                 if calls % between_votes == 0 and any(hosts.gather(wants_pause())):
                     break
             jax.block_until_ready(list(in_flight))
         for trial, losses, steps in pending:
             trial.losses += np.asarray(losses)[:steps].tolist()
         if self.step == stop:
-            self._evaluate(stack.reads)
+            self._evaluate(fresh, stack.reads)
         self.clock.lap()
         return self.step == stop
 
-    def _evaluate(self, own_reads: int) -> None:
+    def _fresh_examples(self) -> Fraction:
+        """The count of all shards so far. Where timing decides it, all hosts must ask."""
+        pipeline = self.trainer.pipeline
+        if not self.trainer.follows_timing:
+            return self.step * self.trainer.looks.fresh_a_step
+        own = sum(pace.fresh_batches(self.step) for pace in self.paces.values())
+        return Fraction(sum(hosts.gather(own)) * pipeline.batch_size, pipeline.shards)
+
+    def _evaluate(self, fresh: Fraction, own_reads: int) -> None:
         trainer, pipeline, trials = self.trainer, self.trainer.pipeline, self.trials.values()
         with self.clock.counting("evaluation_seconds"):
             results = trainer.evaluator([(each.program.measure, each.state) for each in trials])
-        own_fresh = {shard: pace.fresh_batches(self.step) for shard, pace in self.paces.items()}
-        reads, fresh = zip(*hosts.gather((own_reads, own_fresh)), strict=True)
-        # A shard that several hosts read counts once.
-        fresh_batches = sum(ChainMap(*fresh).values())
-        self.fresh_examples = math.ceil(fresh_batches * (pipeline.batch_size // pipeline.shards))
+        self.fresh_examples = math.ceil(fresh)
         progress = {
             "step": self.step,
             "fresh_examples": self.fresh_examples,
-            "reads": sum(reads),
+            "reads": sum(hosts.gather(own_reads)),
             "examples": self.step * pipeline.batch_size,
             "seconds": round(self.clock.seconds, 6),
             "input_wait_seconds": round(self.clock.input_wait_seconds, 6),

@@ -13,6 +13,7 @@ import numpy as np
 from echo_bench.data.batch import Batch
 from echo_bench.data.splits import Split
 from echo_bench.echoing.pace import Pace
+from echo_bench.study.looks import Looks
 from echo_bench.training import devices, hosts
 from echo_bench.training.evaluation import Evaluator, Metrics
 from echo_bench.training.input.pipeline import Echoed, Pipeline
@@ -35,12 +36,12 @@ class Trainer:
     evaluator: Evaluator
     metric: str
     budget: int
-    eval_every: int
+    looks: Looks
 
-    @cached_property
+    @property
     def steps(self) -> int:
         """The most that a trial takes."""
-        return self.pipeline.arm.steps(self.budget, self.pipeline.batch_size)
+        return self.looks.last_step
 
     @cached_property
     def follows_timing(self) -> bool:
@@ -62,12 +63,9 @@ class Trainer:
         batch = {name: x.repeat(size, axis=0) for name, x in self.sample.items()}
         return Echoed(batch, np.zeros((size, 2), np.uint32))
 
-    def next_evaluation(self, step: int) -> int:
-        return min((step // self.eval_every + 1) * self.eval_every, self.steps)
-
     def calls(self, step: int) -> Iterator[int]:
         """The steps of each compiled call from `step` on. None spans an evaluation."""
-        while count := min(self.pipeline.steps_per_call, self.next_evaluation(step) - step):
+        while count := min(self.pipeline.steps_per_call, self.looks.next_step(step) - step):
             step += count
             yield count
 

@@ -18,16 +18,18 @@ from echo_bench.echoing.buffer import row_bytes
 from echo_bench.echoing.memory import check_buffer_fits
 from echo_bench.errors import InputError, unknown
 from echo_bench.models.task import CLASSIFICATION
-from echo_bench.settings import CELL_SETTINGS, Settings
+from echo_bench.settings import CELL_SETTINGS, GOALS, Settings
 from echo_bench.study.records import Cell, Point
 from echo_bench.training import devices, hosts
 from echo_bench.training.cohort import Cohort, RunningTrial
 from echo_bench.training.evaluation import Evaluator
+from echo_bench.training.input.example_cache import check_cacheable
 from echo_bench.training.input.pipeline import Pipeline
 from echo_bench.training.program import Program, augment_stack
 from echo_bench.training.schedules import SCHEDULES
 from echo_bench.training.step import FieldError, Learner, in_field
 from echo_bench.training.trainer import Trainer
+from echo_bench.values import size_in_bytes
 from echo_bench.workload import checked_split
 
 T = TypeVar("T")
@@ -44,9 +46,8 @@ _UNREPEATABLE = (
 
 def pipeline_of(cell: Cell) -> Pipeline:
     x = cell.settings
-    return Pipeline(
-        cell.echo, x.batch_size, x.buffer_size, x.batch_buffer_size, x.shards, x.steps_per_call
-    )
+    sizes = x.batch_size, x.buffer_size, x.batch_buffer_size, x.shards, x.steps_per_call
+    return Pipeline(cell.echo, *sizes, memory=x.memory if isinstance(x.memory, int) else 0)
 
 
 class PreparedWorkload:
@@ -60,6 +61,13 @@ class PreparedWorkload:
         self._made: dict[str, Any] = {}
         self._state_bytes: dict[Program, int] = {}
         self.notes: dict[str, None] = {}
+        metric, goal = (request.config.shared[key] for key in ("metric", "goal"))
+        stated = self._workload.states_goal and metric == self._workload.metric
+        if not (stated or metric in GOALS or "goal" in request.config.given):
+            self.notes[
+                f"Warning: {metric} is not a built-in metric, so its goal is taken to be {goal}. "
+                "Set `goal` to max or min."
+            ] = None
 
     def cohort(
         self, cell: Cell, seed: int, points: Mapping[int, Point], *, timed: bool = False
@@ -125,7 +133,7 @@ class PreparedWorkload:
         return self._once(["data"], options, load)
 
     def fingerprinted(self, cell: Cell) -> Cell:
-        """The cell with the hashes of today's code and data."""
+        """The cell with the hashes of today's code and data, and with the data's sizes."""
 
         def compute() -> dict[str, str]:
             data = self.data(cell.settings.named)
@@ -137,7 +145,17 @@ class PreparedWorkload:
 
         own = fingerprints.of_optimizers(cell.settings, self._files)
         shared = self._once(["fingerprints"], cell.settings.named, compute)
-        return replace(cell, fingerprints=shared | own)
+        train, memory = self.data(cell.settings.named).train, cell.settings.memory
+        size = row_bytes(train.sample.values())
+        if isinstance(memory, str):
+            memory = size_in_bytes("memory", memory) // size
+        return replace(
+            cell,
+            settings=replace(cell.settings, memory=memory),
+            fingerprints=shared | own,
+            train_examples=train.size,
+            example_bytes=size,
+        )
 
     def _trainer(self, cell: Cell) -> Trainer:
         settings, options, data = cell.settings, cell.settings.named, self.data(cell.settings.named)
@@ -155,7 +173,7 @@ class PreparedWorkload:
             evaluator=self._once(["evaluator", settings.eval_batch_size], options, evaluator),
             metric=settings.metric,
             budget=settings.budget,
-            eval_every=settings.eval_every,
+            looks=cell.looks,
         )
 
     def _pipeline(self, cell: Cell, data: Data) -> Pipeline:
@@ -178,6 +196,11 @@ class PreparedWorkload:
             size = row_bytes(pipeline.buffered_sample(data.train).values())
         room = devices.memory() * jax.local_device_count() if on_device else None
         check_buffer_fits(pipeline.local_rows(), size, asked, room)
+        if pipeline.arm.cached:
+            check_cacheable(data.train)
+            kept = min(pipeline.memory // pipeline.shards, data.train.size or 0)
+            rows, size = kept * len(pipeline.local_shards()), cell.example_bytes or 0
+            check_buffer_fits(rows, size, f"memory={pipeline.memory}", kind="cache")
         return pipeline
 
     def _evaluator(self, split: Split, settings: Settings) -> Evaluator:

@@ -16,6 +16,7 @@ from echo_bench.study.folder import Folder
 from echo_bench.study.records import Status, Trial
 from echo_bench.training import checkpoint, hosts
 from echo_bench.training.cohort import Cohort
+from echo_bench.training.program import Program
 from echo_bench.training.step import FieldError
 from echo_bench.tuning.environment import environment
 from echo_bench.tuning.observer import Observer, Progress
@@ -46,6 +47,7 @@ class Runner:
         self.worker = Worker(folder, shard, request.config.execution.checkpoint_seconds, max_hours)
         self.failures: list[Trial] = []
         self._observer = Observer()
+        self._charged: set[Program] = set()
         if earlier:
             hosts.on_first(earlier.read_study)
         stored = hosts.on_first(folder.find_study)
@@ -149,7 +151,11 @@ class Runner:
         error: str | None = None,
     ) -> None:
         running = cohort.trials[index]
-        compiling = running.program.compile_seconds or 0
+        # All compiling precedes the first trial, and no rerun waits for it.
+        compiling = 0.0
+        if isinstance(search, Search) and running.program not in self._charged:
+            compiling = running.program.compile_seconds or 0
+            self._charged.add(running.program)
         trial = Trial(
             search=search.number,
             trial=index,

@@ -41,16 +41,16 @@ def quality(results: Results) -> Rows:
 
 
 def wall_time(results: Results) -> Rows:
-    """The reruns' fresh examples, and beside them their seconds."""
+    """The fresh examples of each search's median rerun, and beside them their seconds."""
     timed = [result for result in results.cells if results.has_target and any(result.reruns)]
     for group in dict.fromkeys(map(results.group, timed)):
         for column, quantity in (("fresh_examples", "Fresh examples"), ("seconds", "Seconds")):
             for result in (each for each in timed if results.group(each) == group):
-                values, misses = result.rerun_hits(column)
+                values, misses = result.costs(column, reruns=True), result.rerun_hits(column)[1]
                 # Time can fall with the reads only where it is spent on reading.
                 bound = column != "seconds" or all(x.streamed for xs in result.reruns for x in xs)
                 baseline = results.baseline(result) if result.echoes and bound else None
-                ideal = baseline and spread(baseline.rerun_hits(column)[0])["mean"]
+                ideal = baseline and spread(baseline.costs(column, reruns=True))["mean"]
                 row = _of(results, result) | spread(values)
                 yield row | {
                     "quantity": f"{quantity} to target",
@@ -173,6 +173,8 @@ def _name(results: Results, result: CellResult, factor: bool = True, but: str = 
     parts = [name] if policy is SHUFFLE or policy.name in name else [name, policy.name]
     if settings.batch_buffer_size > 1 and but != "batch_buffer_size":
         parts.append(f"buffer {settings.batch_buffer_size}")
+    if settings.memory and "memory" in results.study.studied:
+        parts.append(f"keeps {settings.memory}")
     if settings.max_factor and "max_factor" in results.study.studied:
         parts.append(f"up to {settings.max_factor}")
     return name if name == result.label and result.alias else ", ".join(parts)

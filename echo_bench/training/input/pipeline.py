@@ -18,6 +18,7 @@ from echo_bench.echoing.plan import USE_BITS, Plan
 from echo_bench.echoing.policies.shuffle import held
 from echo_bench.echoing.whole_batches import BatchPlan
 from echo_bench.training import hosts
+from echo_bench.training.input.example_cache import cached
 from echo_bench.training.input.host_augment import HostAugment
 from echo_bench.training.seeds import derive
 
@@ -56,6 +57,7 @@ class Pipeline:
     batch_buffer_size: int = 1
     shards: int = 1
     steps_per_call: int = 1
+    memory: int = 0
     workers: int = 0
     host_augment: Callable[..., Any] | None = field(default=None, compare=False)
     on_device: bool = False
@@ -155,9 +157,13 @@ class _Shard:
         plan = pipeline.plan(seed, shard, pace)
         driver = self._driver = Driver(plan, step)
         earlier, start = driver.remembered, driver.taken
-        chunks: Iterator[Batch] = self._open.enter_context(
-            closing(split.resume(reading, earlier, start) if step else split.stream(reading))
-        )
+        self._reads: Callable[[int], int] = int
+        if pipeline.arm.cached:
+            cache = cached(split, reading, (pipeline.memory + shard) // pipeline.shards)
+            stream, self._reads = cache.resume(earlier, start), cache.reads
+        else:
+            stream = split.resume(reading, earlier, start) if step else split.stream(reading)
+        chunks: Iterator[Batch] = self._open.enter_context(closing(stream))
         if self._augment and not where.augments_each_use:
             chunks = self._augmented(chunks, itertools.chain(earlier, itertools.count(start)))
         sample = pipeline.buffered_sample(split)
@@ -196,9 +202,8 @@ class _Shard:
         copy_of = () if move.place is None else (move.place, int(move.reads[0]))
         writes = tuple(self._writes)
         self._writes.clear()
-        return Echoed(
-            batch, keys.view(np.uint32).reshape(-1, 2), self._driver.taken, copy_of, writes
-        )
+        reads = self._reads(self._driver.taken)
+        return Echoed(batch, keys.view(np.uint32).reshape(-1, 2), reads, copy_of, writes)
 
     def close(self) -> None:
         self._open.close()

@@ -1,6 +1,7 @@
 """Sends the steps' input to the devices, each read as few times as the arm allows."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -84,7 +85,9 @@ class _SendReads:
 
     def __init__(self, pipeline: Pipeline, like: Batch) -> None:
         # What a step writes, as a rule. More goes in several pieces.
-        piece = pipeline.arm.pace.most_fresh(pipeline.batch_size // pipeline.shards)
+        piece = math.ceil(
+            pipeline.batch_size // pipeline.shards * pipeline.arm.pace.most_fresh_share
+        )
         self._buffer = DeviceBuffer(pipeline.local_rows(), like, piece)
 
     def __call__(self, group: list[Echoed], depth: int) -> Take:

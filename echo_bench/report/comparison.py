@@ -1,0 +1,60 @@
+"""Best against best: each arm at its best settings, against the best baseline."""
+
+import statistics
+from dataclasses import dataclass
+
+from echo_bench.report.results import CellResult, Results
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Cells that learn the same thing: they share their data, variant, metric and target.
+
+    Attributes:
+        name: The studied values that tell it from the study's other comparisons.
+        best: For each arm, its cell with the fewest mean reads among those that always won.
+    """
+
+    name: str
+    cells: list[CellResult]
+    best: list[CellResult]
+
+    @property
+    def baseline(self) -> CellResult:
+        """The better of `none` and `cache`. A cache that saved nothing is no better."""
+        plain = [x for x in self.best if x.arm.is_baseline]
+        return min(plain, key=lambda x: (mean_reads(x), x.arm.cached))
+
+    @property
+    def echoing(self) -> CellResult:
+        return min((x for x in self.best if x.echoes), key=mean_reads)
+
+
+def mean_reads(result: CellResult) -> float:
+    return statistics.fmean(result.column("reads"))
+
+
+def comparisons(results: Results) -> list[Comparison]:
+    """Those that have winners on both sides. A baseline counts even if it is hidden."""
+    groups: dict[tuple[object, ...], list[CellResult]] = {}
+    for x in [*(x for x in results.hidden if x.arm.is_baseline), *results.cells]:
+        cell = x.cell
+        key = cell.fingerprints.get("data"), cell.settings.variant, x.rule.metric, x.rule.target
+        groups.setdefault(key, []).append(x)
+    found = []
+    for cells in groups.values() if results.has_target else ():
+        complete = [x for x in cells if x.complete]
+        best = [
+            min((x for x in complete if x.cell.arm == arm), key=mean_reads)
+            for arm in dict.fromkeys(x.cell.arm for x in complete)
+        ]
+        if any(x.arm.is_baseline for x in best) and any(x.echoes for x in best):
+            found.append(Comparison(_name(results, cells) * (len(groups) > 1), cells, best))
+    return found
+
+
+def _name(results: Results, cells: list[CellResult]) -> str:
+    first = cells[0].cell.settings
+    keys = [key for key in results.study.studied if key not in first.echo_keys]
+    shared = [k for k in keys if all(x.cell.settings.value(k) == first.value(k) for x in cells)]
+    return ", ".join(f"{key}={first.value(key)}" for key in shared)
