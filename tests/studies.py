@@ -20,7 +20,7 @@ SETTINGS = {
     "optimizer": "nesterov",
     "schedule": "constant",
     "budget": 5000,
-    "eval_every": 1,
+    "eval_every": None,
     "eval_batch_size": 10,
     "microbatch_size": None,
     "steps_per_call": 1,
@@ -39,7 +39,8 @@ def store_study(path, outcomes, workload="toy"):
             if outcome is None:
                 continue
             status = {"miss": "exhausted", "diverge": "diverged"}.get(outcome, "reached")
-            steps = [1, 2, outcome if status == "reached" else 500]
+            last_step = outcome if status == "reached" else 500
+            steps = [2, last_step - 1, last_step]
             fresh = [reads_for(10 * step, cell.echo.pace.factor) for step in steps]
             curve = {
                 "step": steps,
@@ -48,7 +49,7 @@ def store_study(path, outcomes, workload="toy"):
                 "seconds": [0.1, 0.2, 0.3],
             }
             last = {"reached": 0.95, "exhausted": 0.7, "diverged": None}[status]
-            curve["validation/accuracy"] = [0.2, 0.3, last]
+            curve["validation/accuracy"] = [0.3, 0.4, last]
             folder.write_trial(cell, Trial(search, 0, status, {"learning_rate": 0.3}, curve))
     return folder
 
@@ -64,6 +65,7 @@ def simulate(
     noise=0.05,
     seed=0,
     shapes=None,
+    evaluations=20,
     **settings,
 ):
     """A study in memory in which each arm truly needs 1 / gain of the baseline's fresh examples.
@@ -72,7 +74,7 @@ def simulate(
     learning rate lies at `best_place` of the space's range.
     """
     random = np.random.default_rng(seed)
-    settings = Settings(**SETTINGS | {"budget": 100_000, "eval_every": 10} | settings)
+    settings = Settings(**SETTINGS | {"budget": 100_000} | settings)
     luck = np.exp(0.3 * random.normal(size=searches))
     places = (np.arange(trials) + random.random((searches, 1))) / trials
     results = []
@@ -84,7 +86,7 @@ def simulate(
             order = [*range(trials), *range(trials // 2)] if diverging else range(trials)
             for index, place in enumerate(places[k, order]):
                 fresh = needs * (1 + sharpness * abs(place - best_place))
-                curve = _rising(arm, fresh, (shapes or {}).get(text, 1), settings)
+                curve = _rising(arm, fresh, (shapes or {}).get(text, 1), evaluations, settings)
                 status = "reached"
                 if index < diverging * trials:
                     status, curve = "diverged", {name: x[:1] for name, x in curve.items()}
@@ -105,9 +107,9 @@ def store(path, results):
     return folder
 
 
-def _rising(arm, needed, shape, settings):
+def _rising(arm, needed, shape, evaluations, settings):
     last = needed * float(arm.pace.factor) / 10
-    steps = [int(x) for x in np.ceil(np.linspace(0.05, 1, 20) * last)]
+    steps = [int(x) for x in np.ceil(np.linspace(0.05, 1, evaluations) * last)]
     fresh = [reads_for(10 * step, arm.pace.factor) for step in steps]
     return {
         "step": steps,

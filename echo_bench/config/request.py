@@ -91,6 +91,7 @@ class _Reader:
             self._values[key] = list(default) if type(default) is tuple else default
         if workload.augment is None and workload.host_augment is None:
             self._values["arms"] = ["none", "batch:2", "before_augment:2"]
+        self._unknown_metrics_goal = str(workload.goal).lower() if workload.states_goal else "max"
         self._folder: Path | None = None
         self._variants: dict[str, dict[str, Any]] = {"base": {}}
         self._files: dict[str, str] = {}
@@ -138,7 +139,7 @@ class _Reader:
 
     def finish(self, given: list[str]) -> Config:
         if "metric" in given and "goal" not in given:
-            self._values["goal"] = GOALS.get(self._values["metric"], self._values["goal"])
+            self._values["goal"] = GOALS.get(self._values["metric"], self._unknown_metrics_goal)
         config = Config.from_dict(self._values | {"arms": distinct(self._values["arms"])})
         return replace(config, variants=self._variants, optimizer_files=self._files, given=given)
 

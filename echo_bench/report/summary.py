@@ -34,7 +34,7 @@ def summarize(results: Results) -> dict[str, Any]:
         "equal_looks": results.equal_looks,
         "comparisons": list(map(_comparison, comparisons(results))),
         "cells": [_cell(results, result) for result in results.cells],
-        "warnings": fairness.warnings(results) + warnings(results),
+        "warnings": warnings(results) + fairness.warnings(results),
         "notes": fairness.notes(results) + notes(results),
         "commands": study.commands,
         "environments": [x for name, x in results.environments.items() if name in used],

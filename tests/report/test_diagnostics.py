@@ -26,8 +26,9 @@ def test_a_sound_study_gets_no_warning(seed):
         ({"gains": {"batch:2": 1.0}}, "interval includes 1"),
         ({"searches": 1}, "one search gives no interval"),
         ({"gains": {"batch:2": 2.6}}, "above the echo factor"),
-        ({"eval_every": 400}, "Lower eval_every"),
-        ({"buffer_size": 8000}, "Lower buffer_size"),
+        ({"evaluations": 6, "eval_every": 400}, "Lower eval_every"),
+        ({"evaluations": 6}, "Use a smaller batch"),
+        ({"buffer_size": 8000}, "lower buffer_size"),
         (
             {"shapes": {"none": 0.3, "batch:2": 0.02}, "gains": {"batch:2": 0.7}},
             "depends on the target",

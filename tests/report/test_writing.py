@@ -108,4 +108,4 @@ def test_tensorboard_reads_the_curves_and_gets_each_trial_once(tmp_path):
         )
     (file,) = (tmp_path / "tb").rglob("events.*")
     events = EventAccumulator(str(file)).Reload().Tensors("validation/accuracy")
-    assert [event.step for event in events] == [10, 20, 1100]
+    assert [event.step for event in events] == [20, 1090, 1100]

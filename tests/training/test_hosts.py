@@ -1,11 +1,13 @@
 """Real processes that talk over loopback."""
 
+import bisect
 import json
 import signal
 
 import numpy as np
 import pytest
 
+from echo_bench.study.looks import equal_looks
 from tests.running import BLOBS, curves, finish, run, sets, start, start_hosts, wait_for
 
 pytestmark = pytest.mark.slow
@@ -76,13 +78,15 @@ def test_when_a_host_dies_the_other_exits_with_an_error(tmp_path, victim):
 
 def test_each_host_paces_its_own_shard_and_one_host_replays_both(tmp_path):
     command = ["train", SLOW, "--arm", "example:auto", "--out", tmp_path, "--json"]
-    command += sets(buffer_on_device=True, schedule="linear", target=2)
+    command += sets(buffer_on_device=True, schedule="linear", target=2, eval_every="none")
     first, _ = map(finish, start_hosts(2, *command, devices=2))
     trial = first.json["trial"]
     assert ["0" in pace for pace in trial["pace"]] == [True, True]
     steps = trial["curve"]["step"][-1]
     fresh = sum(8 * pace[:steps].count("1") for pace in trial["pace"])
     assert trial["curve"]["fresh_examples"][-1] == fresh >= 960
+    so_far = [sum(8 * pace[:n].count("1") for pace in trial["pace"]) for n in range(steps + 1)]
+    assert trial["curve"]["step"] == [bisect.bisect_left(so_far, x) for x in equal_looks(960, 16)]
     (file,) = tmp_path.glob("cells/*/*/trial-000.json")
     replayed = json.loads(run("replay", SLOW, file, "--json").stdout)["curve"]
     assert_close(

@@ -72,6 +72,30 @@ def test_the_proposed_target_is_the_hardest_that_every_rerun_met_in_time(tmp_pat
     assert sign * document["variants"][0]["median"] == np.median([x.max() for x in curves])
 
 
+def test_a_target_within_the_noise_of_the_plateau_is_warned_of(tmp_path):
+    def proposal(share):
+        settings = sets(space='[{"learning_rate": 0.1}]', eval_every="none")
+        return run("target", BLOBS, *settings, "--share", share, "--out", tmp_path, "--json").json
+
+    late, early = proposal(1), proposal(0.05)
+    (variant,) = late["variants"]
+    tails = np.array([x["curve"]["validation/accuracy"] for x in reruns(tmp_path)])
+    tails = tails[:, np.array(reruns(tmp_path)[0]["curve"]["fresh_examples"]) > 480]
+    assert variant["plateau"] == pytest.approx(tails.mean())
+    assert variant["noise"] == pytest.approx(np.sqrt(np.mean(np.diff(tails) ** 2) / 2))
+    assert early["target"] < variant["clear_target"] < late["target"]
+    assert ["within the metric's noise" in str(x["warnings"]) for x in (late, early)] == [1, 0]
+
+
+def test_compiling_is_charged_once_and_to_no_rerun(tmp_path):
+    summary = run("sweep", BLOBS, *SMALL, "--confirm", 1, "--out", tmp_path, "--json").json
+    trials = [json.loads(x.read_text()) for x in tmp_path.glob("cells/*/*/trial-*.json")]
+    assert sum(x["compile_seconds"] > 0 for x in trials) == 1
+    assert {x["compile_seconds"] for x in reruns(tmp_path)} == {0}
+    elapsed = np.mean([x["elapsed_seconds"] for x in reruns(tmp_path, "none")])
+    assert summary["cells"][0]["confirmed"]["time"]["elapsed"] == pytest.approx(elapsed)
+
+
 def test_a_pilot_that_misses_the_target_starts_nothing_else(tmp_path):
     command = ["sweep", BLOBS, *SMALL, "--shard", "1/2", *sets(pilot=True)]
     result = run(*command, *sets(target=2), "--out", tmp_path / "hard")

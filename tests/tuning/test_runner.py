@@ -63,10 +63,8 @@ def test_only_a_cut_off_trial_runs_again(reference, copy):
     victim.write_bytes(before[victim][:50])
     assert any("cannot be read" in text for text in run("report", copy, "--json").json["warnings"])
     summary = run(*STUDY, "--out", copy, "--json").json
-    assert (verdict(summary), summary["warnings"]) == (
-        verdict(reference[1]),
-        reference[1]["warnings"],
-    )
+    assert verdict(summary) == verdict(reference[1])
+    assert not any("cannot be read" in text for text in summary["warnings"])
     assert [path for path, text in trial_files(copy).items() if text != before[path]] == [victim]
 
 
@@ -84,7 +82,7 @@ def test_searches_are_paired_across_cells_and_open_in_pandas(reference):
     assert trials["hparams/learning_rate"].nunique() == 10
     table = pd.read_csv(reference[0] / "curves.csv")
     assert table.groupby(["arm", "search", "trial"]).step.max().sum() == steps_run(reference[1])
-    assert pd.read_json(reference[0] / "study.json", typ="series")["format_version"] == 1
+    assert pd.read_json(reference[0] / "study.json", typ="series")["format_version"] == 2
     (environment,) = (reference[0] / "environments").iterdir()
     assert json.loads(environment.read_text())["packages"]["jax"] == jax.__version__
 
@@ -184,9 +182,9 @@ def test_gains_that_the_settings_inflate_get_a_warning(tmp_path):
     options = ["--arms", "none,example:8", "--trials", 2, "--searches", 1, "--out", tmp_path]
     summary = run("sweep", BLOBS, *options, *sets(target=0.1, buffer_size=999), "--json").json
     assert summary["cells"][1]["gain"] == 8
-    interval, buffer = (text for text in summary["warnings"] if "Lower " in text)
-    assert "Lower eval_every" in interval
-    assert "Lower buffer_size" in buffer
+    assert summary["answer"].startswith("No gain is known")
+    for cause in ("at its first evaluation", "lower buffer_size", "more looks"):
+        assert any(cause in text for text in summary["warnings"])
 
 
 def test_a_policys_name_is_an_arm_and_equals_the_spaced_setting(tmp_path):

@@ -1,0 +1,180 @@
+"""Best against best, and what the report says of its fairness."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from echo_bench.report.results import CellResult, Results
+from echo_bench.report.summary import summarize
+from echo_bench.report.tables import tables
+from echo_bench.settings import Config, Extent, Settings
+from echo_bench.study.records import Cell, Study, Trial
+from echo_bench.tuning.rule import Rule
+from tests.running import BLOBS, run, sets
+from tests.studies import SETTINGS
+
+LUCK = (0.9, 1, 1.1)
+
+
+def trial(search, reads, fill=0):
+    """It meets the target on `reads`, or never if that is None."""
+    counts = [fill + 1, 0.95 * (reads or 1e6), reads or 1e6]
+    curve = {"step": counts, "reads": counts, "fresh_examples": [x - fill for x in counts]}
+    curve |= dict.fromkeys(("input_wait_seconds", "evaluation_seconds"), (0, 0, 0))
+    curve |= {
+        "seconds": [x / 7e5 for x in counts],
+        "validation/accuracy": [0, 0, (reads and 0.9) or 0],
+    }
+    return Trial(search, 0, "reached" if reads else "exhausted", {}, curve, compile_seconds=5)
+
+
+def cell(arm, reads, reruns=(), fill=0, examples=None, **studied):
+    """`reruns` holds the reads of each search's reruns."""
+    settings = Settings(**SETTINGS | {"shards": 1} | studied)
+    label = " ".join([arm, *(f"{key}={value}" for key, value in studied.items())])
+    luck = LUCK if arm in ("none", "cache") else (0.91, 1, 1.09)
+    return CellResult(
+        Cell(label, arm, settings, train_examples=examples, example_bytes=1000),
+        label,
+        Rule("accuracy", "max", settings.target, 1, 1),
+        [{0: trial(k, reads * x, fill)} for k, x in enumerate(luck)],
+        [{(0, n): trial(k, x, fill) for n, x in enumerate(xs)} for k, xs in enumerate(reruns)],
+    )
+
+
+def study(*cells, studied=()):
+    config = Config(Extent(trials=1, searches=3), shared=cells[0].cell.settings.as_dict())
+    return Results(Study("toy", config, list(studied), [x.cell for x in cells], 1), list(cells), [])
+
+
+def warned(results, words):
+    return [text for text in summarize(results)["warnings"] if words in text]
+
+
+BATCHES = [
+    cell("none", 137_000, batch_size=512),
+    cell("before_augment:6", 41_500, batch_size=512),
+    cell("none", 121_000, batch_size=128),
+    cell("before_augment:6", 50_000, batch_size=128),
+]
+
+
+def test_the_best_echoing_cell_is_set_against_the_best_baseline_even_a_hidden_one():
+    results = study(*BATCHES, studied=["batch_size"])
+    assert summarize(results)["cells"][1]["gain"] == pytest.approx(137 / 41.5)
+    for shown in (results, results.select(["before_augment:6"])):
+        answer = summarize(shown)["answer"]
+        assert answer.startswith(
+            "before_augment:6 batch_size=512 is best: it reached accuracy 0.9 on 2.92"
+        )
+        assert "than none batch_size=128 (41,500 against 121,000;" in answer
+        assert answer.endswith(
+            "the best of 2 baselines (none), at equal looks, and is unconfirmed."
+        )
+
+
+def test_a_cache_that_reads_less_than_echoing_is_the_answer():
+    summary = summarize(study(cell("none", 9000), cell("cache", 1500), cell("batch:4", 3000)))
+    assert summary["answer"].startswith("No arm is shown to help. The best, batch:4, reached")
+    assert "2.00 times more reads than a cache" in summary["answer"]
+    assert tables(summary)[-1].rows[2][1:] == ["0.50 (0.49-0.51)", "3,000"]
+
+
+def test_the_buffers_fill_counts_in_the_read_gain_and_the_answer_but_not_in_the_gain():
+    summary = summarize(study(cell("none", 9000), cell("example:4", 6000, fill=3000)))
+    echoing = summary["cells"][1]
+    assert (echoing["gain"], echoing["read_gain"]) == pytest.approx((3, 1.5))
+    assert "1.50 times fewer reads" in summary["answer"]
+
+
+def test_cells_with_other_targets_are_not_compared_and_the_largest_gain_is_not_chosen():
+    cells = [cell("none", 9000, target=0.9), cell("batch:4", 6000, target=0.9)]
+    cells += [cell("none", 4000, target=0.8), cell("batch:4", 1000, target=0.8)]
+    answer = summarize(study(*cells, studied=["target"]))["answer"]
+    assert answer.startswith("With target=0.9: batch:4 target=0.9 is best")
+    assert answer.endswith("the gain is from 1.50 to 4.00, and echoing is shown to help in 2.")
+
+
+def test_the_winner_is_chosen_in_tuning_and_measured_on_reruns():
+    plain = cell("none", 9000, [[9000], [9100], [9200]])
+    lucky = cell("batch:2", 5000, [[9500], [8000], [9800]])
+    answer = summarize(study(plain, lucky, cell("example:2", 6000, [[6000]] * 3)))["answer"]
+    assert answer.startswith("batch:2 tuned best, but is not shown to help")
+    assert "(9,100 against 9,100;" in answer
+    assert answer.endswith("on new seeds.")
+
+
+def test_every_gain_in_a_table_is_the_ratio_of_the_figures_beside_it():
+    plain = cell("none", 9000, [[20_000, 34_000, None], [21_000, 33_000, None], [9000] * 3])
+    echoing = cell("batch:2", 5000, [[7000, 8000, 30_000]] * 3, fill=500)
+    summary = summarize(study(plain, cell("cache", 8000, [[8000]] * 3), echoing))
+    assert summary["cells"][2]["confirmed"]["read_gain"] == pytest.approx(76_000 / 24_000)
+    checked = 0
+    for table in tables(summary):
+        rows = {
+            x[0]: [float(y.split()[0].replace(",", "")) for y in x[1:] if "/" not in y]
+            for x in table.rows
+        }
+        header = [name for name in table.header[1:] if name != "reached"]
+        baseline, own = rows["cache" if "against cache" in table.title else "none"], rows["batch:2"]
+        for at in (at for at, name in enumerate(header) if "gain" in name):
+            assert own[at] == pytest.approx(baseline[at + 1] / own[at + 1], abs=0.02)
+            checked += 1
+    assert checked == 7
+
+
+def test_a_median_rerun_that_missed_leaves_the_answer_unconfirmed():
+    plain = cell("none", 9000, [[9000], [None], [9200]])
+    answer = summarize(study(plain, cell("batch:2", 5000, [[5000]] * 3)))["answer"]
+    assert "is unconfirmed: reruns missed the target" in answer
+
+
+@pytest.mark.parametrize(
+    ("examples", "more", "expected"),
+    [(1500, [], 1), (9000, [], 0), (None, [], 0), (1500, [cell("cache", 1500, examples=1500)], 0)],
+)
+def test_a_baseline_that_read_again_what_would_fit_in_memory_is_warned_of(examples, more, expected):
+    results = study(cell("none", 9000, examples=examples), cell("batch:2", 5000), *more)
+    assert len(warned(results, "would fit in memory")) == expected
+    assert len(warned(results, "passed 6.0 times over 1,500 examples (1.5 MB)")) == expected
+
+
+def test_data_too_large_for_memory_gets_only_a_note():
+    results = study(cell("none", 9e7, examples=9 * 10**6), cell("batch:2", 5e7))
+    assert not warned(results, "would fit")
+    assert "--arms cache" in summarize(results)["notes"][0]
+
+
+def test_a_batch_or_a_buffer_that_was_never_varied_is_warned_of():
+    def never_varied(*cells, studied=()):
+        found = warned(study(*cells, studied=studied), "never varied")
+        return [re.search(r"--grid (\w+)", text)[1] for text in found]
+
+    assert never_varied(*BATCHES[:2]) == ["batch_size", "buffer_size"]
+    assert never_varied(*BATCHES, studied=["batch_size"]) == ["buffer_size"]
+    buffers = [cell(x, 9000, buffer_size=n) for x in ("none", "example:2") for n in (8, 80)]
+    assert never_varied(*buffers, studied=["buffer_size"]) == ["batch_size"]
+    assert never_varied(BATCHES[0], cell("batch:2", 1e5, batch_size=512))[1] == "batch_buffer_size"
+
+
+@pytest.mark.parametrize(
+    ("reads", "reruns", "expected"), [(4400, 4600, 1), (4500, 4500, 0), (4600, 4400, 1)]
+)
+def test_a_gain_above_its_factor_is_warned_of(reads, reruns, expected):
+    results = study(cell("none", 9000, [[9000]] * 3), cell("batch:2", reads, [[reruns]] * 3))
+    assert len(warned(results, "above the echo factor")) == expected
+
+
+def test_a_target_that_was_met_at_the_first_evaluation_gives_no_gain():
+    results = study(cell("none", 9000), cell("batch:2", 5000))
+    results = results.with_rules(lambda result: replace(result.rule, target=0))
+    assert summarize(results)["answer"].startswith("No gain is known, as the target was met at")
+    assert warned(results, "Every cell: a winner met the target at its first evaluation")
+
+
+def test_a_study_that_maximised_a_loss_says_so_first(tmp_path):
+    settings = sets(metric="cross_entropy", goal="max", target=0.3, trials=1, searches=1)
+    summary = run("sweep", BLOBS, *settings, "--out", tmp_path, "--json").json
+    assert summary["answer"].startswith("Do not quote this study: it maximised cross_entropy")
+    assert any("--set goal=min" in text for text in summary["warnings"])
