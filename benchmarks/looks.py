@@ -2,7 +2,7 @@
 
 python -m benchmarks.looks PATH/adult.data
 
-The target is the one that `echo-bench target` proposes. Counts do not depend on the machine's speed.
+The target is the one that `echo-bench target` proposes. Nothing here is timed.
 """
 
 import argparse
