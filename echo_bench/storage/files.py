@@ -3,6 +3,7 @@
 import csv
 import errno
 import fcntl
+import gc
 import io
 import json
 import os
@@ -86,7 +87,14 @@ def names_in(folder: Location) -> list[str]:
 
 def read_json(paths: Sequence[Location]) -> list[Any]:
     """Each file's document, or None where the file is missing or cut off."""
-    return for_each(_read_json, paths)
+    # Documents hold no cycles, and looking for some would take as long as parsing them.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return for_each(_read_json, paths)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def remove(path: Location) -> None:
@@ -138,6 +146,13 @@ def write_table(path: Location, header: Sequence[str], rows: Iterable[Iterable[A
     writer.writerow(map(as_text, header))
     writer.writerows(rows)
     write_bytes(path, text.getvalue().encode())
+
+
+def csv_line(values: Iterable[Any]) -> bytes:
+    """One row of a table, without its line's end."""
+    text = io.StringIO()
+    csv.writer(text).writerow(map(as_text, values))
+    return text.getvalue().removesuffix("\r\n").encode()
 
 
 def as_text(value: Any) -> Any:

@@ -1,7 +1,9 @@
 """The two flat tables that a study folder offers to pandas. Both derive from the trials' files."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+import orjson
 
 from echo_bench.storage import files
 from echo_bench.study.folder import Folder, Trials
@@ -15,7 +17,8 @@ def write_tables(folder: Folder, study: Study, stored: Stored) -> None:
     """Writes trials.csv, a row for each trial, and curves.csv, a row for each evaluation."""
     if rows := trial_rows(study, stored):
         files.write_csv(folder.path / "trials.csv", rows)
-        files.write_table(folder.path / "curves.csv", *curve_rows(study, stored, files.as_text))
+        with files.writing(folder.path / "curves.csv") as file:
+            file.writelines(_curve_lines(study, stored))
 
 
 def key_columns(study: Study) -> list[str]:
@@ -32,14 +35,26 @@ def trial_rows(study: Study, stored: Stored) -> list[dict[str, Any]]:
     ]
 
 
-def curve_rows(
-    study: Study, stored: Stored, key: Callable[[Any], Any] = lambda value: value
-) -> tuple[list[str], Iterator[tuple[Any, ...]]]:
-    """The header and the rows. The values that tell a trial go through `key`."""
-    entries = [(tuple(map(key, keys)), trial) for keys, trial in _entries(study, stored)]
-    columns = list(dict.fromkeys(name for _, trial in entries for name in trial.curve))
-    rows = (keys + row for keys, trial in entries for row in _evaluations(trial, columns))
+def curve_rows(study: Study, stored: Stored) -> tuple[list[str], Iterator[tuple[Any, ...]]]:
+    """The header and the rows."""
+    columns = _curve_columns(entries := list(_entries(study, stored)))
+    rows = ((*keys, *row) for keys, trial in entries for row in _evaluations(trial, columns))
     return key_columns(study) + columns, rows
+
+
+def _curve_lines(study: Study, stored: Stored) -> Iterator[bytes]:
+    """A curve holds only numbers, which orjson formats ten times faster than the csv module."""
+    columns = _curve_columns(entries := list(_entries(study, stored)))
+    yield files.csv_line(key_columns(study) + columns) + b"\n"
+    for keys, trial in entries:
+        if rows := list(_evaluations(trial, columns)):
+            start = files.csv_line(keys) + b","
+            numbers = orjson.dumps(rows)[2:-2].replace(b"null", b"")
+            yield start + numbers.replace(b"],[", b"\n" + start) + b"\n"
+
+
+def _curve_columns(entries: list[tuple[list[Any], Trial]]) -> list[str]:
+    return list({name: None for _, trial in entries for name in trial.curve})
 
 
 def _entries(study: Study, stored: Stored) -> Iterator[tuple[list[Any], Trial]]:

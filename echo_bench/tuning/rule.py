@@ -48,7 +48,11 @@ class Rule:
 
     def first_hit(self, trial: Trial) -> int | None:
         """The first evaluation that met the target."""
-        return next((row for row, x in enumerate(self.values(trial)) if self.meets(x)), None)
+        values = self.values(trial)
+        # Most trials never meet it, and this finds that out at once.
+        if not self.meets((max if self.goal == "max" else min)(values, default=None)):
+            return None
+        return next(row for row, x in enumerate(values) if self.meets(x))
 
     def best_row(self, trial: Trial) -> int | None:
         """The first evaluation with the trial's best value."""
