@@ -9,6 +9,7 @@ from echo_bench.moved import MovedModules
 if TYPE_CHECKING:
     from echo_bench.api.python import sweep
     from echo_bench.data.dataset import Data
+    from echo_bench.echoing.policy import Policy
     from echo_bench.echoing.stream import echo
     from echo_bench.errors import InputError
     from echo_bench.models.pure import Model
@@ -17,7 +18,18 @@ if TYPE_CHECKING:
     from echo_bench.training.optimizers import Optimizer
     from echo_bench.workload import Workload
 
-__all__ = ["Data", "InputError", "Model", "Optimizer", "Task", "Workload", "echo", "load", "sweep"]
+__all__ = [
+    "Data",
+    "InputError",
+    "Model",
+    "Optimizer",
+    "Policy",
+    "Task",
+    "Workload",
+    "echo",
+    "load",
+    "sweep",
+]
 
 sys.meta_path.append(MovedModules())
 
@@ -27,6 +39,7 @@ _MODULES = {
     "InputError": "errors",
     "Model": "models.pure",
     "Optimizer": "training.optimizers",
+    "Policy": "echoing.policy",
     "Task": "models.task",
     "Workload": "workload",
     "echo": "echoing.stream",

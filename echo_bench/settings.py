@@ -106,6 +106,9 @@ class Execution(_Group):
     data: str | None = setting(optional(text), None, "Where the data is.")
     cache: str | None = setting(optional(text), None, "Where remote data is copied.")
     buffer_on_device: bool = setting(flag, False, "Keep the buffer in device memory.")
+    spill: str | None = setting(
+        optional(text), None, "A local folder that holds `memory` instead of RAM.", yields_name=True
+    )
     pilot: bool = setting(flag, False, "First check that the baseline reaches the target.")
     prune: bool = setting(flag, True, "Stop trials that cannot win.")
     cohort_size: int | None = setting(optional(whole(1)), None, "Trials on one input stream.")
@@ -154,7 +157,7 @@ class Settings(_Group):
     memory: int | str | None = setting(
         optional(memory),
         None,
-        f"What the cache arm keeps: a size, or a number of examples; by default {DEFAULT_MEMORY}.",
+        f"What cache, fair or your own policy keeps: a size ({DEFAULT_MEMORY}), or examples.",
         of_echo=True,
         yields_name=True,
     )
@@ -225,6 +228,7 @@ class Config:
         shared: The checked values that every cell starts from, by name.
         variants: The values of each of the workload's variants.
         optimizer_files: The path of each of the user's own optimizers, by name.
+        policy_files: The path of each of the user's own policies, by its file's name.
         given: The names that the user gave a value.
     """
 
@@ -233,18 +237,22 @@ class Config:
     shared: Mapping[str, Any] = field(default_factory=dict)
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     optimizer_files: Mapping[str, str] = field(default_factory=dict)
+    policy_files: Mapping[str, str] = field(default_factory=dict)
     given: Sequence[str] = ()
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Config":
         noted = {name: values[name] for name in _NOTED if name in values}
-        others = {*Extent.declared(), *Execution.declared(), *_NOTED}
+        keys = {x: qualified(x) if qualified(x) in values else x for x in Execution.declared()}
+        execution = Execution.pick({name: values[key] for name, key in keys.items() if key in values})
+        others = {*Extent.declared(), *keys.values(), *_NOTED}
         shared = {name: value for name, value in values.items() if name not in others}
-        return cls(Extent.pick(values), Execution.pick(values), shared, **noted)
+        return cls(Extent.pick(values), execution, shared, **noted)
 
     def as_dict(self) -> dict[str, Any]:
-        noted = {name: getattr(self, name) for name in _NOTED}
-        return {**asdict(self.extent), **asdict(self.execution), **self.shared, **noted}
+        noted, own = {name: getattr(self, name) for name in _NOTED}, asdict(self.execution)
+        execution = {qualified(name) if name in self.shared else name: x for name, x in own.items()}
+        return {**asdict(self.extent), **execution, **self.shared, **noted}
 
 
-_NOTED = ("variants", "optimizer_files", "given")
+_NOTED = ("variants", "optimizer_files", "policy_files", "given")

@@ -65,6 +65,13 @@ def memory(name: str, value: Any) -> int | str:
     return whole(1)(name, value)
 
 
+def examples_in(memory: int | str | None, example_bytes: int) -> int | None:
+    """A checked `memory` as a number of examples."""
+    if isinstance(memory, str):
+        return size_in_bytes("memory", memory) // max(example_bytes, 1)
+    return memory
+
+
 def size_in_bytes(name: str, value: str) -> int:
     """kB, MB, GB and TB are powers of 1,000, and KiB to TiB are powers of 1,024."""
     if not (match := re.fullmatch(r"\s*([\d.e_]+?)\s*(?:([kmgt])(i?))?b\s*", value.lower())):

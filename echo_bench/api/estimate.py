@@ -1,5 +1,6 @@
 """`sweep --dry-run`: what a study can cost at most, before it is run."""
 
+from dataclasses import replace
 from typing import Any
 
 from echo_bench import values
@@ -48,13 +49,14 @@ def estimate(
 
 
 def _cell(study: Study, cell: Cell, example_bytes: int | None) -> dict[str, Any]:
-    pipeline = pipeline_of(cell)
+    memory = values.examples_in(cell.settings.memory, example_bytes or 1)
+    pipeline = pipeline_of(replace(cell, settings=replace(cell.settings, memory=memory)))
     trials = (Rule.of(study, cell, None).trials + study.config.extent.confirm) * study.searches
     steps = cell.looks.last_step
     # Under `auto` the most steps come with the fewest reads, and the budget bounds those.
     most = cell.settings.budget // pipeline.batch_size + (cell.settings.eval_every or 1)
     reads = pipeline.reads(min(most, steps) if pipeline.arm.pace.follows_timing else steps)
-    rows = pipeline.plan(0, pipeline.shards - 1).capacity
+    rows = pipeline.stored_rows(pipeline.shards - 1)
     return {
         "arm": cell.arm,
         "label": study.label(cell),

@@ -8,10 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from echo_bench.config import algorithms, hparams
+from echo_bench.config import algorithms, hparams, policies
 from echo_bench.config.names import check_point_names, unread
 from echo_bench.config.space import extremes, without
 from echo_bench.echoing.arm import SHUFFLE, Arm
+from echo_bench.echoing.policies import POLICIES
+from echo_bench.echoing.policy import needs_losses
 from echo_bench.errors import InputError
 from echo_bench.settings import CELL_SETTINGS, DEFAULT_MEMORY, Config, Settings, qualified
 from echo_bench.study.looks import equal_looks
@@ -41,6 +43,7 @@ def expand(workload: Workload, config: Config, hardware: Hardware | None = None)
     hardware = hardware or Hardware(1, 1, "cpu")
     extent, files = config.extent, config.optimizer_files
     _check_grid(config)
+    arms = [policies.loaded(Arm.parse(arm), config.policy_files) for arm in extent.arms]
     cells = {}
     read: set[str] = set()
     asked: dict[str, None] = {}
@@ -49,7 +52,9 @@ def expand(workload: Workload, config: Config, hardware: Hardware | None = None)
         fixed = [key for key in layered.named if key not in workload.options()]
         asked |= dict.fromkeys([*fixed, *extremes(layered.space)])
         common = _completed(workload, layered, config, hardware)
-        for arm in map(Arm.parse, extent.arms):
+        # A policy without a buffer has one cell for all the sizes of a grid.
+        repeated = common.buffer_size in extent.grid.get("buffer_size", [])[1:]
+        for arm in (x for x in arms if x.has_buffer or not repeated):
             settings = _for_arm(arm, common, hardware)
             name = _folder_name(arm, {key: settings.value(key) for key in extent.grid})
             counts = (
@@ -61,7 +66,7 @@ def expand(workload: Workload, config: Config, hardware: Hardware | None = None)
             read |= check_point_names(workload, settings, files, steps, asked)
     if unused := [name for name in asked if name not in read]:
         raise unread(workload, unused[0], [cell.settings for cell in cells.values()], files)
-    shuffled = all(cell.echo.policy is SHUFFLE for cell in cells.values())
+    shuffled = all(cell.echo.policy is not POLICIES["spaced"] for cell in cells.values())
     echoes = any(not cell.echo.is_baseline for cell in cells.values())
     if config.shared["spaced"] and echoes and shuffled:
         raise InputError(
@@ -131,18 +136,21 @@ def _for_arm(arm: Arm, settings: Settings, hardware: Hardware) -> Settings:
     """Resets what the arm does not read, so that a grid over it makes no equal cells."""
     batches = settings.batch_buffer_size if arm.where.whole_batches else 1
     shuffles_copies = arm.policy is SHUFFLE and (batches > 1 or arm.where.single_examples)
-    memory = (settings.memory or DEFAULT_MEMORY) if arm.cached else None
+    memory = (settings.memory or DEFAULT_MEMORY) if arm.cached or not arm.has_buffer else None
     settings = replace(settings, batch_buffer_size=batches, memory=memory)
-    if not arm.pace.follows_timing:
-        return replace(settings, spaced=settings.spaced and shuffles_copies, max_factor=None)
+    timed = arm.pace.follows_timing
+    spaced = settings.spaced and shuffles_copies and not timed
+    settings = replace(settings, spaced=spaced, max_factor=settings.max_factor if timed else None)
+    if not (timed or needs_losses(arm.policy)):
+        return settings
     if settings.shards % hardware.hosts:
         raise InputError(
-            f"Under {arm} each host follows its own reading, so the {settings.shards} data "
-            f"shard(s) must divide among the {hardware.hosts} hosts. "
+            f"Under {arm} each host follows its own {'reading' if timed else 'losses'}, so the "
+            f"{settings.shards} data shard(s) must divide among the {hardware.hosts} hosts. "
             f"Start a study with shards={hardware.hosts}."
         )
     # Fused steps would have their repeats decided long before they are due.
-    return replace(settings, spaced=False, steps_per_call=1)
+    return replace(settings, steps_per_call=1)
 
 
 def _check_sizes(cell: Cell, steps: int, hardware: Hardware) -> None:

@@ -3,10 +3,13 @@
 import math
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import PurePath
 
 from echo_bench.echoing.pace import Fixed, Pace, as_pace
-from echo_bench.echoing.plan import Policy
+from echo_bench.echoing.paced import PacedPlan
+from echo_bench.echoing.plan import Plan, Seed
 from echo_bench.echoing.policies import POLICIES
+from echo_bench.echoing.policy import Buffered, Policy, PolicyFile, Stage, name_of
 from echo_bench.errors import InputError, unknown
 
 SHUFFLE = POLICIES["shuffle"]
@@ -43,21 +46,27 @@ class Arm:
     cached: bool = False
 
     def __post_init__(self) -> None:
-        if not self.policy.can_follow(self.pace):
+        policy = self.policy
+        if isinstance(policy, Buffered) and policy.needs_fixed_factor and self.pace.follows_timing:
             raise InputError(
-                f"The {self.policy.name} policy needs to know how many copies will come. "
-                "Give a fixed factor."
+                f"The {policy.name} policy needs to know how many copies will come. Give a fixed "
+                "factor, or use the fair policy, which keeps copies apart under auto too."
             )
 
     @classmethod
     def parse(cls, text: str, max_factor: int | None = None) -> "Arm":
         """Reads `none`, `cache` or `NAME:FACTOR`.
 
-        `example` or a policy's name means before augmentation.
+        `example`, a policy's name or the path of a policy's file means before augmentation.
         """
         name, colon, factor = (part.strip() for part in text.lower().partition(":"))
-        if name not in (names := (*Where, "cache", "example", *POLICIES)):
-            raise unknown("arm", text.partition(":")[0].strip(), map(str, names))
+        policy = POLICIES.get(name, SHUFFLE)
+        if path := policy_path(text):
+            name, factor = PurePath(path).name, text.strip()[len(path) :].partition(":")[2].strip()
+            policy = PolicyFile(name)
+        elif name not in (names := (*Where, "cache", "example", *POLICIES)):
+            error = unknown("arm", text.partition(":")[0].strip(), map(str, names))
+            raise InputError(f"{error} Or give the path of a policy's .py file.")
         if name in ("none", "cache"):
             if colon:
                 raise InputError(
@@ -67,18 +76,28 @@ class Arm:
         if not factor:
             raise InputError(f"The arm {text!r} has no echo factor. Write, for example, {name}:2.")
         where = Where(name) if name in list(Where) else Where.BEFORE_AUGMENT
-        return cls(where, as_pace(factor, max_factor or 1), POLICIES.get(name, SHUFFLE))
+        return cls(where, as_pace(factor, max_factor or 1), policy)
 
     def __str__(self) -> str:
         if self.is_baseline:
             return "cache" if self.cached else "none"
         named = self.where.augments_each_use and self.policy is not SHUFFLE
-        name = self.policy.name if named else self.where
+        name = name_of(self.policy) if named else self.where
         return f"{name}:{self.pace}"
 
     @property
     def is_baseline(self) -> bool:
         return self.where is Where.NONE
+
+    @property
+    def has_buffer(self) -> bool:
+        """Whether the policy has a buffer of `buffer_size`, or else a `memory`."""
+        return isinstance(self.policy, Buffered)
+
+    def plan(self, pace: Pace, size: int, batch_size: int, seed: Seed, at_once: int = 0) -> Plan:
+        """The plan of one run. `size` is that of the buffer or of the memory."""
+        policy, stage = self.policy, Stage(batch_size, size, seed, pace, at_once)
+        return policy.plan(stage) if isinstance(policy, Buffered) else PacedPlan(policy, stage)
 
     def steps(self, budget: int, batch_size: int) -> int:
         """The steps that `budget` fresh examples pay for: under `auto`, at the largest factor."""
@@ -86,8 +105,16 @@ class Arm:
 
     def check_buffer(self, setting: str, buffer_size: int, batch_size: int) -> None:
         """Refuses a buffer that is too small for the policy."""
-        if buffer_size < (least := self.policy.least_buffer(self.pace, batch_size)):
+        policy = self.policy
+        least = policy.least_buffer(self.pace, batch_size) if isinstance(policy, Buffered) else 1
+        if buffer_size < least:
             raise InputError(
-                f"{setting} is {buffer_size}, too small for the {self.policy.name} policy at a "
+                f"{setting} is {buffer_size}, too small for the {name_of(policy)} policy at a "
                 f"factor of {self.pace}. Use at least {least}."
             )
+
+
+def policy_path(arm: str) -> str:
+    """The file that an arm such as `rules/mine.py:4` names, or else nothing."""
+    paths = (arm.strip(), arm.rpartition(":")[0].strip())
+    return next((path for path in paths if path.endswith(".py")), "")

@@ -1,11 +1,13 @@
 """Moves data as a plan says. The trainer and `echo` both get their batches from here."""
 
+import itertools
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from echo_bench.echoing.buffer import Columns, Feed
+from echo_bench.echoing.paced import PacedPlan
 from echo_bench.echoing.plan import NO_ROWS, Move, Plan
 
 
@@ -20,6 +22,8 @@ class Rows(Protocol):
 class Driver:
     """Follows a new plan from its move number `moves` on. The earlier ones need no data.
 
+    A plan that depends on losses cannot be gone through again, and starts from its `saved` state.
+
     Attributes:
         moves: The moves so far.
         taken: The reads that have entered the buffer so far.
@@ -27,16 +31,20 @@ class Driver:
         remembered: The reads that were in the buffer at the start, in rising order.
     """
 
-    def __init__(self, plan: Plan, moves: int = 0) -> None:
+    def __init__(self, plan: Plan, moves: int = 0, saved: dict[str, Any] | None = None) -> None:
         self.moves, self.taken, self.drained = moves, 0, 0
         self._plan = plan
-        read_in_row = np.full(plan.capacity if moves else 0, -1)
-        for _ in range(moves):
-            fill = next(plan).fill
-            read_in_row[fill] = np.arange(self.taken, self.taken + len(fill))
-            self.taken += len(fill)
-        self._rows = np.argsort(read_in_row)[np.count_nonzero(read_in_row < 0) :]
-        self.remembered = read_in_row[self._rows]
+        # 1 more than the read's number, so that rows which stay empty take no memory.
+        read_in_row = np.zeros(plan.capacity if moves else 0, np.int64)
+        if saved and isinstance(plan, PacedPlan):
+            plan.set_state(saved)
+            read_in_row, self.taken = plan.policy.read_in_row, plan.taken
+        for move in itertools.islice(plan, 0 if saved else moves):
+            read_in_row[move.fill] = np.arange(len(move.fill)) + self.taken + 1
+            self.taken += len(move.fill)
+        rows = np.flatnonzero(read_in_row)
+        self._rows = rows[np.argsort(read_in_row[rows])]
+        self.remembered = read_in_row[self._rows] - 1
 
     def refill(self, buffer: Rows, feed: Feed) -> None:
         """Restores a buffer that was not saved, from a feed that starts with `remembered`."""
@@ -45,9 +53,13 @@ class Driver:
     def batches(self, buffer: Rows, feed: Feed) -> Iterator[tuple[Move, Columns]]:
         """Each move and its batch. If the feed ends, the copies that are still owed follow."""
         earlier = self.taken - feed.taken
-        while buffer.fill((move := next(self._plan)).fill, feed):
+        for move in self._plan:
+            if not buffer.fill(move.fill, feed):
+                break
             self.moves, self.taken = self.moves + 1, earlier + feed.taken
             yield move, buffer.gather(move.rows)
+        else:
+            return
         self.taken = earlier + feed.taken
         owed, size = self._plan.drain(move, self.taken), len(move.rows)
         for start in range(self.drained * size, len(owed), size):

@@ -5,6 +5,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from echo_bench.echoing.adapters.layout import length
@@ -14,8 +15,10 @@ from echo_bench.echoing.arm import Arm
 from echo_bench.echoing.driver import Driver
 from echo_bench.echoing.memory import check_buffer_fits
 from echo_bench.echoing.pace import Pace
-from echo_bench.echoing.plan import Seed
+from echo_bench.echoing.paced import PacedPlan
+from echo_bench.echoing.plan import Plan, Seed
 from echo_bench.echoing.prefetch import Prefetch
+from echo_bench.echoing.remembered import Remembered
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Options:
     transform: Callable[[Any], Any] | None
     prefetch: int
     steps: int | None
+    memory: int | str | None
+    spill: Path | None
 
 
 class Counted(NamedTuple):
@@ -46,12 +51,18 @@ class Epoch:
     """
 
     def __init__(
-        self, batches: Any, options: Options, seed: Seed, pace: Pace, state: Any = None
+        self,
+        batches: Any,
+        options: Options,
+        seed: Seed,
+        pace: Pace,
+        remembered: Remembered | None,
+        state: Any = None,
     ) -> None:
         saved = copy.deepcopy(state or {})
         self._source = Source(batches, options.steps is not None, saved.get("source"))
         self._source.ended = saved.get("ended", False)
-        self._options, self._pace = options, pace
+        self._options, self._pace, self._remembered = options, pace, remembered
         # The state of the echo, until its first batch is asked for.
         self._saved = saved.get("mixer")
         self._started: _Echo | None = None
@@ -76,7 +87,7 @@ class Epoch:
         if self._started:
             self._started.ahead.close()
         self._prefetch = self.batches = Prefetch(iter(()), 0)
-        self._started = self._saved = None
+        self._started = self._saved = self._remembered = None
 
     def get_state(self) -> dict[str, Any]:
         self.pause()
@@ -94,7 +105,9 @@ class Epoch:
             if (first := copy.deepcopy(next(filter(length, self._source), None))) is None:
                 return
             saved = {"position": {}, "first": first, "pulled": 0, "pending": [first]}
-        self._started = _Echo(self._source, self._options, seed, self._pace, saved)
+        self._started = _Echo(
+            self._source, self._options, seed, self._pace, self._remembered, saved
+        )
         self._saved = None
         for each in self._started:
             yield each._replace(batch=transform(each.batch)) if transform else each
@@ -103,17 +116,32 @@ class Epoch:
 class _Echo:
     """Feeds the source's batches to a driver, and counts what comes out."""
 
-    def __init__(self, source: Source, options: Options, seed: Seed, pace: Pace, saved: Any):
+    def __init__(
+        self,
+        source: Source,
+        options: Options,
+        seed: Seed,
+        pace: Pace,
+        remembered: Remembered | None,
+        saved: Any,
+    ) -> None:
         arm, position = options.arm, saved["position"]
-        self.first, self._pace = saved["first"], pace
+        self.first = remembered.first_batch(saved["first"]) if remembered else saved["first"]
+        self._pace, self._has_buffer, moves = pace, not remembered, position.get("moves", 0)
         kind = Batches if arm.where.whole_batches else Examples
         level = self._level = kind(self.first, options.batch_size)
-        arm.check_buffer("buffer_size", options.buffer_size, level.rows)
-        plan = arm.policy.plan(pace, options.buffer_size, level.rows, seed, 0)
-        check_buffer_fits(plan.capacity, level.row_bytes, f"buffer_size={options.buffer_size}")
-        self._buffer = level.buffer(plan.capacity)
-        self._buffer.columns = saved.get("buffer", self._buffer.columns)
-        driver = self._driver = Driver(plan, position.get("moves", 0))
+        plan: Plan
+        if remembered:
+            plan, self._buffer = remembered.open(level, pace, resumed=bool(position))
+        else:
+            arm.check_buffer("buffer_size", options.buffer_size, level.rows)
+            plan = arm.plan(pace, options.buffer_size, level.rows, seed)
+            check_buffer_fits(plan.capacity, level.row_bytes, f"buffer_size={options.buffer_size}")
+            self._buffer = level.buffer(plan.capacity)
+            self._buffer.columns = saved.get("buffer", self._buffer.columns)
+        # A remembered plan is at its place already.
+        driver = self._driver = Driver(plan, 0 if remembered else moves)
+        driver.moves = moves
         driver.taken, driver.drained = position.get("taken", 0), position.get("drained", 0)
         self._used, self._fresh = position.get("used", 0), position.get("fresh_examples", 0)
         self.reads, self._pulled_before = position.get("reads", 0), saved["pulled"]
@@ -121,6 +149,8 @@ class _Echo:
         batches = itertools.chain(_emptying(self._pending), source)
         self.ahead = pace.read_ahead(batches, level.weight, level.batch_weight)
         self._feed = level.feed(self.ahead)
+        if isinstance(plan, PacedPlan):
+            plan.available = self._feed.available
 
     def __iter__(self) -> Iterator[Counted]:
         driver, level = self._driver, self._level
@@ -130,7 +160,9 @@ class _Echo:
             self.reads = max(self.reads, self._pulled_before + level.pulled())
             index = driver.moves + driver.drained - 1
             fresh = self._pace.fresh_examples(self._fresh, index, size, self._used)
-            self._fresh = min(fresh, self.reads)
+            self._fresh = min(
+                fresh if self._has_buffer else level.examples(driver.taken), self.reads
+            )
             yield Counted(batch, self._fresh, self.reads)
 
     def get_state(self) -> dict[str, Any]:
@@ -144,7 +176,7 @@ class _Echo:
             # The rest of a batch was counted as read, and will be again.
             "pulled": self._pulled_before + self._level.pulled() - sum(map(length, rest)),
             "pending": [*rest, *self.ahead.ready, *self._pending],
-            "buffer": self._buffer.columns,
+            "buffer": self._buffer.columns if self._has_buffer else None,
         }
 
 

@@ -1,32 +1,73 @@
-"""Refuses a buffer that cannot fit, before the system ends the process for it."""
+"""How much memory there is, and whether a buffer fits, before the system ends the process."""
 
-from collections.abc import Mapping
+import os
+import pickle
+import re
+import resource
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 from echo_bench.errors import InputError, format_bytes
 
 # A row's share of the plan: its slot, its read's number, and room to plan the first fill.
 _PLAN_BYTES = 48
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# What torchrun, Open MPI, MPICH and Slurm call the ranks on one machine. Lightning sets only the
+# ranks of all machines, which is on the safe side.
+_RANKS = (
+    "LOCAL_WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "SLURM_NTASKS_PER_NODE",
+    "SLURM_STEP_TASKS_PER_NODE",
+    "WORLD_SIZE",
+)
 
 
-def host_memory() -> int:
-    """The bytes of memory on this machine, or in this container if that is less."""
-    limits = [psutil.virtual_memory().total]
-    for file in map(Path, _CGROUP_LIMITS):
+def host_memory(root: Path = Path("/")) -> int:
+    """The bytes that this process may use: the machine's, or its container's or job's."""
+    limits = [psutil.virtual_memory().total, resource.getrlimit(resource.RLIMIT_AS)[0]]
+    for file in _limit_files(root):
         if file.is_file() and (text := file.read_text().strip()).isdigit():
             limits.append(int(text))
-    return min(limits)
+    return min(limit for limit in limits if limit > 0)
+
+
+def _limit_files(root: Path) -> Iterator[Path]:
+    """Those of this process's control group and of all above it, in both versions."""
+    listing, groups = root / "proc/self/cgroup", root / "sys/fs/cgroup"
+    for line in listing.read_text().splitlines() if listing.is_file() else ():
+        own = Path(line.split(":", 2)[2].lstrip("/"))
+        for group in (own, *own.parents):
+            yield groups / group / "memory.max"
+            yield groups / "memory" / group / "memory.limit_in_bytes"
+
+
+def local_ranks() -> int:
+    """The processes on this machine that may each have an echo stage, with a loader's workers."""
+    stated = (re.findall(r"(?<![x\d])\d+", os.environ.get(name, "")) for name in _RANKS)
+    ranks = max(map(int, next(filter(None, stated), ["1"])))
+    loading = sys.modules.get("torch.utils.data")
+    worker = loading and loading.get_worker_info()
+    return max(ranks, 1) * (worker.num_workers if worker else 1)
 
 
 def size_of(batch: Any) -> int:
-    """The bytes of the arrays in any nest of dicts, tuples and lists."""
+    """The bytes of any nest of dicts, tuples and lists, with the Python objects in it."""
+    if isinstance(batch, np.ndarray) and batch.dtype.hasobject:
+        return batch.nbytes + size_of(batch.tolist())
     if isinstance(batch, Mapping | list | tuple):
         return sum(map(size_of, batch.values() if isinstance(batch, Mapping) else batch))
-    return getattr(batch, "nbytes", 0)
+    if isinstance(size := getattr(batch, "nbytes", None), int):
+        return size
+    try:
+        return max(sys.getsizeof(batch), len(pickle.dumps(batch)))
+    except Exception:
+        return sys.getsizeof(batch)
 
 
 def buffer_bytes(rows: int, row_bytes: int) -> int:

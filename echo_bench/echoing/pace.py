@@ -111,6 +111,10 @@ class Auto:
         self._taken += fresh
         return fresh
 
+    def skip(self, count: int) -> None:
+        """Passes over decisions of the record."""
+        self._asked += count
+
     def fresh_batches(self, count: int) -> int:
         # The trainer asks at every step, so counting goes on from the last answer.
         start, fresh = self._counted if self._counted[0] <= count else (0, 0)

@@ -1,16 +1,12 @@
-"""What a policy is: a maker of plans.
+"""What the driver follows.
 
 A plan says which read fills which row of the buffer, and which rows make each batch. It is integers
 alone, and a function of its seed and its pace. All copies of a read share one row.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-
-from echo_bench.echoing.pace import Pace
 
 # The bits that can count the uses of one read.
 USE_BITS = 20
@@ -36,9 +32,11 @@ class Move(NamedTuple):
 
 
 class Plan(Protocol):
-    """An endless sequence of moves over a buffer of `capacity` rows."""
+    """A sequence of moves over a buffer of `capacity` rows. Only its source can end it."""
 
     capacity: int
+
+    def __iter__(self) -> "Plan": ...
 
     def __next__(self) -> Move: ...
 
@@ -47,23 +45,3 @@ class Plan(Protocol):
 
     def drain(self, move: Move, reads: int) -> np.ndarray:
         """The row of each copy still owed when the source ends after `reads` reads, in `move`."""
-
-
-@dataclass(frozen=True)
-class Policy:
-    """Which remembered reads make the next batch.
-
-    Attributes:
-        plan: `(pace, buffer size, batch size, seed, at_once) ->` a new plan. `at_once` is a hint:
-            the examples that are worth planning in one go.
-        least_buffer: `(pace, batch size) ->` the smallest buffer that it can work with.
-        needs_fixed_factor: Whether it must know in advance how often a read is used.
-    """
-
-    name: str
-    plan: Callable[[Pace, int, int, Seed, int], Plan]
-    least_buffer: Callable[[Pace, int], int] = lambda pace, batch_size: 1
-    needs_fixed_factor: bool = False
-
-    def can_follow(self, pace: Pace) -> bool:
-        return not (self.needs_fixed_factor and pace.follows_timing)

@@ -2,16 +2,24 @@
 
 import math
 import numbers
+import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
+from echo_bench import values
+from echo_bench.echoing.adapters.layout import as_array
 from echo_bench.echoing.adapters.source import count_batches, count_examples, is_iterable
 from echo_bench.echoing.arm import Arm, Where
 from echo_bench.echoing.epoch import Epoch, Options
 from echo_bench.echoing.pace import Pace, as_pace
 from echo_bench.echoing.policies import POLICIES
+from echo_bench.echoing.policy import Policy, name_of, needs_losses
+from echo_bench.echoing.remembered import Remembered
+from echo_bench.echoing.spill import spill_folder
 from echo_bench.errors import InputError, unknown
 
 _DEFAULT_BUFFER_SIZES = {"example": 10_000, "batch": 1}
@@ -31,11 +39,13 @@ def echo(
     transform: Callable[[Any], Any] | None = None,
     prefetch: int = 0,
     steps: int | None = None,
-    policy: str | None = None,
+    policy: str | Policy | None = None,
+    memory: int | str | None = None,
+    spill: str | os.PathLike[str] | None = None,
 ) -> "EchoStream":
     """Uses everything in `batches` `factor` times, and reads it once.
 
-    When the source ends, the buffer drains and nothing is lost, so the last batch may be short.
+    An epoch uses every read of the source, so its last batch may be short.
     The source may reuse its arrays, and each yielded batch is the caller's to keep or change.
 
     >>> import numpy as np
@@ -61,8 +71,13 @@ def echo(
         transform: `batch -> batch`, applied after the echo. Augment here.
         prefetch: The batches that a thread keeps ready, echoed and transformed.
         steps: The batches of every epoch. The source is started again whenever it ends.
-        policy: Which reads make a batch. "shuffle", the default, is the paper's buffer. "spaced"
-            keeps copies out of one batch and a whole buffer apart.
+        policy: Which reads make a batch. "fair" repeats from all that it remembers, and has no
+            buffer to tune. "shuffle", the default, is the paper's buffer. "spaced" keeps copies a
+            whole buffer apart. Or give a `Policy` of your own.
+        memory: The most that "fair" or your own policy remembers: a size such as "8GB", or a
+            number of examples. By default a machine's ranks share a quarter of its RAM.
+        spill: A folder on a local disk to keep the memory in, so that it can exceed the RAM.
+            By default a machine's ranks then share half of the free disk.
     """
     if level not in _DEFAULT_BUFFER_SIZES:
         raise unknown("level", level, _DEFAULT_BUFFER_SIZES)
@@ -70,12 +85,9 @@ def echo(
         raise InputError(f"batches is a {type(batches).__name__}. Give an iterable of batches.")
     if transform is not None and not callable(transform):
         raise InputError(f"transform must be a function of a batch, not {transform!r}.")
-    if (name := policy or ("spaced" if spaced else "shuffle")) not in list(POLICIES):
-        raise unknown("policy", policy, POLICIES)
-    if spaced and name != "spaced":
-        raise InputError(f"spaced=True contradicts policy={policy!r}. Leave one out.")
     where = Where.BATCH if level == "batch" else Where.BEFORE_AUGMENT
-    arm = Arm(where, as_pace(factor, _whole("max_factor", max_factor)), POLICIES[name])
+    arm = Arm(where, as_pace(factor, _whole("max_factor", max_factor)), _policy(policy, spaced))
+    _check_combination(arm, buffer_size, memory, spill, prefetch)
     if isinstance(pace, str) or any(
         not arm.pace.follows_timing or set(x) - {"0", "1"} for x in pace
     ):
@@ -88,8 +100,38 @@ def echo(
         transform,
         _whole("prefetch", prefetch, 0),
         None if steps is None else _whole("steps", steps),
+        None if memory is None else values.memory("memory", memory),
+        None if spill is None else spill_folder(spill),
     )
     return EchoStream(batches, options, pace)
+
+
+def _policy(policy: str | Policy | None, spaced: bool) -> Policy:
+    if spaced and policy not in (None, "spaced"):
+        raise InputError(f"spaced=True contradicts policy={policy!r}. Leave one out.")
+    if isinstance(policy, type) and issubclass(policy, Policy):
+        raise InputError(f"policy is a class. Give an instance: {policy.__name__}().")
+    if isinstance(policy, Policy):
+        return policy
+    if not isinstance(name := policy or ("spaced" if spaced else "shuffle"), str):
+        raise InputError(f"policy is {policy!r}. Give a name, or an object with `plan(stage)`.")
+    if name not in POLICIES:
+        raise unknown("policy", name, POLICIES)
+    return POLICIES[name]
+
+
+def _check_combination(arm: Arm, buffer_size: Any, memory: Any, spill: Any, prefetch: Any) -> None:
+    name = name_of(arm.policy)
+    if arm.has_buffer and (memory is not None or spill is not None):
+        raise InputError(
+            f'The {name} policy has a buffer_size, and no memory or spill. Add policy="fair".'
+        )
+    if not arm.has_buffer and buffer_size is not None:
+        raise InputError(f"The {name} policy has no buffer. To cap what it keeps, give `memory`.")
+    if spill is not None and arm.where.whole_batches:
+        raise InputError('Whole batches cannot go to disk. Leave out spill, or level="batch".')
+    if needs_losses(arm.policy) and prefetch:
+        raise InputError(f"{name} needs each step's losses before the next batch. Drop prefetch.")
 
 
 class EchoStream:
@@ -119,6 +161,7 @@ class EchoStream:
         self._over = False
         # At most one epoch, in a container that the finalizer can hold without holding `self`.
         self._open: deque[Epoch] = deque()
+        self._remembered = self._new_memory()
         weakref.finalize(self, _close, self._open).atexit = False
 
     @property
@@ -131,7 +174,7 @@ class EchoStream:
             if self._yielded == self._steps or not isinstance(self._batches, Iterator):
                 self._yielded = 0
             if not (self._steps or isinstance(self._batches, Iterator)):
-                self.close()
+                self._end_epoch()
         self._begun = self._over = False
         return self._loop()
 
@@ -169,21 +212,30 @@ class EchoStream:
         self.close()
 
     def close(self) -> None:
-        """Ends the epoch that is under way, and frees its threads and its buffer."""
-        self._begun = False
-        _close(self._open)
+        """Ends the epoch that is under way, and frees its threads, its buffer and its memory."""
+        self._end_epoch()
+        self._remembered = self._new_memory()
+
+    def record_losses(self, losses: Any) -> None:
+        """Tells a policy that needs losses those of the last batch, one for each example."""
+        plan = self._remembered and self._remembered.plan
+        if plan and plan.policy.needs_losses:
+            scores = np.asarray(as_array(losses.float() if hasattr(losses, "float") else losses))
+            whole = self._options.arm.where.whole_batches
+            plan.policy.record_losses(scores.mean()[None] if whole else scores)
 
     def get_state(self) -> dict[str, Any]:
         """The position after the last batch, as plain data, with the source's and the buffer."""
         if not self._open and (not self._paces or isinstance(self._batches, Iterator)):
             self._start()
             self._begun = True
-        return {
+        state = {
             "settings": self._settings(),
             "epoch": self._open[0].get_state() if self._open else None,
             "pace": self.pace,
             "counts": (self.fresh_examples, self.reads, *self._counts_before, self._yielded),
         }
+        return state | ({"memory": self._remembered.get_state()} if self._remembered else {})
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Goes on from `get_state` of a stream with the same source and arguments."""
@@ -193,6 +245,7 @@ class EchoStream:
                 "Give `echo` the arguments that the state was saved with."
             )
         self.close()
+        self._remembered = self._new_memory(state.get("memory"))
         self._records[: len(state["pace"])] = state["pace"]
         ended = state["pace"][: -1 if state["epoch"] else None]
         self._paces = list(map(self._options.arm.pace.start, ended))
@@ -228,7 +281,7 @@ class EchoStream:
         except StopIteration:
             self._examples, self._over = self._examples or epoch.examples, True
             self.fresh_examples = self.reads
-            self.close()
+            self._end_epoch()
             if self._steps:
                 raise InputError(
                     f"The source ended after {self._yielded} of {self._steps} steps. To have it "
@@ -249,15 +302,26 @@ class EchoStream:
         self._paces.append(pace)
         self._counts_before = (self.fresh_examples, self.reads)
         seed = [options.seed, number] if number else options.seed
-        self._open.append(Epoch(self._batches, options, seed, pace, state))
+        self._open.append(Epoch(self._batches, options, seed, pace, self._remembered, state))
+
+    def _end_epoch(self) -> None:
+        self._begun = False
+        _close(self._open)
+
+    def _new_memory(self, saved: Any = None) -> Remembered | None:
+        x = self._options
+        return None if x.arm.has_buffer else Remembered(x.arm, x.seed, x.memory, x.spill, saved)
 
     def _settings(self) -> str:
         """What tells this stream's states from others'. Saved states hold this very text."""
         options, arm = self._options, self._options.arm
-        level, name = "batch" if arm.where.whole_batches else "example", arm.policy.name
+        level, name = "batch" if arm.where.whole_batches else "example", name_of(arm.policy)
         policy = {"shuffle": "spaced=False", "spaced": "spaced=True"}.get(name, f"policy={name}")
+        size = (
+            f"buffer_size={options.buffer_size}" if arm.has_buffer else f"memory={options.memory}"
+        )
         return (
-            f"{level}:{arm.pace}, buffer_size={options.buffer_size}, "
+            f"{level}:{arm.pace}, {size}, "
             f"batch_size={options.batch_size}, {policy}, seed={options.seed}, steps={self._steps}"
             + (f", max_factor={arm.pace.factor}" if arm.pace.follows_timing else "")
         )

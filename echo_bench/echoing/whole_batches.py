@@ -28,6 +28,9 @@ class BatchPlan:
         )
         self.capacity = self._examples.capacity
 
+    def __iter__(self) -> "BatchPlan":
+        return self
+
     def __next__(self) -> Move:
         move = next(self._batches)
         fills = [move.fill[:0]]

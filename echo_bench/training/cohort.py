@@ -16,6 +16,7 @@ from echo_bench.study.records import Curve, Point, metric_column
 from echo_bench.training import devices, hosts
 from echo_bench.training.clock import Clock
 from echo_bench.training.evaluation import Metrics
+from echo_bench.training.input.feedback import Feedback
 from echo_bench.training.input.transfer import sender, stacks
 from echo_bench.training.program import Program
 from echo_bench.training.trainer import Trainer, step_count
@@ -75,6 +76,7 @@ class Cohort:
         self.step = self.fresh_examples = 0
         self.clock = Clock()
         self.paces = trainer.pipeline.paces()
+        self.feedback = Feedback()
 
     @property
     def spent(self) -> bool:
@@ -118,9 +120,9 @@ class Cohort:
         # Only a trial that runs alone is timed; a cohort's readers may use the pauses.
         on_clock = clock.on_clock if len(self.trials) == 1 else nullcontext
         send = sender(pipeline, trainer.blank)
-        batches = pipeline.batches(trainer.train, self.seed, self.step, on_clock, self.paces)
+        batches = pipeline.batches(trainer.train, self.seed, self.step, on_clock, self.paces, self.feedback)
         calls = stacks(batches, trainer.calls(self.step), pipeline.steps_per_call, send)
-        self._input = Prefetch(calls, _PREFETCHED_CALLS)
+        self._input = Prefetch(calls, 0 if trainer.needs_losses else _PREFETCHED_CALLS)
         clock.lap(counted=False)
         try:
             yield
@@ -147,6 +149,8 @@ class Cohort:
                     trial.state, losses = trial.program.advance(batches, count, trial.state)
                     pending.append((trial, losses, stack.steps))
                     in_flight.append(losses)
+                    if trainer.needs_losses:
+                        self.feedback.record(np.asarray(losses)[1:])
                     if len(in_flight) > most:
                         in_flight.popleft().block_until_ready()
                 self.step += stack.steps

@@ -13,6 +13,7 @@ import numpy as np
 from echo_bench.data.batch import Batch
 from echo_bench.data.splits import Split
 from echo_bench.echoing.pace import Pace
+from echo_bench.echoing.policy import needs_losses
 from echo_bench.study.looks import Looks
 from echo_bench.training import devices, hosts
 from echo_bench.training.evaluation import Evaluator, Metrics
@@ -46,6 +47,10 @@ class Trainer:
     @cached_property
     def follows_timing(self) -> bool:
         return self.pipeline.arm.pace.follows_timing
+
+    @cached_property
+    def needs_losses(self) -> bool:
+        return needs_losses(self.pipeline.arm.policy)
 
     @property
     def schedule_length(self) -> int:

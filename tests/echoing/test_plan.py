@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
+from echo_bench.echoing.arm import Arm
 from echo_bench.echoing.pace import Auto, Fixed
 from echo_bench.echoing.policies import POLICIES
 from echo_bench.echoing.policies.shuffle import AutoPlan, ShufflePlan
@@ -79,10 +80,11 @@ def test_no_row_is_overwritten_while_a_copy_waits(
     place, policy, auto, factor, size, batch, batches
 ):
     pace = random_pace(math.ceil(factor), size, 0.4)
-    pace = pace if auto and policy.can_follow(pace) else Fixed(factor)
-    plan = policy.plan(pace, size, batch, 0, 0)
+    pace = pace if auto and policy.name != "spaced" else Fixed(factor)
+    arm = Arm(policy=policy)
+    plan = arm.plan(pace, size if arm.has_buffer else size + batch, batch, 0)
     if place == "batch":
-        plan = BatchPlan(policy.plan(pace, batches, 1, 1, 0), size, batch, 0)
+        plan = BatchPlan(arm.plan(pace, batches, 1, 1), size, batch, 0)
     rows, reads = np.full(plan.capacity, -1), 0
     for _ in range(300):
         move = next(plan)

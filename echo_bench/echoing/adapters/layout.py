@@ -94,7 +94,7 @@ def _is_tensor(node: Any) -> bool:
     return "torch" in sys.modules and isinstance(node, sys.modules["torch"].Tensor)
 
 
-def _as_array(node: Any) -> np.ndarray:
+def as_array(node: Any) -> np.ndarray:
     if isinstance(node, list | tuple):
         return np.fromiter(copy.deepcopy(node), object, len(node))
     if type(node) is not np.ndarray and _is_tensor(node):
@@ -124,7 +124,7 @@ def _as_sequence(kind: type, array: np.ndarray) -> Any:
 
 def _collect(skeleton: Any, node: Any, arrays: list[np.ndarray]) -> None:
     if callable(skeleton) and not isinstance(node, dict):
-        arrays.append(_as_array(node))
+        arrays.append(as_array(node))
     elif (
         isinstance(skeleton, dict) and isinstance(node, Mapping) and node.keys() == skeleton.keys()
     ):

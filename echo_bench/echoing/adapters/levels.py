@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from echo_bench.echoing.adapters.layout import Layout, length
-from echo_bench.echoing.buffer import Buffer, Columns, Feed, rebatched, row_bytes
+from echo_bench.echoing.buffer import Buffer, Columns, Feed, rebatched
 from echo_bench.echoing.memory import size_of
 
 
@@ -22,13 +23,13 @@ class Examples:
     weight = staticmethod(length)
 
     def __init__(self, first: Any, batch_size: int | None) -> None:
-        self.rows = self.batch_weight = batch_size or length(first)
+        self.rows = self.batch_weight = self.batch_size = batch_size or length(first)
         self._layout = Layout(first)
         self._like = self._layout.flatten(first)
-        self.row_bytes = row_bytes(self._like)
+        self.row_bytes = size_of(self._like) // length(first)
 
-    def buffer(self, capacity: int) -> Buffer:
-        return Buffer(capacity, self._like, self._layout.names)
+    def buffer(self, capacity: int, spill: Path | None = None) -> Buffer:
+        return Buffer(capacity, self._like, self._layout.names, spill)
 
     def feed(self, batches: Iterator[Any]) -> Feed:
         self._feed = Feed(map(self._layout.flatten, batches))
@@ -42,8 +43,12 @@ class Examples:
         """The examples that have been taken from the source."""
         return self._feed.pulled
 
+    def examples(self, taken: int) -> int:
+        """The examples in the first `taken` reads, which are all that have entered the buffer."""
+        return taken
+
     def rest(self) -> list[Any]:
-        """Those of them that are not yet in the buffer, as batches."""
+        """The examples taken from the source that are not yet in the buffer, as batches."""
         return [self._layout.unflatten(rest)] if (rest := self._feed.rest()) else []
 
 
@@ -56,12 +61,13 @@ class Batches:
         self._cut = Examples(first, batch_size) if batch_size else None
         self._pulled = 0
         self.batch_weight = batch_size or 1
-        self.row_bytes = size_of(first) * (batch_size or length(first)) // length(first)
+        self.batch_size = batch_size or length(first)
+        self.row_bytes = size_of(first) * self.batch_size // length(first)
 
     def weight(self, batch: Any) -> int:
         return length(batch) if self._cut else min(length(batch), 1)
 
-    def buffer(self, capacity: int) -> Buffer:
+    def buffer(self, capacity: int, spill: Path | None = None) -> Buffer:
         return Buffer(capacity, _as_row(None), ["batch"])
 
     def feed(self, batches: Iterator[Any]) -> Feed:
@@ -76,6 +82,9 @@ class Batches:
 
     def pulled(self) -> int:
         return self._cut.pulled() if self._cut else self._pulled
+
+    def examples(self, taken: int) -> int:
+        return taken * self.batch_size
 
     def rest(self) -> list[Any]:
         return self._cut.rest() if self._cut else []

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from echo_bench.echoing.plan import Policy
+from echo_bench.echoing.policy import Policy
 
-_FILES = ("shuffle", "spaced")
+_FILES = ("shuffle", "spaced", "fair")
 POLICIES: dict[str, Policy] = {x: import_module(f"{__name__}.{x}").POLICY for x in _FILES}

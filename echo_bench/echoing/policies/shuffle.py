@@ -7,8 +7,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from echo_bench.echoing.pace import Auto, Pace, reads_for
-from echo_bench.echoing.plan import NO_ROWS, USE_BITS, Move, Plan, Policy, Seed
+from echo_bench.echoing.pace import Auto, reads_for
+from echo_bench.echoing.plan import NO_ROWS, USE_BITS, Move, Plan, Seed
+from echo_bench.echoing.policy import Buffered, Stage
 
 # A copy is one integer: its row in the high bits, and which use of the read it is in these.
 _USE_MASK = (1 << USE_BITS) - 1
@@ -54,6 +55,9 @@ class ShufflePlan:
         self._last_row = 0
         self._copies = 0
         self._moves: deque[Move] = deque()
+
+    def __iter__(self) -> "ShufflePlan":
+        return self
 
     def __next__(self) -> Move:
         if not self._moves:
@@ -187,10 +191,14 @@ class AutoPlan(ShufflePlan):
         return group.rows << USE_BITS | group.uses - 1
 
 
-def _plan(pace: Pace, buffer_size: int, batch_size: int, seed: Seed, at_once: int) -> Plan:
-    if isinstance(pace, Auto):
-        return AutoPlan(pace, buffer_size, batch_size, seed)
-    return ShufflePlan(pace.factor, buffer_size, batch_size, seed, least_planned=at_once)
+class Shuffle(Buffered):
+    name = "shuffle"
+
+    def plan(self, stage: Stage) -> Plan:
+        pace, sizes = stage.pace, (stage.memory, stage.batch_size)
+        if isinstance(pace, Auto):
+            return AutoPlan(pace, *sizes, stage.seed)
+        return ShufflePlan(pace.factor, *sizes, stage.seed, least_planned=stage.at_once)
 
 
-POLICY = Policy("shuffle", _plan)
+POLICY = Shuffle()

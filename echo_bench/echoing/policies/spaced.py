@@ -9,8 +9,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from echo_bench.echoing.pace import reads_for
-from echo_bench.echoing.plan import Move, Policy, Seed
+from echo_bench.echoing.pace import Pace, reads_for
+from echo_bench.echoing.plan import Move, Seed
+from echo_bench.echoing.policy import Buffered, Stage
 
 # A repeat strays from its place by up to half this share of a lap, so batches are mixed anew.
 _JITTER = 0.2
@@ -29,6 +30,9 @@ class SpacedPlan:
         self._bits = np.random.PCG64(seed)
         self._laps = self._filled = 0
         self._reads = self._uses = np.empty(0, np.int64)
+
+    def __iter__(self) -> "SpacedPlan":
+        return self
 
     def __next__(self) -> Move:
         size = self._batch_size
@@ -78,9 +82,15 @@ class SpacedPlan:
         return reads[order], uses[order]
 
 
-POLICY = Policy(
-    "spaced",
-    plan=lambda pace, buffer, batch, seed, at_once: SpacedPlan(pace.factor, buffer, batch, seed),
-    least_buffer=lambda pace, batch_size: math.ceil(pace.factor) * batch_size,
-    needs_fixed_factor=True,
-)
+class Spaced(Buffered):
+    name = "spaced"
+    needs_fixed_factor = True
+
+    def plan(self, stage: Stage) -> SpacedPlan:
+        return SpacedPlan(stage.pace.factor, stage.memory, stage.batch_size, stage.seed)
+
+    def least_buffer(self, pace: Pace, batch_size: int) -> int:
+        return math.ceil(pace.factor) * batch_size
+
+
+POLICY = Spaced()

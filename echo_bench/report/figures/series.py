@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from echo_bench.config.space import extremes
-from echo_bench.echoing.arm import SHUFFLE
 from echo_bench.report import coverage, paper
 from echo_bench.report.results import CellResult, Results
 from echo_bench.report.statistics import spread
@@ -168,9 +167,9 @@ def _of(results: Results, result: CellResult, but: str = "") -> Row:
 
 def _name(results: Results, result: CellResult, factor: bool = True, but: str = "") -> str:
     """An arm, with the settings of its echo that are not the usual ones."""
-    settings, policy = result.cell.settings, result.arm.policy
+    settings = result.cell.settings
     name = (result.alias or result.cell.arm) if factor else result.arm.where.value
-    parts = [name] if policy is SHUFFLE or policy.name in name else [name, policy.name]
+    parts = [name, "spaced"] if settings.spaced and "spaced" not in name else [name]
     if settings.batch_buffer_size > 1 and but != "batch_buffer_size":
         parts.append(f"buffer {settings.batch_buffer_size}")
     if settings.memory and "memory" in results.study.studied:

@@ -3,12 +3,14 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from echo_bench.data.batch import Batch, count, pick
+from echo_bench.data.batch import Batch, count
 from echo_bench.data.splits import Batches, Chunks, Indexed, Reading, Split
+from echo_bench.echoing.buffer import empty_column
 from echo_bench.errors import InputError
 
 _ABSENT = -1
@@ -28,10 +30,29 @@ def check_cacheable(split: Split) -> None:
         )
 
 
-def cached(split: Split, reading: Reading, memory: int) -> "ByIndex | WholePass":
+def cached(
+    split: Split, reading: Reading, memory: int, spill: Path | None = None
+) -> "ByIndex | WholePass":
     if isinstance(split, Indexed):
-        return ByIndex(split, reading, memory)
+        return ByIndex(split, reading, memory, spill)
     return WholePass(split, reading, memory)
+
+
+def pieces_around(
+    split: Indexed, reading: Reading, start: int
+) -> tuple[Iterator[np.ndarray], Iterator[np.ndarray]]:
+    """The indices of a shard's stream before the position `start`, and then those from it on."""
+    pieces, cut = split.pieces(split.order(reading), reading), []
+
+    def before() -> Iterator[np.ndarray]:
+        left = start
+        while left > 0:
+            rows = next(pieces)
+            cut.extend([rows[left:]] if left < len(rows) else [])
+            yield rows[:left]
+            left -= len(rows)
+
+    return before(), itertools.chain(cut, pieces)
 
 
 class _Lookup(NamedTuple):
@@ -45,13 +66,11 @@ class _Lookup(NamedTuple):
 class ByIndex:
     """One shard's stream. What is kept follows from the order alone, so reads can run ahead."""
 
-    def __init__(self, split: Indexed, reading: Reading, memory: int) -> None:
+    def __init__(self, split: Indexed, reading: Reading, memory: int, spill: Path | None) -> None:
         self._split, self._reading, self._kept = split, reading, 0
         self._room = min(memory, split.size)
         self._slot_of_row = np.full(split.size, _ABSENT)
-        self._memory = {
-            name: np.zeros((self._room, *x.shape[1:]), x.dtype) for name, x in split.sample.items()
-        }
+        self._memory = {k: empty_column(self._room, x, spill) for k, x in split.sample.items()}
         # Where the latest chunk starts in the stream, and the reads before each of its places.
         self._start, self._reads = 0, np.zeros(1, int)
 
@@ -61,11 +80,9 @@ class ByIndex:
 
     def resume(self, earlier: np.ndarray, start: int) -> Chunks:
         """As `Split.resume`. What was kept by `start` is read again now, and not counted."""
-        order, remembered = self._split.order(self._reading), [np.empty(0, int)]
-        while self._start < start:
-            rows = next(order)
-            if (passed := start - self._start) < len(rows):
-                rows, order = rows[:passed], itertools.chain([rows[passed:]], order)
+        before, order = pieces_around(self._split, self._reading, start)
+        remembered = [np.empty(0, int)]
+        for rows in before:
             low, high = np.searchsorted(earlier, (self._start, self._start + len(rows)))
             remembered.append(rows[earlier[low:high] - self._start])
             self._start += len(rows)
@@ -81,7 +98,7 @@ class ByIndex:
         split, reading = self._split, self._reading
         for _, chunk in split.read(split.pieces([remembered], reading), reading):
             yield chunk
-        ahead, lookups = itertools.tee(map(self._look_up, split.pieces(order, reading)))
+        ahead, lookups = itertools.tee(map(self._look_up, order))
         with closing(split.read((x.rows[x.read] for x in ahead), reading)) as fetched:
             for lookup, (_, new) in zip(lookups, fetched, strict=True):
                 self._start += len(self._reads) - 1
@@ -108,7 +125,7 @@ class ByIndex:
             self._memory[name][slots[admitted]] = values[admitted]
 
     def _joined(self, lookup: _Lookup, new: Batch) -> Batch:
-        chunk = pick(self._memory, lookup.slots)
+        chunk = {k: x.take(lookup.slots.clip(min=0), axis=0) for k, x in self._memory.items()}
         for name, values in new.items():
             chunk[name][lookup.read] = values
         return chunk

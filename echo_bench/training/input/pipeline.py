@@ -1,19 +1,26 @@
 """The trainer's input: each data shard is read, echoed and batched."""
 
 import itertools
+import math
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from echo_bench.data.batch import Batch
-from echo_bench.data.splits import OnClock, Reading, Split
+from echo_bench.data.splits import Indexed, OnClock, Reading, Split
 from echo_bench.echoing.arm import Arm
 from echo_bench.echoing.buffer import Buffer, Columns, Feed
 from echo_bench.echoing.driver import Driver, Rows
 from echo_bench.echoing.pace import Pace
+from echo_bench.echoing.paced import PacedPlan
+from echo_bench.echoing.policy import needs_losses
+from echo_bench.training.input import by_example
+from echo_bench.training.input.by_example import ByExample
+from echo_bench.training.input.feedback import Feedback
 from echo_bench.echoing.plan import USE_BITS, Plan
 from echo_bench.echoing.policies.shuffle import held
 from echo_bench.echoing.whole_batches import BatchPlan
@@ -49,7 +56,14 @@ Batches = Generator[Echoed, None, None]
 
 @dataclass(frozen=True)
 class Pipeline:
-    """The input stages of one cell. Sizes are totals over the shards."""
+    """The input stages of one cell. Sizes are totals over the shards.
+
+    Attributes:
+        memory: The examples that a cache, or a policy without a buffer, may keep.
+        budget: A trial's fresh examples, beyond which no memory is needed.
+        indexed: The number of training examples, if each can be read by its index.
+        spill: The folder that `memory` is kept in, instead of RAM.
+    """
 
     arm: Arm
     batch_size: int
@@ -61,22 +75,47 @@ class Pipeline:
     workers: int = 0
     host_augment: Callable[..., Any] | None = field(default=None, compare=False)
     on_device: bool = False
+    budget: int = 10**12
+    indexed: int | None = None
+    spill: Path | None = None
 
     def plan(self, seed: int, shard: int, pace: Pace | None = None) -> Plan:
-        policy, pace = self.arm.policy, pace or self.arm.pace.start()
-        sizes = self.shard_buffer_size(shard), self.batch_size // self.shards
-        own = derive(seed, "shuffle", shard)
-        if not self.arm.where.whole_batches:
-            return policy.plan(pace, *sizes, own, _PLANNED_AT_ONCE)
+        arm, pace = self.arm, pace or self.arm.pace.start()
+        rows = self.shard_buffer_size(shard) if arm.has_buffer else self.shard_memory(shard)
+        sizes, own = (rows, self.batch_size // self.shards), derive(seed, "shuffle", shard)
+        if not arm.where.whole_batches:
+            return arm.plan(pace, *sizes, own, _PLANNED_AT_ONCE)
         # All shards shuffle their parts of the batches alike, so that a batch repeats whole.
-        batches = policy.plan(pace, self.batch_buffer_size, 1, [derive(seed, "shuffle", 0), 1], 0)
+        batches = arm.plan(pace, self.batch_buffer_size, 1, [derive(seed, "shuffle", 0), 1])
         return BatchPlan(batches, *sizes, own, _PLANNED_AT_ONCE)
+
+    def shard_memory(self, shard: int) -> int:
+        # Where timing decides, one shard may do nearly all the reading.
+        sharing = 1 if self.arm.pace.follows_timing else self.shards
+        return min((self.memory + shard) // self.shards, -(-self.budget // sharing))
+
+    def keeps_by_example(self, shard: int) -> bool:
+        """Whether a policy's memory will meet an example again, and can tell so ahead of time."""
+        if self.arm.has_buffer or not self.indexed or self.budget <= self.indexed:
+            return False
+        fits = self.shard_memory(shard) >= self.indexed
+        return fits or getattr(self.arm.policy, "forgets_oldest", False)
+
+    def stored_rows(self, shard: int) -> int:
+        """The examples that a shard's buffer or memory has room for."""
+        if self.indexed and self.keeps_by_example(shard):
+            size = self.batch_size // self.shards
+            return by_example.slots_needed(self.indexed, self.shard_memory(shard), size)
+        return self.plan(0, shard).capacity if self.arm.has_buffer else self.shard_memory(shard)
 
     def shard_buffer_size(self, shard: int) -> int:
         return (self.buffer_size + shard) // self.shards
 
     def reads(self, steps: int) -> int:
         """The reads of all shards, with the buffers' fill, that this many batches take at most."""
+        if not self.arm.has_buffer:
+            size, share = self.batch_size // self.shards, self.arm.pace.most_fresh_share
+            return self.shards * max(math.ceil(steps * size * share), size)
         return sum(self.plan(0, shard).reads(steps) for shard in range(self.shards))
 
     def local_shards(self) -> range:
@@ -90,7 +129,7 @@ class Pipeline:
     def local_rows(self, before: int | None = None) -> int:
         """The rows of this host's buffers, or of those of its shards before this one."""
         shards = [shard for shard in self.local_shards() if before is None or shard < before]
-        return sum(self.plan(0, shard).capacity for shard in shards)
+        return sum(map(self.stored_rows, shards))
 
     def paces(self, records: list[str] | None = None) -> dict[int, Pace]:
         """A new pace for each of this host's shards. `records` are all shards' from earlier."""
@@ -113,6 +152,7 @@ class Pipeline:
         step: int = 0,
         on_clock: OnClock = nullcontext,
         paces: Mapping[int, Pace] | None = None,
+        feedback: Feedback | None = None,
     ) -> Batches:
         """This host's part of every batch after the first `step`. Refills the buffers first."""
         shards = self.local_shards()
@@ -120,7 +160,14 @@ class Pipeline:
         order, size = derive(seed, "order"), self.batch_size // self.shards
         readings = [Reading(order, size, s, self.shards, workers, on_clock) for s in shards]
         paces = paces or self.paces()
-        return self._joined([_Shard(self, split, seed, step, x, paces[x.shard]) for x in readings])
+        saved = feedback.saved if feedback and feedback.saved else [None] * self.shards
+        plans = {shard: self.plan(seed, shard, paces[shard]) for shard in shards}
+        drivers = {shard: Driver(plan, step, saved[shard]) for shard, plan in plans.items()}
+        if feedback and needs_losses(self.arm.policy):
+            feedback.plans = [plan for plan in plans.values() if isinstance(plan, PacedPlan)]
+        return self._joined(
+            [_Shard(self, split, seed, drivers[x.shard], x, paces[x.shard]) for x in readings]
+        )
 
     def _joined(self, shards: list["_Shard"]) -> Batches:
         part, size = hosts.share(self.batch_size), self.batch_size // self.shards
@@ -143,10 +190,10 @@ class Pipeline:
 
 
 class _Shard:
-    """One data shard's part of every batch after the first `step`."""
+    """One data shard's part of every batch that its driver has still to make."""
 
     def __init__(
-        self, pipeline: Pipeline, split: Split, seed: int, step: int, reading: Reading, pace: Pace
+        self, pipeline: Pipeline, split: Split, seed: int, driver: Driver, reading: Reading, pace: Pace
     ) -> None:
         shard, where = reading.shard, pipeline.arm.where
         self._where, self._on_clock, self._open = where, reading.on_clock, ExitStack()
@@ -154,35 +201,42 @@ class _Shard:
         self._augment = pipeline.host_augment and self._open.enter_context(
             HostAugment(pipeline.host_augment, reading.workers)
         )
-        plan = pipeline.plan(seed, shard, pace)
-        driver = self._driver = Driver(plan, step)
-        earlier, start = driver.remembered, driver.taken
+        self._driver, earlier, start = driver, driver.remembered, driver.taken
+        sample = pipeline.buffered_sample(split)
+        self._writes: list[tuple[np.ndarray, Batch]] = []
+        self._names, fed = ["row"] if pipeline.on_device else list(sample), list(sample)
+        buffer = self._buffer(pipeline, shard, sample)
         self._reads: Callable[[int], int] = int
         if pipeline.arm.cached:
-            cache = cached(split, reading, (pipeline.memory + shard) // pipeline.shards)
+            cache = cached(split, reading, pipeline.shard_memory(shard), pipeline.spill)
             stream, self._reads = cache.resume(earlier, start), cache.reads
+        elif isinstance(split, Indexed) and pipeline.keeps_by_example(shard):
+            buffer = kept = ByExample(split, reading, pipeline.shard_memory(shard), buffer)
+            stream, self._reads = kept.resume(earlier, start), lambda taken: kept.reads
+            fed = by_example.NAMES
         else:
-            stream = split.resume(reading, earlier, start) if step else split.stream(reading)
+            stream = split.resume(reading, earlier, start) if start else split.stream(reading)
         chunks: Iterator[Batch] = self._open.enter_context(closing(stream))
         if self._augment and not where.augments_each_use:
             chunks = self._augmented(chunks, itertools.chain(earlier, itertools.count(start)))
-        sample = pipeline.buffered_sample(split)
         # The reads that are taken before the pace has a say.
         first = len(earlier)
-        if where.whole_batches and not step:
+        if where.whole_batches and not start:
             first = held(pipeline.shard_buffer_size(shard))
-        columns = ([chunk[name] for name in sample] for chunk in chunks)
+        columns = ([chunk[name] for name in fed] for chunk in chunks)
         ahead = pace.read_ahead(columns, lambda x: len(x[0]), reading.chunk_size, first)
         feed = Feed(self._open.enter_context(closing(ahead)))
-        self._writes: list[tuple[np.ndarray, Batch]] = []
-        buffer: Rows
-        if pipeline.on_device:
-            buffer = _OnDevice(pipeline.local_rows(before=shard), list(sample), self._writes)
-        else:
-            buffer = Buffer(plan.capacity, list(sample.values()), list(map(repr, sample)))
-        self._names = ["row"] if pipeline.on_device else list(sample)
         driver.refill(buffer, feed)
         self._moves = driver.batches(buffer, feed)
+
+    def _buffer(self, pipeline: Pipeline, shard: int, sample: Batch) -> Rows:
+        if pipeline.on_device:
+            return _OnDevice(pipeline.local_rows(before=shard), list(sample), self._writes)
+        spill = None if pipeline.arm.has_buffer else pipeline.spill
+        columns, names = list(sample.values()), list(map(repr, sample))
+        return self._open.enter_context(
+            closing(Buffer(pipeline.stored_rows(shard), columns, names, spill))
+        )
 
     def __iter__(self) -> "_Shard":
         return self

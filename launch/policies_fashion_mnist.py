@@ -1,0 +1,18 @@
+"""The fair policy against the paper's buffer at three sizes, at factors up to 16, on Fashion-MNIST.
+
+Command: echo-bench sweep policies_fashion_mnist --data IDX_FOLDER --out DIR
+Hardware: one or two CPU cores.
+Cost: about 1 hour on one core.
+"""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.workload = "fashion_mnist"
+    config.arms = ["none", *(f"{x}:{e}" for x in ("example", "fair") for e in (2, 4, 8, 16))]
+    config.grid = {"buffer_size": [4096, 16_384, 65_536]}
+    config.searches = 3
+    config.trials = 8
+    return config
