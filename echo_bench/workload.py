@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax.numpy as jnp
 import numpy as np
@@ -36,6 +37,8 @@ _NOT_STREAMED = (
 )
 _SUPPLIED = ("rngs", "dtype")
 _MOST_COUNTED_CLASSES = 10_000_000
+# For the two parts of a `train` that was divided here: the user's index of each example.
+_rows_in_train: WeakKeyDictionary[Split, np.ndarray] = WeakKeyDictionary()
 
 
 class _Implied(str):
@@ -155,6 +158,7 @@ class Workload:
             kept, held = hold_out(train.size)
             notes += (hold_out_note(len(held), train.size),)
             train, validation = train.subset(kept), train.subset(held)
+            _rows_in_train.update({train: kept, validation: held})
         else:
             raise InputError(
                 "`data` gives no `validation`, and none can be held out of this `train`. Give one."
@@ -207,6 +211,16 @@ def workload_of(module: types.ModuleType, path: Path) -> Workload:
     if not isinstance(workload, Workload):
         raise InputError(f"{path} defines no workload. Add `workload = echo_bench.Workload(...)`.")
     return workload
+
+
+def name_example(name: str, split: Split, index: int) -> str:
+    """An example of the split called `name`, as the workload's `data` gave it."""
+    if split in _rows_in_train:
+        held = ", which is held out for validation," if name != "train" else ""
+        return f"Example {_rows_in_train[split][index]} of `train`{held}"
+    if split.size is None:
+        return f"The example at position {index} of `{name}`, in the order of reading,"
+    return f"Example {index} of `{name}`"
 
 
 def _is_plain(value: Any) -> bool:

@@ -72,6 +72,16 @@ def sets(**settings):
     return [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
 
 
+def blobs_with(folder, *replacements, head=""):
+    """Writes the workload of blobs.py with pairs of old and new text, and returns its path."""
+    text = BLOBS.read_text()
+    for old, new in replacements:
+        assert old in text
+        text = text.replace(old, new, 1)
+    (folder / "mine.py").write_text(f"{head}\n{text}")
+    return folder / "mine.py"
+
+
 def verdict(summary):
     """What must not depend on how a study was run: each cell's winners and gain."""
     return [

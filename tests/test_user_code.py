@@ -1,3 +1,4 @@
+import os
 import pickle
 import sys
 import uuid
@@ -5,7 +6,7 @@ import uuid
 import pytest
 
 from echo_bench import user_code
-from tests.running import BLOBS, curves, run
+from tests.running import BLOBS, blobs_with, curves, run, sets
 
 
 @pytest.fixture
@@ -101,3 +102,76 @@ def test_two_workloads_in_one_process_train_their_own_models(tmp_path, helpers):
         for x in (1, 3)
     ]
     assert found[0] != found[1] == losses("alone", f"SCALE = 3\n{source}", {})
+
+
+def edit_quickly(path, old, new):
+    """An edit that Python's bytecode files cannot see: it keeps the size and the second."""
+    before = path.stat()
+    path.write_text(path.read_text().replace(old, new))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("shadowed", [False, True])
+@pytest.mark.parametrize(
+    "layout", ["from", "in a function", "a package", "a folder without __init__"]
+)
+def test_an_edited_neighbour_runs_as_it_is_now(tmp_path, helpers, layout, shadowed, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    files = {
+        name.replace("HELPERS", helpers): text.replace("HELPERS", helpers).replace("VALUE", "1")
+        for name, text in LAYOUTS[layout].items()
+    }
+    if shadowed:
+        user_code.load_module(project(tmp_path / "other", files)).get()
+    main = project(tmp_path / "own", files)
+    assert user_code.load_module(main).get() == 1
+    edit_quickly(main.parent / list(files)[-1], "= 1", "= 2")
+    assert user_code.load_module(main).get() == 2
+
+
+def test_a_module_that_the_program_imported_before_an_edit_runs_anew(
+    tmp_path, helpers, monkeypatch
+):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.syspath_prepend(tmp_path)
+    files = {f"{helpers}.py": "x = 1", f"{helpers}_user.py": f"from {helpers} import x"}
+    files |= {"main.py": f"from {helpers} import x", "next.py": f"from {helpers}_user import x"}
+    main = project(tmp_path, files)
+    assert __import__(f"{helpers}_user").x == 1
+    edit_quickly(tmp_path / f"{helpers}.py", "1", "2")
+    assert [user_code.load_module(path).x for path in (main, tmp_path / "next.py")] == [2, 2]
+
+
+def test_an_unchanged_module_keeps_what_the_program_put_in_it(tmp_path, helpers, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr("psutil.Process.create_time", lambda self: float("inf"))
+    monkeypatch.syspath_prepend(tmp_path)
+    main = project(tmp_path, {"main.py": f"from {helpers} import x", f"{helpers}.py": "x = None"})
+    for value in (1, 2):
+        __import__(helpers).x = value
+        assert user_code.load_module(main).x == value
+
+
+def test_an_own_optimizer_follows_an_edit_of_its_neighbour(tmp_path, helpers):
+    own = f"import optax, echo_bench, {helpers}\n"
+    own += f"build = lambda rate, hparams: optax.sgd(lambda step: {helpers}.x * rate(step))\n"
+    own += "optimizer = echo_bench.Optimizer(build=build, hparams={'learning_rate': 0.1})"
+    project(tmp_path, {"own.py": own, f"{helpers}.py": "x = 1"})
+
+    def validation_losses(out):
+        options = sets(optimizer=tmp_path / "own.py", target=2, budget=192)
+        trial = run("train", BLOBS, *options, "--out", tmp_path / out, "--json").json["trial"]
+        return set(trial["curve"]["validation/cross_entropy"])
+
+    assert len(validation_losses("moving")) == 3
+    edit_quickly(tmp_path / f"{helpers}.py", "1", "0")
+    assert len(validation_losses("still")) == 1
+
+
+def test_an_edit_while_the_data_loads_is_refused(tmp_path, helpers):
+    (tmp_path / f"{helpers}.py").write_text("x = 1")
+    edit = f"pathlib.Path({helpers}.__file__).write_text('x = 2'); random = np"
+    path = blobs_with(tmp_path, ("random = np", edit), head=f"import pathlib, {helpers}")
+    result = run("train", path, "--out", tmp_path / "out")
+    assert (result.code, f"{helpers}.py was edited" in result.stderr) == (2, True)
+    assert not (tmp_path / "out").exists()

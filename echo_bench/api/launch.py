@@ -59,6 +59,7 @@ def plan(
     _check_settings(job, hardware)
     needed, workers = new.files(job), new.unstarted()
     if dry_run:
+        revision.draft(job.request, None, job.out, hardware)
         return Plan(new, job, needed, workers, new.start(workers))
     _check_stored(job, hardware)
     leftovers = _leftovers(new)
@@ -147,8 +148,9 @@ def _check_stored(job: Job, hardware: Hardware) -> None:
         raise InputError(f"--data {data} does not exist. Check the path.")
     if earlier := job.options.get("--from"):
         Folder(earlier).read_study()
-    if stored := Folder(job.out).find_study():
-        study = revision.draft(request, stored, job.out, hardware)
+    stored = Folder(job.out).find_study()
+    study = revision.draft(request, stored, job.out, hardware)
+    if stored:
         source = fingerprints.of_workload(request.path)
         cells = [replace(cell, fingerprints=source) for cell in study.cells]
         revision.merged(replace(study, cells=cells), stored, job.out)

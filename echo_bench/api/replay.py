@@ -7,7 +7,7 @@ from echo_bench.config import revision
 from echo_bench.config.request import Changes, resolve
 from echo_bench.errors import InputError
 from echo_bench.study.folder import locate_trial
-from echo_bench.training import hosts
+from echo_bench.training import devices, hosts
 from echo_bench.training.cohort import Cohort
 from echo_bench.tuning.prepared import PreparedWorkload
 from echo_bench.tuning.search import seed_of
@@ -31,10 +31,11 @@ def replay(name: str, file: str, changes: Changes, distributed: bool = False) ->
     again = workload.trial(cell, trial.hparams)
     cohort = Cohort(trainer, seed_of(cell, trial.search, rerun), {0: again})
     cohort.paces = trainer.pipeline.paces(trial.pace)
-    cohort.start()
-    with cohort.reading():
-        while cohort.step < trial.steps and not cohort.spent:
-            cohort.advance()
+    with devices.fitting():
+        cohort.start()
+        with cohort.reading():
+            while cohort.step < trial.steps and not cohort.spent:
+                cohort.advance()
     compared = [column for column in trial.curve if not column.endswith("seconds")]
     return {
         "steps": trial.steps,

@@ -1,5 +1,7 @@
 """`status`: how far a study has come."""
 
+import re
+import shlex
 import time
 from typing import Any
 
@@ -10,6 +12,7 @@ from echo_bench.study.records import STATUSES, WorkerRun
 # A worker writes its record four times a minute. Compiling or evaluating may take minutes.
 SILENT_SECONDS = 120
 STALLED_SECONDS = 1200
+_PYTHON_TEXT = "|".join(rf"{quote}(\\.|[^{quote}\\])*{quote}" for quote in "'\"")
 
 
 def status(path: str) -> dict[str, Any]:
@@ -23,10 +26,27 @@ def status(path: str) -> dict[str, Any]:
         "metric": study.cells[0].settings.metric,
         "finished": results.finished,
         "command": study.commands[-1] if study.commands else None,
+        "resume": _writing_to(path, study.commands[-1]) if study.commands else None,
         "cells": [_cell(result) for result in results.cells],
         "accelerator_hours": sum(run.accelerator_hours for run in runs),
+        "uncounted": folder.uncounted,
         "workers": [_worker(run, time.time()) for run in latest.values()],
     }
+
+
+def _writing_to(out: str, command: str) -> str:
+    """A stored command or Python call, for the study where it is now."""
+    if command.startswith("echo_bench."):
+        return re.sub(f", out=({_PYTHON_TEXT})", lambda _: f", out={out!r}", command, count=1)
+    words = shlex.split(command)
+    for index, word in enumerate(words):
+        if word == "--out":
+            words[index + 1] = out
+        elif word.startswith("--out="):
+            words[index] = f"--out={out}"
+    # `demo` has a folder of its own.
+    named = any(word.partition("=")[0] == "--out" for word in words)
+    return shlex.join(words if named else [*words, "--out", out])
 
 
 def _worker(run: WorkerRun, now: float) -> dict[str, Any]:

@@ -4,11 +4,12 @@ Commands import the library inside their bodies, so that `--help` answers at onc
 """
 
 import copy
+import io
 import logging
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import typer
@@ -26,6 +27,7 @@ from echo_bench.cli import (
     target,
     train,
 )
+from echo_bench.cli.options import Command
 from echo_bench.errors import InputError
 
 app = typer.Typer(
@@ -36,17 +38,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command("demo")(sweep.demo)
-app.command("list")(listing.listing)
-app.command("train")(train.train)
-app.command("sweep")(sweep.sweep)
-app.command("status")(status.status)
-app.command("report")(report.report)
-app.command("prepare")(prepare.prepare)
-app.command("profile")(profile.profile)
-app.command("target")(target.target)
-app.command("score")(score.score)
-app.command("replay")(replay.replay)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": sweep.demo,
+    "list": listing.listing,
+    "train": train.train,
+    "sweep": sweep.sweep,
+    "status": status.status,
+    "report": report.report,
+    "prepare": prepare.prepare,
+    "profile": profile.profile,
+    "target": target.target,
+    "score": score.score,
+    "replay": replay.replay,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name, cls=Command)(_command)
 app.add_typer(launch.app, name="launch")
 
 
@@ -55,6 +61,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     # XLA's C++ logs are noise beside the line that names the devices.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As on standard error, a character that the terminal lacks is spelt by its code.
+        sys.stdout.reconfigure(errors="backslashreplace")
     library = logging.getLogger("echo_bench")
     # Python's handler of last resort follows `sys.stderr`, which a progress bar replaces.
     handler = copy.copy(logging.lastResort or logging.StreamHandler())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
-from echo_bench.cli.options import Json, StudyFolder, changes, flag
+from echo_bench.cli.options import Command, Json, StudyFolder, changes, flag
 from echo_bench.cli.printing import note, print_json, print_table
 from echo_bench.cli.sweep import sweep
 from echo_bench.cluster.engine import Engine
@@ -50,7 +50,7 @@ def _add_command(name: str, engine: type[Engine]) -> None:
     parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in parameters}
-    app.command(name, help=engine.__doc__)(command)
+    app.command(name, cls=Command, help=engine.__doc__)(command)
 
 
 def _for_typer(field: inspect.Parameter) -> inspect.Parameter:

@@ -1,10 +1,30 @@
 """The options that several commands share."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from echo_bench.errors import InputError
+
+
+class Command(TyperCommand):
+    """An option whose values are shown as A,B may be repeated, and then takes them all."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        lists: dict[str, list[str]] = {x.opts[0]: [] for x in self.params if x.metavar == "A,B"}
+        words = list(args)
+        # The parser keeps the last value, so each one takes in those before it.
+        for index, word in enumerate(args):
+            name, equals, value = word.partition("=")
+            if name in lists and equals:
+                lists[name].append(value)
+                words[index] = f"{name}={_joined(lists[name])}"
+            elif name in lists and index + 1 < len(args):
+                lists[name].append(args[index + 1])
+                words[index + 1] = _joined(lists[name])
+        return super().parse_args(ctx, words)
 
 
 def argument(metavar: str, text: str) -> Any:
@@ -52,5 +72,11 @@ def changes(sets: list[str] | None, grid: list[str] | None = None, **flags: Any)
             key, equals, value = entry.partition("=")
             if not equals or not key.strip():
                 raise InputError(f"{name} {entry} is not of the form KEY=VALUE.")
-            changed[prefix + key.strip().replace("-", "_")] = value.strip()
+            key, value = prefix + key.strip().replace("-", "_"), value.strip()
+            adds = key in changed and (key == "arms" or key.startswith("grid."))
+            changed[key] = _joined([changed[key], value]) if adds else value
     return changed
+
+
+def _joined(lists: Iterable[str]) -> str:
+    return ",".join(dict.fromkeys(lists))

@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from echo_bench.cli.options import Json, StudyFolder
-from echo_bench.cli.printing import print_json, print_table
+from echo_bench.cli.printing import print_json, print_table, print_warnings
 
 
 def status(folder: StudyFolder, as_json: Json = False) -> None:
@@ -31,7 +31,11 @@ def status(folder: StudyFolder, as_json: Json = False) -> None:
         for cell in cells
     ]
     print_table(header, rows)
-    print(f"\nSpent: {document['accelerator_hours']:.3g} accelerator-hours")
+    least = "at least " if document["uncounted"] else ""
+    print(f"\nSpent: {least}{document['accelerator_hours']:.3g} accelerator-hours")
+    print_warnings(
+        [f"{x} cannot be read, so its hours are missing." for x in document["uncounted"]]
+    )
     if document["finished"]:
         return
     workers = [worker for worker in document["workers"] if worker["state"] != "finished"]
@@ -39,8 +43,8 @@ def status(folder: StudyFolder, as_json: Json = False) -> None:
         print()
         header = ["shard", "state", "last at", "latest value", "idle"]
         print_table(header, map(_worker_row, workers), text_columns=3)
-    if document["command"] and not any(worker["state"] == "running" for worker in workers):
-        print(f"\nNo worker is running. Go on with: {document['command']}")
+    if document["resume"] and not any(worker["state"] == "running" for worker in workers):
+        print(f"\nNo worker is running. Go on with: {document['resume']}")
 
 
 def _worker_row(worker: dict[str, Any]) -> list[str]:

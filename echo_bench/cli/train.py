@@ -7,6 +7,7 @@ import typer
 from echo_bench.cli import options
 from echo_bench.cli.options import changes, option
 from echo_bench.cli.printing import print_json, print_table, print_warnings
+from echo_bench.errors import InputError
 from echo_bench.storage.files import as_path
 
 _MOST_ROWS = 12
@@ -16,7 +17,9 @@ def train(
     context: typer.Context,
     name: options.WorkloadName,
     out: options.Out,
-    arm: Annotated[str, option("ARM", "Such as batch:2.", "--arm")] = "none",
+    arms: Annotated[
+        list[str] | None, option("ARM", "Such as batch:2; by default none.", "--arm")
+    ] = None,
     distributed: options.Distributed = False,
     max_hours: options.MaxHours = None,
     data: options.DataPath = None,
@@ -29,6 +32,9 @@ def train(
 
     It has the workload's hyperparameters, or those that you --set.
     """
+    arm, *others = dict.fromkeys(arms or ["none"])
+    if others:
+        raise InputError(f"train runs one arm, but got {arm} and {others[0]}. Use sweep --arms.")
     changed = changes(sets, data=data, cache=cache, seed=seed)
     from echo_bench.api import train as api
     from echo_bench.cli.running import displayed

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from echo_bench import user_code, values
-from echo_bench.config import fingerprints, hparams
+from echo_bench.config import hparams
 from echo_bench.config.space import extremes, load_space, without
 from echo_bench.errors import InputError, unknown
 from echo_bench.settings import Space
@@ -45,11 +45,16 @@ def find(name: str, files: Files) -> Optimizer:
     if name in files:
         if not (path := Path(files[name])).is_file():
             raise InputError(f"The optimizer {name} is no longer at {path}. Give its path again.")
-        return _load(path, fingerprints.of_source(path))
+        return _load(path)
     if name not in OPTIMIZERS:
         error = unknown("optimizer", name, [*OPTIMIZERS, *files])
         raise InputError(f"{error} Or give the path of a .py file.")
     return OPTIMIZERS[name]
+
+
+def forget_files() -> None:
+    """Each request runs an optimizer's file anew, and then keeps to that version."""
+    _load.cache_clear()
 
 
 def is_workloads_own(workload: Workload, name: str) -> bool:
@@ -98,7 +103,7 @@ def fitting_schedule(preferred: str, space: Space) -> str:
 
 
 @cache
-def _load(path: Path, version: str) -> Optimizer:
+def _load(path: Path) -> Optimizer:
     optimizer = getattr(user_code.load_module(path), "optimizer", None)
     if not isinstance(optimizer, Optimizer):
         raise InputError(

@@ -43,7 +43,7 @@ RELEASED_BLOCKS = {
     "models.ssd.network": "c5b6fdd026240d00",
     "models.ssd.nms": "fbce66c4def4cb9f",
     "models.ssd.task": "d2349bd7be847b2d",
-    "models.task": "06c85b16c5cb2886",
+    "models.task": "86eea45af7c527c0",
     "models.transformer": "3061a6875c713032",
     "models.variants": "006ef46708766ff3",
     "models.weights": "c7fefc9f62ecbbb4",

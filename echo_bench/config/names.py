@@ -9,7 +9,7 @@ from echo_bench.config import algorithms, hparams
 from echo_bench.config.algorithms import Files
 from echo_bench.config.space import extremes
 from echo_bench.errors import InputError, unknown
-from echo_bench.settings import CELL_SETTINGS, Settings
+from echo_bench.settings import CELL_SETTINGS, Settings, Space
 from echo_bench.workload import Workload
 
 
@@ -22,6 +22,14 @@ def choices(workload: Workload) -> set[str]:
 def chosen(workload: Workload, name: str, value: Any) -> Any:
     """The checked value of one of the `choices`."""
     return (algorithms.KINDS.get(name) or values.like(workload.options()[name]))(name, value)
+
+
+def covering_points(workload: Workload, space: Space) -> list[dict[str, Any]]:
+    """A few points, among which each of a space's `choices` takes each of its extremes."""
+    tuned = {name: ends for name, ends in extremes(space).items() if name in choices(workload)}
+    count = max(map(len, tuned.values()), default=1)
+    points = [{name: ends[i % len(ends)] for name, ends in tuned.items()} for i in range(count)]
+    return [point for index, point in enumerate(points) if point not in points[:index]]
 
 
 def check_point_names(

@@ -23,12 +23,17 @@ _HYPERPARAMETER = values.optional(hparams.check)
 
 @dataclass(frozen=True)
 class Request:
-    """A workload, the path of its file, and a study's checked config."""
+    """A workload, the path of its file, and a study's checked config.
+
+    Attributes:
+        set_and_varied: The names to which one command gave both a value and a grid.
+    """
 
     workload: Workload
     path: Path
     config: Config
     from_study_file: bool = False
+    set_and_varied: Sequence[str] = ()
 
     @property
     def name(self) -> str:
@@ -43,6 +48,7 @@ class Request:
 def resolve(name: str, *changes: Changes) -> Request:
     """Loads a workload or a study by name or path, and applies `changes` to its config in turn."""
     path = catalog.find(name, catalog.WORKLOADS, catalog.STUDIES)
+    algorithms.forget_files()
     module = user_code.load_module(path)
     study_path, study = path, {}
     if hasattr(module, "get_config") and not hasattr(module, "workload"):
@@ -55,11 +61,12 @@ def resolve(name: str, *changes: Changes) -> Request:
     reader = _Reader(workload, path)
     with reader.reading(study_path):
         reader.apply(study)
+    both = []
     for change in changes:
         reader.apply(change)
-    return Request(
-        workload, path, reader.finish(sorted(set(study).union(*changes))), study_path != path
-    )
+        both += [x for x in reader.varied if x in change and {"grid", f"grid.{x}"} & set(change)]
+    config = reader.finish(sorted(set(study).union(*changes)))
+    return Request(workload, path, config, study_path != path, both)
 
 
 def _read_study(module: Any, path: Path) -> dict[str, Any]:
@@ -136,6 +143,10 @@ class _Reader:
             now["overrides"] = overrides_without(now["overrides"], changes)
         if pin and now["space"] is not None:
             now["space"] = without(now["space"], set(changes))
+
+    @property
+    def varied(self) -> list[str]:
+        return list(self._values["grid"])
 
     def finish(self, given: list[str]) -> Config:
         if "metric" in given and "goal" not in given:

@@ -18,11 +18,16 @@ _FINGERPRINTED = {
     "data": "the data",
     "optimizer": "the optimizer's source code",
 }
+_COMPUTES_OTHERWISE = (
+    "the same source code now gives another model, step or augmentation, so something that it "
+    "reads has changed, such as a file, a variable or an unseeded random number"
+)
 
 
 def draft(request: Request, stored: Study | None, where: str, hardware: Hardware) -> Study:
     """The study that `request` makes of the stored one, without fingerprints: no data is read."""
     config, shards = request.config, hardware.hosts
+    _check_no_value_is_dropped(request, stored)
     if stored:
         check_same_workload(request.name, stored, where)
         config, shards = _continued(request, stored, where), stored.config.shared["shards"]
@@ -40,6 +45,17 @@ def draft(request: Request, stored: Study | None, where: str, hardware: Hardware
     if stored:
         merged(study, stored, where)
     return study
+
+
+def _check_no_value_is_dropped(request: Request, stored: Study | None) -> None:
+    """The release let the grid win, so the command that made a stored study still resumes it."""
+    for key in request.set_and_varied:
+        value = request.config.shared[key]
+        if not (stored and key in stored.config.given and stored.config.shared.get(key) == value):
+            raise InputError(
+                f"{key} is set to {json.dumps(value)}, and the grid varies it too. "
+                "Leave out the single value, or add it to the grid."
+            )
 
 
 def _continued(request: Request, stored: Study, where: str) -> Config:
@@ -107,10 +123,12 @@ def merged(study: Study, stored: Study, where: str) -> Study:
     for old, new in pairs or [_without_grid(stored.cells[0], study.cells[0], stored.studied)]:
         if change := difference(old, new):
             raise _refusal(where, change)
+    for old, new in pairs:
+        cells[new.name] = replace(new, computations=new.computations | old.computations)
     return replace(
         study,
         config=replace(study.config, extent=extent),
-        cells=study.cells + [old for old in stored.cells if old.name not in cells],
+        cells=[*cells.values(), *(old for old in stored.cells if old.name not in cells)],
         max_trials=max(study.max_trials, stored.max_trials),
         commands=distinct(stored.commands + study.commands),
     )
@@ -131,6 +149,7 @@ def _without_grid(old: Cell, new: Cell, studied: list[str]) -> tuple[Cell, Cell]
     keys = (*studied, *old.settings.echo_keys, "steps_per_call")
     own = {key: old.settings.value(key) for key in keys}
     settings = Settings.from_dict(new.settings.as_dict() | own)
+    new = replace(new, computations={}) if studied else new
     return old, replace(new, arm=old.arm, settings=settings, evaluations=old.evaluations)
 
 
@@ -153,6 +172,8 @@ def difference(old: Cell, new: Cell) -> str | None:
     for key, what in _FINGERPRINTED.items():
         if key in new.fingerprints and old.fingerprints.get(key, "") != new.fingerprints[key]:
             return f"{what} has changed"
+    if not all(x.matches(old.computations.get(key, x)) for key, x in new.computations.items()):
+        return _COMPUTES_OTHERWISE
     return None
 
 

@@ -77,31 +77,23 @@ def _labels(logits: jax.Array, batch: DeviceBatch) -> jax.Array:
     return labels.reshape(-1)
 
 
+def _of_known_labels(logits: jax.Array, labels: jax.Array, smoothing: Any = 0.0) -> jax.Array:
+    """NaN for a label that is not among the outputs, which has the trainer look for its example."""
+    # The number of outputs need not fit the labels' type, as with 256 and uint8.
+    known = (labels >= 0) & (labels < jnp.int32(logits.shape[-1])) & (labels % 1 == 0)
+    return cross_entropy(logits, labels, smoothing) + jnp.where(known, 0, jnp.nan)
+
+
 def _classification_loss(logits: jax.Array, batch: DeviceBatch, hparams: Hparams) -> jax.Array:
-    return cross_entropy(logits, _labels(logits, batch), hparams["label_smoothing"])
+    return _of_known_labels(logits, _labels(logits, batch), hparams["label_smoothing"])
 
 
 def _classification_rows(logits: jax.Array, batch: DeviceBatch) -> dict[str, jax.Array]:
     labels = _labels(logits, batch)
-    known = (labels >= 0) & (labels < logits.shape[-1]) & (labels % 1 == 0)
     return {
         "accuracy": logits.argmax(axis=-1) == labels,
-        "cross_entropy": jnp.where(known, cross_entropy(logits, labels), -1),
+        "cross_entropy": _of_known_labels(logits, labels),
     }
 
 
-def _classification_metrics(rows: Mapping[str, np.ndarray], data: Any) -> dict[str, float]:
-    if (rows["cross_entropy"] == -1).any():
-        raise InputError(
-            "a label is not among the model's outputs. Number the classes from 0, and give the "
-            "model an output for each."
-        )
-    return weighted_means(rows, data)
-
-
-CLASSIFICATION = Task(
-    _classification_loss,
-    _classification_rows,
-    _classification_metrics,
-    hparams={"label_smoothing": 0.0},
-)
+CLASSIFICATION = Task(_classification_loss, _classification_rows, hparams={"label_smoothing": 0.0})

@@ -3,9 +3,11 @@
 import dataclasses
 import hashlib
 import json
+import math
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from echo_bench.errors import InputError
@@ -14,11 +16,12 @@ from echo_bench.storage import files
 from echo_bench.storage.bucket import WEB
 from echo_bench.storage.files import Location
 from echo_bench.study.checkpoints import Checkpoints
-from echo_bench.study.records import STATUSES, Cell, Point, Study, Trial, WorkerRun
+from echo_bench.study.records import STATUSES, Cell, Computation, Point, Study, Trial, WorkerRun
 
 FORMAT_VERSION = 2
 _OUR_NAMES = ("cells", "report", "trials.csv", "curves.csv")
 _TRIAL_KEYS = {field.name for field in dataclasses.fields(Trial)}
+_WORKER_KEYS = {field.name for field in dataclasses.fields(WorkerRun)}
 
 Trials = dict[int, Trial]
 # By the index of the trial that was rerun, then the number of the rerun.
@@ -26,7 +29,12 @@ Reruns = dict[tuple[int, int], Trial]
 
 
 class Folder:
-    """Reads and writes one study. `damaged` collects the trials' files that could not be read."""
+    """Reads and writes one study.
+
+    Attributes:
+        damaged: The trials' files that could not be read.
+        uncounted: The workers' files that, at the last reading, did not tell their hours.
+    """
 
     def __init__(self, path: str | Location) -> None:
         self.path = files.as_path(path)
@@ -35,6 +43,7 @@ class Folder:
                 f"A study cannot be on {path}. Give a local path, gs://BUCKET/PATH or s3://BUCKET/PATH."
             )
         self.damaged: set[str] = set()
+        self.uncounted: list[str] = []
 
     @property
     def report_path(self) -> Location:
@@ -99,7 +108,9 @@ class Folder:
 
     def read_worker_runs(self) -> list[WorkerRun]:
         paths = _json_files(self.path / "workers")
-        return [WorkerRun(**stored) for stored in files.read_json(paths) if stored]
+        runs = files.for_each(_read_worker_run, paths)
+        self.uncounted = [str(path) for path, run in zip(paths, runs, strict=True) if not run]
+        return [run for run in runs if run]
 
     def write_worker_run(self, run: WorkerRun) -> None:
         files.write_json(self.path / "workers" / f"{run.name}.json", vars(run))
@@ -211,14 +222,35 @@ def _write_result(path: Location, trial: Trial) -> None:
         files.write_json(path, vars(trial), indent=None)
 
 
+def _read_worker_run(path: Location) -> WorkerRun | None:
+    """The times come first in the file, so one that is cut off after them still counts."""
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    for text in (content, content.partition(b'"state"')[0].rpartition(b",")[0] + b"}"):
+        with suppress(ValueError, TypeError, AttributeError):
+            stored = {key: x for key, x in json.loads(text).items() if key in _WORKER_KEYS}
+            run = WorkerRun(**{"progressed": stored.get("updated"), **stored})
+            if math.isfinite(run.accelerator_hours):
+                return run
+    return None
+
+
 def _as_study(stored: dict[str, Any], version: int) -> Study:
     for values in [stored["config"], *(cell["settings"] for cell in stored["cells"])]:
         # Version 1 had no such setting, so the name is the workload's.
         if version == 1 and "memory" in values:
             values[qualified("memory")] = None
-    cells = [Cell(**x | {"settings": Settings.from_dict(x["settings"])}) for x in stored["cells"]]
+    cells = list(map(_as_cell, stored["cells"]))
     stored |= {"config": Config.from_dict(stored["config"]), "cells": cells}
     return Study(**stored)
+
+
+def _as_cell(stored: dict[str, Any]) -> Cell:
+    computations = {key: Computation(*x) for key, x in stored.get("computations", {}).items()}
+    stored |= {"settings": Settings.from_dict(stored["settings"]), "computations": computations}
+    return Cell(**stored)
 
 
 def _json_files(folder: Location, prefix: str = "") -> list[Location]:

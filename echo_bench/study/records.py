@@ -5,7 +5,7 @@ tests/test_promises.py holds them.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from echo_bench.echoing.arm import Arm
 from echo_bench.echoing.policies import POLICIES
@@ -18,10 +18,23 @@ Point = dict[str, Any]
 Curve = dict[str, list[Any]]
 # How far a trial has come: its fresh examples, then its steps.
 Position = tuple[float, float]
+# About the share by which a constant may differ from one processor to the next.
+_ROUNDING = 1e-5
 
 
 def metric_column(metric: str) -> str:
     return f"validation/{metric}"
+
+
+class Computation(NamedTuple):
+    """What traced code computes: a hash of its operations, and a sum over its real constants."""
+
+    operations: str
+    constants: float
+
+    def matches(self, other: "Computation") -> bool:
+        close = abs(self.constants - other.constants) <= _ROUNDING
+        return close and self.operations == other.operations
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,7 @@ class Cell:
         evaluations: The counts of fresh examples to evaluate at, unless `eval_every` is set.
         train_examples: The size of the training split, if it is known.
         example_bytes: The size of one example as it is read, if it is known.
+        computations: What its trials compute, under each set of versions and kind of device.
     """
 
     name: str
@@ -44,6 +58,7 @@ class Cell:
     evaluations: list[int] = field(default_factory=list)
     train_examples: int | None = None
     example_bytes: int | None = None
+    computations: dict[str, Computation] = field(default_factory=dict)
 
     @property
     def looks(self) -> Looks:

@@ -1,7 +1,9 @@
 """All device mapping: where arrays live, and `pmap`."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from echo_bench.echoing.memory import host_memory
+from echo_bench.errors import InputError, format_bytes
 from echo_bench.models.pure import DEVICE_AXIS
 
 # PCI identifiers, from v3 to TPU7x.
@@ -36,6 +39,28 @@ def memory() -> int:
     """The bytes that one device can hold."""
     stats = jax.local_devices()[0].memory_stats() or {}
     return stats.get("bytes_limit") or host_memory() // jax.local_device_count()
+
+
+def too_small(cause: str, trials: int = 1) -> InputError:
+    """The error for a device that cannot hold so many trials."""
+    fewer = f"Set cohort_size below {trials}, or else lower" if trials > 1 else "Lower"
+    return InputError(
+        f"The model does not fit in the device's {format_bytes(memory())} of memory: {cause}. "
+        f"{fewer} microbatch_size and eval_batch_size, or use a smaller model or a larger device."
+    )
+
+
+@contextmanager
+def fitting(trials: int = 1) -> Iterator[None]:
+    """Turns running out of memory into a message. XLA has no class of errors for that."""
+    try:
+        yield
+    except (RuntimeError, ValueError, MemoryError) as error:
+        said = re.search("(?i)(RESOURCE_EXHAUSTED|out of memory).*", str(error))
+        if isinstance(error, InputError) or not (said or isinstance(error, MemoryError)):
+            raise
+        cause = said[0] if said else str(error) or "an allocation failed"
+        raise too_small(cause.rstrip(". "), trials) from error
 
 
 def most_in_flight() -> int:
@@ -87,12 +112,17 @@ def by_device(batch: np.ndarray) -> np.ndarray:
     return batch.reshape(jax.local_device_count(), -1, *batch.shape[1:])
 
 
+def spread(batch: Mapping[str, np.ndarray]) -> Any:
+    """Gives each device its slice of a batch."""
+    return shard({name: by_device(values) for name, values in batch.items()})
+
+
 def collect(values: jax.Array) -> np.ndarray:
     """The opposite of `shard` and `by_device`."""
     return np.asarray(values).reshape(-1, *values.shape[2:])
 
 
-def map_init(function: Callable[..., Any]) -> Callable[..., Any]:
+def map_init(function: Callable[..., Any]) -> Any:
     """Compiles a function whose results every device holds."""
     # It runs once a trial, so optimising it would cost more than it saves.
     quickly = {"xla_backend_optimization_level": 0} if platform() == "cpu" else {}

@@ -33,11 +33,11 @@ class Evaluator:
         batch_size: int,
         workers: int,
     ) -> None:
-        self._split = split
+        self.split = split
         self._summarize = summarize
         self._workers = workers
         wanted = min(batch_size, split.size or batch_size)
-        self._batch_size = -(-wanted // devices.count()) * devices.count() // hosts.count()
+        self.batch_size = -(-wanted // devices.count()) * devices.count() // hosts.count()
         self._kept: list[tuple[Any, int]] = []
 
     def __call__(self, trials: Sequence[Measured], batches: int | None = None) -> list[Metrics]:
@@ -51,6 +51,12 @@ class Evaluator:
         by_trial = zip(*hosts.gather(parts), strict=True)
         return [self._metrics([part for host in shares for part in host]) for shares in by_trial]
 
+    def of_batch(self, trial: Measured, batch: Batch) -> Metrics:
+        """A trial's metrics over `batch_size` examples, on this host alone."""
+        measure, state = trial
+        rows = measure(devices.spread(batch), state)
+        return self._metrics([{name: devices.collect(x) for name, x in rows.items()}])
+
     def first_batch(self) -> list[Any]:
         """A list of one batch, or of none if this host has no share of the split."""
         return [batch for batch, _ in itertools.islice(self._kept or self._read(), 1)]
@@ -61,25 +67,25 @@ class Evaluator:
             return {name: float(value) for name, value in self._summarize(rows).items()}
 
     def _chunks(self) -> Iterator[Batch]:
-        start, warned = time.monotonic(), self._split.size is not None
+        start, warned = time.monotonic(), self.split.size is not None
         with in_field("data"):
             share = hosts.index(), hosts.count()
-            for chunk in self._split.one_part(*share, self._batch_size, self._workers):
+            for chunk in self.split.one_part(*share, self.batch_size, self._workers):
                 yield chunk
                 if not warned and time.monotonic() - start > _LONG_PASS_SECONDS:
                     warned = True
                     _log.info("Still evaluating. A validation iterable must end: do not repeat it.")
 
     def _read(self) -> Iterator[tuple[Any, int]]:
-        names, size = list(self._split.sample), self._batch_size
+        names, size = list(self.split.sample), self.batch_size
         chunks = self._chunks()
-        room = _MOST_KEPT_BYTES // (size * row_bytes(self._split.sample.values()))
+        room = _MOST_KEPT_BYTES // (size * row_bytes(self.split.sample.values()))
         kept = []
         for columns in rebatch(([chunk[name] for name in names] for chunk in chunks), size, names):
             count = len(columns[0])
             if count < size:
                 columns = [column[np.arange(size) % count] for column in columns]
-            batch = devices.shard(dict(zip(names, map(devices.by_device, columns), strict=True)))
+            batch = devices.spread(dict(zip(names, columns, strict=True)))
             room -= 1
             if room >= 0:
                 kept.append((batch, count))

@@ -25,14 +25,25 @@ class Program:
         self._sample = sample
         self._init_trial = devices.map_init(learner.init_trial)
 
-        def init_model(seed: jax.Array, batch: DeviceBatch) -> tuple[Any, Any]:
-            if augment:
-                keys = np.zeros((1, 1, 2), np.uint32)
-                stack = augment_stack(augment, jax.tree.map(lambda x: x[None], batch), keys)
-                batch = jax.tree.map(lambda x: x[0], stack)
-            return learner.init_model(seed, batch)
+        def augmented(batch: DeviceBatch) -> DeviceBatch:
+            if not augment:
+                return batch
+            keys = np.zeros((1, len(jax.tree.leaves(batch)[0]), 2), np.uint32)
+            stack = augment_stack(augment, jax.tree.map(lambda x: x[None], batch), keys)
+            return jax.tree.map(lambda x: x[0], stack)
 
+        def init_model(seed: jax.Array, batch: DeviceBatch) -> tuple[Any, Any]:
+            return learner.init_model(seed, augmented(batch))
+
+        self.is_finite = devices.map_measure(
+            lambda x, state: learner.is_finite(augmented(x), state)
+        )
         self._init_model = devices.map_init(init_model)
+
+    def weight_bytes(self) -> int:
+        """Known before anything is allocated."""
+        shapes = jax.tree.leaves(self._init_model.eval_shape(np.uint32(0), self._sample))
+        return sum(each.size * each.dtype.itemsize for each in shapes)
 
     def start(self, seed: int, steps: int, hparams: Sequence[Mapping[str, float]]) -> list[State]:
         """New trials, all with the same initial weights."""

@@ -11,7 +11,7 @@ import optax
 
 from echo_bench.errors import InputError, unknown
 from echo_bench.models.pure import DEVICE_AXIS, Model
-from echo_bench.models.task import DeviceBatch, Task
+from echo_bench.models.task import CLASSIFICATION, DeviceBatch, Task
 from echo_bench.training.optimizers import Optimizer
 from echo_bench.training.schedules import Schedule
 
@@ -77,6 +77,11 @@ class Learner:
     microbatch_size: int | None
     names_read: set[str] = field(default_factory=set)
 
+    @property
+    def classifies(self) -> bool:
+        """Whether the task measures as the built-in classification does."""
+        return self.task.measure is CLASSIFICATION.measure
+
     def init_model(self, seed: jax.Array, batch: DeviceBatch) -> tuple[Any, Any]:
         inputs = self._inputs(batch)
         with in_field("model"):
@@ -104,10 +109,19 @@ class Learner:
         # On the CPU, convolutions run many times slower inside a loop.
         return body(0, start) if depth == 1 else jax.lax.fori_loop(0, count, body, start)
 
-    def measure(self, batch: DeviceBatch, state: State) -> dict[str, jax.Array]:
+    def is_finite(self, batch: DeviceBatch, state: State) -> jax.Array:
+        """Whether the loss, the gradients and the model's new state are."""
+        leaves = jax.tree.leaves(self._means(state, batch, jax.random.key(0)))
+        floats = [x for x in leaves if jnp.issubdtype(x.dtype, jnp.inexact)]
+        return jnp.stack([jnp.isfinite(x).all() for x in floats]).all()
+
+    def predict(self, batch: DeviceBatch, state: State) -> Any:
         with in_field("optimizer"):
             state = state._replace(params=self.optimizer.evaluated(state.optimizer, state.params))
-        outputs, _ = self._apply(state, batch, jax.random.key(0), train=False)
+        return self._apply(state, batch, jax.random.key(0), train=False)[0]
+
+    def measure(self, batch: DeviceBatch, state: State) -> dict[str, jax.Array]:
+        outputs = self.predict(batch, state)
         with in_field("task.measure"):
             rows = dict(self.task.measure(outputs, batch))
             for name, values in rows.items():

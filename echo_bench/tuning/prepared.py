@@ -12,15 +12,16 @@ import jax
 from echo_bench import user_code
 from echo_bench.config import algorithms, fingerprints, hparams, names
 from echo_bench.config.request import Request
+from echo_bench.data.batch import Batch
 from echo_bench.data.dataset import Data
 from echo_bench.data.splits import Split
 from echo_bench.echoing.buffer import row_bytes
 from echo_bench.echoing.memory import check_buffer_fits
-from echo_bench.errors import InputError, unknown
+from echo_bench.errors import InputError, format_bytes, unknown
 from echo_bench.models.task import CLASSIFICATION
 from echo_bench.settings import CELL_SETTINGS, GOALS, Settings
-from echo_bench.study.records import Cell, Point
-from echo_bench.training import devices, hosts
+from echo_bench.study.records import Cell, Computation, Point
+from echo_bench.training import devices, hosts, tracing
 from echo_bench.training.cohort import Cohort, RunningTrial
 from echo_bench.training.evaluation import Evaluator
 from echo_bench.training.input.example_cache import check_cacheable
@@ -29,18 +30,30 @@ from echo_bench.training.program import Program, augment_stack
 from echo_bench.training.schedules import SCHEDULES
 from echo_bench.training.step import FieldError, Learner, in_field
 from echo_bench.training.trainer import Trainer
+from echo_bench.tuning.diagnosis import Diagnosis
+from echo_bench.tuning.environment import tracer
 from echo_bench.values import size_in_bytes
 from echo_bench.workload import checked_split
 
 T = TypeVar("T")
 
 _COMPILED = [name for name, each in CELL_SETTINGS.items() if each.compiled]
+_TRACED = ("batch_size", "microbatch_size", "precision", "optimizer", "schedule")
 # The trials' states may take this share of a device; the rest is for the step and the batches.
 _COHORT_MEMORY_SHARE = 0.25
 _UNREPEATABLE = (
     "Warning: the training data differs from one reading to the next, so searches are not paired, "
     "and a change of data goes unnoticed. Shuffle by the `seed` that a split's function is given, "
     "and move random transforms into `augment`, or before_augment repeats them as they are."
+)
+_UNTRACEABLE = (
+    "Warning: the model cannot take a whole batch on one device, so a change of a file that it "
+    "reads goes unnoticed."
+)
+_RANDOM_MODEL = (
+    "Warning: the model or the task draws random numbers outside JAX. They are drawn once, so all "
+    "steps and seeds share them, the next run has others, and a change of the model goes "
+    "unnoticed. Draw from `rngs` or `key`."
 )
 
 
@@ -61,6 +74,7 @@ class PreparedWorkload:
         self._made: dict[str, Any] = {}
         self._state_bytes: dict[Program, int] = {}
         self.notes: dict[str, None] = {}
+        self.diagnosis = Diagnosis()
         metric, goal = (request.config.shared[key] for key in ("metric", "goal"))
         stated = self._workload.states_goal and metric == self._workload.metric
         if not (stated or metric in GOALS or "goal" in request.config.given):
@@ -84,15 +98,9 @@ class PreparedWorkload:
 
     def trial(self, cell: Cell, point: Point) -> RunningTrial:
         """A point's compiled program, and its hyperparameters with every default filled in."""
-        workload, trainer = self._workload, self.trainer(cell)
-        choices = sorted(names.choices(workload) & set(point))
-        chosen = {key: names.chosen(workload, key, point[key]) for key in choices}
-        settings = Settings.from_dict(cell.settings.as_dict() | chosen)
-        values = algorithms.defaults(workload, settings.optimizer, settings.schedule, self._files)
-        fixed = {key: x for key, x in settings.as_dict().items() if key in values and x is not None}
-        values |= hparams.translate(point, values, trainer.schedule_length) | fixed
-        values = {name: value for name, value in values.items() if value is not None}
-        compiled = map(settings.value, [*_COMPILED, *workload.options()])
+        trainer = self.trainer(cell)
+        settings, values, chosen = self._resolved(cell, point, trainer.schedule_length)
+        compiled = map(settings.value, [*_COMPILED, *self._workload.options()])
         key = ["program", *compiled, *values, trainer.follows_timing]
         program = self._once(key, settings.named, partial(self._compile, settings, trainer, values))
         return RunningTrial(program, values | chosen)
@@ -149,26 +157,71 @@ class PreparedWorkload:
         size = row_bytes(train.sample.values())
         if isinstance(memory, str):
             memory = size_in_bytes("memory", memory) // size
-        return replace(
+        cell = replace(
             cell,
             settings=replace(cell.settings, memory=memory),
             fingerprints=shared | own,
             train_examples=train.size,
             example_bytes=size,
         )
+        return replace(cell, computations=self._computations(cell))
+
+    def _resolved(self, cell: Cell, point: Point, steps: int) -> tuple[Settings, Point, Point]:
+        """A point's settings, its hyperparameters, and the settings that it chooses."""
+        workload = self._workload
+        choices = sorted(names.choices(workload) & set(point))
+        chosen = {key: names.chosen(workload, key, point[key]) for key in choices}
+        settings = Settings.from_dict(cell.settings.as_dict() | chosen)
+        values = algorithms.defaults(workload, settings.optimizer, settings.schedule, self._files)
+        fixed = {key: x for key, x in settings.as_dict().items() if key in values and x is not None}
+        values |= hparams.translate(point, values, steps) | fixed
+        return settings, {name: x for name, x in values.items() if x is not None}, chosen
+
+    def _computations(self, cell: Cell) -> dict[str, Computation]:
+        """What a cell's trials compute, if that can be told. It is the same for every arm."""
+        digest, sample = tracing.Digest(), self.trainer(cell).sample
+        for point in names.covering_points(self._workload, cell.settings.space):
+            settings, values, _ = self._resolved(cell, point, 1)
+            key = ["trace", *map(settings.value, [*_TRACED, *self._workload.options()]), *values]
+            traced = self._once(key, settings.named, partial(self._trace, settings, values, sample))
+            if traced is None:
+                return {}
+            digest.add([traced, sorted(values.items())])
+        return {tracer(): digest.result()}
+
+    def _trace(self, settings: Settings, values: Point, sample: Batch) -> Computation | None:
+        learner, augment = (
+            partial(self._learner, settings, values),
+            self._bound("augment", settings),
+        )
+        validation = self.data(settings.named).validation.sample
+        try:
+            traced = tracing.of_learning(learner, augment, sample, validation)
+        except Exception:
+            # Compiling reports a mistake, and then no note is shown.
+            self.notes[_UNTRACEABLE] = None
+            return None
+        if traced is None:
+            self.notes[_RANDOM_MODEL] = None
+        return traced
 
     def _trainer(self, cell: Cell) -> Trainer:
         settings, options, data = cell.settings, cell.settings.named, self.data(cell.settings.named)
+        pipeline = self._pipeline(cell, data)
 
         def augmenter() -> Callable[..., Any] | None:
             augment = self._bound("augment", settings)
-            return augment and devices.map_augment(partial(augment_stack, augment))
+            if not augment:
+                return None
+            with self._blaming_fields(data):
+                tracing.check_draws_from_key(augment, pipeline.sample(data.train))
+            return devices.map_augment(partial(augment_stack, augment))
 
         augmenting = ["augment", *(options[name] for name in self._workload.options("augment"))]
         evaluator = partial(self._evaluator, data.validation, settings)
         return Trainer(
             train=data.train,
-            pipeline=self._pipeline(cell, data),
+            pipeline=pipeline,
             augment=self._once(augmenting, options, augmenter),
             evaluator=self._once(["evaluator", settings.eval_batch_size], options, evaluator),
             metric=settings.metric,
@@ -213,20 +266,17 @@ class PreparedWorkload:
     ) -> Program:
         workload, data = self._workload, self.data(settings.named)
         own = self._files.get(settings.optimizer)
-        with self._blaming_fields(data, own):
-            with in_field("model"):
-                model = workload.build_model(data, settings.named, settings.precision)
-            learner = Learner(
-                model=model,
-                task=workload.task,
-                optimizer=algorithms.find(settings.optimizer, self._files),
-                schedule=SCHEDULES[settings.schedule],
-                names=tuple(values),
-                batch_size=settings.batch_size,
-                microbatch_size=settings.microbatch_size,
-            )
+        with self._blaming_fields(data, own), devices.fitting():
+            learner = self._learner(settings, values)
             program = Program(learner, trainer.sample, self._bound("augment", settings))
+            # On the CPU, the system would end the process before an allocation failed.
+            if 2 * (size := program.weight_bytes()) > devices.memory():
+                raise devices.too_small(
+                    f"its weights take {format_bytes(size)}, and training needs more"
+                )
             state, metrics = trainer.rehearse(program, values)
+            trial = RunningTrial(program, dict(values))
+            self.diagnosis.check_metrics("validation", trainer.evaluator, trainer, trial, metrics)
         if trainer.metric not in metrics:
             raise unknown("`metric`", trainer.metric, metrics, "what the workload's task measures")
         declared = dict.fromkeys(learner.optimizer.hparams if own else (), own)
@@ -238,6 +288,20 @@ class PreparedWorkload:
                 )
         self._state_bytes[program] = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
         return program
+
+    def _learner(self, settings: Settings, values: Mapping[str, float]) -> Learner:
+        data = self.data(settings.named)
+        with in_field("model"):
+            model = self._workload.build_model(data, settings.named, settings.precision)
+        return Learner(
+            model=model,
+            task=self._workload.task,
+            optimizer=algorithms.find(settings.optimizer, self._files),
+            schedule=SCHEDULES[settings.schedule],
+            names=tuple(values),
+            batch_size=settings.batch_size,
+            microbatch_size=settings.microbatch_size,
+        )
 
     def _bound(self, name: str, settings: Settings) -> Callable[..., Any] | None:
         return getattr(self._workload, name) and self._workload.bind(name, settings.named)

@@ -64,4 +64,6 @@ class Rerun:
         if (evaluator := self._workload.tester(self.cell)) is None:
             return {}
         (metrics,) = evaluator([(running.program.measure, running.state)])
+        trainer = self._workload.trainer(self.cell)
+        self._workload.diagnosis.check_metrics("test", evaluator, trainer, running, metrics)
         return {name: x if math.isfinite(x) else None for name, x in metrics.items()}

@@ -6,7 +6,9 @@ each of its trials has ended. The methods below follow that order.
 
 import traceback
 from dataclasses import replace
+from pathlib import Path
 
+from echo_bench import user_code
 from echo_bench.config import revision
 from echo_bench.config.cells import Hardware
 from echo_bench.config.request import Request
@@ -14,7 +16,7 @@ from echo_bench.errors import InputError, RunFailed
 from echo_bench.study.checkpoints import Checkpoint
 from echo_bench.study.folder import Folder
 from echo_bench.study.records import Status, Trial
-from echo_bench.training import checkpoint, hosts
+from echo_bench.training import checkpoint, devices, hosts
 from echo_bench.training.cohort import Cohort
 from echo_bench.training.program import Program
 from echo_bench.training.step import FieldError
@@ -44,13 +46,13 @@ class Runner:
         command: str = "",
     ) -> None:
         self.folder, where = folder, str(folder.path)
-        self.worker = Worker(folder, shard, request.config.execution.checkpoint_seconds, max_hours)
         self.failures: list[Trial] = []
         self._observer = Observer()
         self._charged: set[Program] = set()
         if earlier:
             hosts.on_first(earlier.read_study)
         stored = hosts.on_first(folder.find_study)
+        self.worker = Worker(folder, shard, request.config.execution.checkpoint_seconds, max_hours)
         study = revision.draft(request, stored, where, Hardware.present())
         self.workload = PreparedWorkload(replace(request, config=study.config))
         cells = list(map(self.workload.fingerprinted, study.cells))
@@ -60,6 +62,8 @@ class Runner:
             revision.merged(self.study, stored, where)
         self.searches = self._own_searches()
         self._compile()
+        for file in (request.path, *map(Path, study.config.optimizer_files.values())):
+            user_code.check_unchanged(file)
         hosts.on_first(store_study, self.study, folder)
         if earlier:
             hosts.on_first(take_over, self.study, folder, earlier)
@@ -110,14 +114,17 @@ class Runner:
         worker, checkpoints = self.worker, search.checkpoints
         name = f"checkpoint-{min(cohort.trials):03d}-{max(cohort.trials):03d}.zip"
         try:
-            cohort.start()
-            if saved:
-                checkpoint.restore(checkpoints, saved.name, cohort)
+            with devices.fitting(cohort.size):
+                cohort.start()
+                if saved:
+                    checkpoint.restore(checkpoints, saved.name, cohort)
             worker.start_interval()
             self._show(search, cohort, None)
-            with cohort.reading():
+            with devices.fitting(cohort.size), cohort.reading():
                 while cohort.trials:
                     evaluated = cohort.advance(worker.wants_pause)
+                    if evaluated:
+                        self.workload.diagnosis.check_cohort(cohort)
                     best = max(cohort.values().values(), key=search.rule.merit, default=None)
                     agreed = worker.agree()
                     if agreed.refresh:

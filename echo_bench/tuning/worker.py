@@ -83,6 +83,10 @@ class Worker:
         self._requested: Reason | None = None
         self._deadline = math.inf
         self._checkpointed = self._refreshed = time.monotonic()
+        # Each run's hours as last read, which outlast any later damage to its file.
+        self._hours: dict[str, float] = {}
+        if max_hours is not None:
+            hosts.on_first(self._check_hours_are_known)
 
     def request_stop(self, reason: Reason) -> None:
         """Safe to call from a signal handler."""
@@ -150,11 +154,23 @@ class Worker:
         try:
             self._folder.write_worker_run(run)
             if self._max_hours < math.inf:
-                runs = self._folder.read_worker_runs()
-                left = self._max_hours - sum(each.accelerator_hours for each in runs)
+                left = self._max_hours - self._hours_spent()
                 self._deadline = time.monotonic() + left * 3600 / run.devices
         except OSError as error:
             _log.warning("Cannot record that this worker is alive: %s", error)
+
+    def _hours_spent(self) -> float:
+        self._hours |= {run.name: run.accelerator_hours for run in self._folder.read_worker_runs()}
+        return sum(self._hours.values())
+
+    def _check_hours_are_known(self) -> None:
+        known = self._hours_spent()
+        if uncounted := self._folder.uncounted:
+            raise InputError(
+                f"--max-hours cannot be kept: {', '.join(uncounted)} cannot be read, so the study "
+                f"has spent more than the {known:.3g} accelerator-hours that are known. Restore "
+                "that from a copy, or delete it and take its hours off --max-hours."
+            )
 
     def _reason(self) -> Reason | None:
         return self._requested or ("limit" if time.monotonic() >= self._deadline else None)

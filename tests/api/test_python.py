@@ -76,3 +76,8 @@ def test_a_workloads_option_called_shard_still_gets_its_value(tmp_path):
     study = echo_bench.sweep(tmp_path / "mine.py", out=tmp_path / "mine", shard=3, **STUDY)
     scaled = echo_bench.sweep(BLOBS, out=tmp_path / "scaled", scale=3, **STUDY)
     assert verdict(study.summary) == verdict(scaled.summary)
+
+
+def test_a_keyword_that_the_grid_varies_is_refused(tmp_path):
+    with pytest.raises(echo_bench.InputError, match="batch_size is set to 8, and the grid"):
+        echo_bench.sweep(BLOBS, out=tmp_path, batch_size=8, grid={"batch_size": [16, 32]})

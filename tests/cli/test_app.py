@@ -1,9 +1,11 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
-from tests.running import BLOBS, run, sets
+from tests.running import BLOBS, finish, run, sets, start
+from tests.studies import store_study
 
 
 @pytest.mark.parametrize(
@@ -31,6 +33,8 @@ from tests.running import BLOBS, run, sets
         ([BLOBS, *sets(metric="acuracy")], "Did you mean 'accuracy'"),
         ([BLOBS, *sets(precision="bfloat16")], "`dtype`"),
         ([BLOBS, *sets(buffer_size=1e12)], "Use a smaller buffer"),
+        ([BLOBS, *sets(batch_size=8), "--grid", "batch_size=8,16"], "the grid varies it too"),
+        ([BLOBS, "--seed", 1, *sets(grid='{"seed": [2, 3]}')], "seed is set to 1, and the grid"),
         (["fashion_mnist", "--data", "/no/such/folder"], "/no/such/folder"),
     ],
 )
@@ -94,3 +98,37 @@ def test_fashion_mnist_runs_on_the_real_files(real_data, tmp_path):
         "sweep", "fashion_mnist", "--data", data, *options, "--out", tmp_path, "--json"
     ).json
     assert [cell["reached"] for cell in summary["cells"]] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "labels"),
+    [
+        ("--arms none --arms=batch:2,none", ["none", "batch:2"]),
+        ("--arms none --set arms=batch:2 --set arms=batch:3", ["none", "batch:2", "batch:3"]),
+        ("--arms none --grid seed=1 --grid seed=2", ["none seed=1", "none seed=2"]),
+    ],
+)
+def test_a_repeated_list_keeps_all_its_values(tmp_path, arguments, labels):
+    plan = run("sweep", BLOBS, *arguments.split(), "--dry-run", "--out", tmp_path, "--json").json
+    assert [cell["label"] for cell in plan["cells"]] == labels
+
+
+def test_the_lists_of_other_commands_may_be_repeated_too(tmp_path):
+    store_study(tmp_path, {"none": [100], "batch:2": [60], "batch:3": [50]})
+    summary = run("report", tmp_path, "--cells", "none", "--cells", "batch:3", "--json").json
+    assert [cell["label"] for cell in summary["cells"]] == ["none", "batch:3"]
+    launch = ["launch", "slurm", BLOBS, "--dry-run", "--out", tmp_path / "new"]
+    assert "--arms none,batch:2" in run(*launch, "--arms", "none", "--arms", "batch:2").stdout
+    assert "grid varies it" in run(*launch, "--seed", 1, "--grid", "seed=2,3").stderr
+
+
+def test_train_refuses_a_second_arm(tmp_path):
+    result = run("train", BLOBS, "--arm", "none", "--arm", "batch:2", "--out", tmp_path)
+    assert (result.code, "one arm" in result.stderr) == (2, True)
+
+
+def test_a_name_that_the_terminal_cannot_show_is_spelt_by_its_codes(tmp_path):
+    folder = store_study(tmp_path, {"none": [100]})
+    folder.write_study(replace(folder.read_study(), workload="caf\u00e9"))
+    result = finish(start("status", tmp_path, PYTHONIOENCODING="ascii"))
+    assert (result.code, result.stdout.partition(":")[0]) == (0, r"caf\xe9")

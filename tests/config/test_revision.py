@@ -109,3 +109,21 @@ def test_a_key_that_was_added_to_a_trials_file_does_not_have_it_overwritten(tmp_
     (path,) = tmp_path.glob("cells/*/*/trial-*")
     path.write_text(text := json.dumps(json.loads(path.read_text()) | {"remark": "good"}))
     assert (run("sweep", BLOBS, "--out", tmp_path).code, path.read_text()) == (0, text)
+
+
+def test_a_stored_study_whose_command_set_a_studied_value_resumes_by_that_command(
+    tmp_path, gridded
+):
+    study = json.loads((tmp_path / "study.json").read_text())
+    study["config"] |= {"batch_size": 32, "given": [*study["config"]["given"], "batch_size"]}
+    (tmp_path / "study.json").write_text(json.dumps(study))
+    assert run("sweep", BLOBS, *GRID, *sets(batch_size=32), "--out", tmp_path).code == 0
+    assert run("sweep", BLOBS, *GRID, *sets(batch_size=64), "--out", tmp_path).code == 2
+
+
+def test_a_flag_narrows_the_grid_of_a_study_file(tmp_path):
+    config = {"workload": str(BLOBS), "arms": "none", "grid": {"batch_size": [8, 16]}}
+    (tmp_path / "study.py").write_text(f"get_config = lambda: {config}")
+    options = [*sets(batch_size=32), "--dry-run", "--json", "--out", tmp_path / "out"]
+    (cell,) = run("sweep", tmp_path / "study.py", *options).json["cells"]
+    assert cell["label"] == "none batch_size=32"

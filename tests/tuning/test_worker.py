@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import time
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -152,3 +153,50 @@ def test_a_dry_run_bounds_what_a_run_does_and_stores_nothing(tmp_path):
     assert 28e6 < large["buffer_bytes_per_host"] < 60e6
     run(*command)
     assert sum(curve["reads"][-1] for curve in curves(tmp_path).values()) == plan["most_reads"]
+
+
+@pytest.mark.parametrize("kept", ['"state": "run', '"progressed": 18', '"updated": 1800,'])
+def test_a_workers_file_that_is_cut_off_after_its_times_still_counts(tmp_path, kept):
+    folder = store_study(tmp_path, {"none": [100]})
+    folder.write_worker_run(WorkerRun("cut", "0/1", 8, 0, 1800, 1800))
+    path = tmp_path / "workers/cut.json"
+    path.write_text("".join(path.read_text().partition(kept)[:2]))
+    assert run("status", tmp_path, "--json").json["accelerator_hours"] == 4
+
+
+@pytest.mark.parametrize("content", ["", "[1]", '{"name": "cut", "devices": 8, "updated": 18'])
+def test_hours_that_cannot_be_read_are_named_and_no_limit_is_promised(tmp_path, content):
+    assert run(*STUDY, "--max-hours", 1e-12, "--out", tmp_path).code == 0
+    (path,) = tmp_path.glob("workers/*")
+    path.write_text(content)
+    shown = run("status", tmp_path).stdout
+    assert "Spent: at least 0 " in shown
+    assert f"{path} cannot be read" in shown
+    refused = run(*STUDY, "--max-hours", 1, "--out", tmp_path)
+    assert (refused.code, f"{path} cannot be read" in refused.stderr) == (2, True)
+    assert curves(tmp_path) == {}
+
+
+@pytest.mark.parametrize(
+    ("stored", "suggested"),
+    [
+        (
+            "echo-bench sweep a.py --out 'o ld' --seed 1",
+            "echo-bench sweep a.py --out 'my copy' --seed 1",
+        ),
+        ("echo-bench sweep old --out=old", "echo-bench sweep old '--out=my copy'"),
+        ("echo-bench demo", "echo-bench demo --out 'my copy'"),
+        (
+            """echo_bench.sweep('a', out="it's", x='')""",
+            "echo_bench.sweep('a', out='my copy', x='')",
+        ),
+    ],
+)
+def test_status_suggests_a_command_for_the_folder_it_was_given(
+    tmp_path, monkeypatch, stored, suggested
+):
+    monkeypatch.chdir(tmp_path)
+    folder = store_study(tmp_path / "my copy", {"none": [100]})
+    folder.write_study(replace(folder.read_study(), commands=[stored]))
+    next(tmp_path.rglob("trial-*")).unlink()
+    assert run("status", "my copy").stdout.endswith(f"Go on with: {suggested}\n")
