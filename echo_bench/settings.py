@@ -244,7 +244,9 @@ class Config:
     def from_dict(cls, values: Mapping[str, Any]) -> "Config":
         noted = {name: values[name] for name in _NOTED if name in values}
         keys = {x: qualified(x) if qualified(x) in values else x for x in Execution.declared()}
-        execution = Execution.pick({name: values[key] for name, key in keys.items() if key in values})
+        execution = Execution.pick(
+            {name: values[key] for name, key in keys.items() if key in values}
+        )
         others = {*Extent.declared(), *keys.values(), *_NOTED}
         shared = {name: value for name, value in values.items() if name not in others}
         return cls(Extent.pick(values), execution, shared, **noted)

@@ -1,19 +1,20 @@
 """`sweep --dry-run`: what a study can cost at most, before it is run."""
 
-from dataclasses import replace
 from typing import Any
 
 from echo_bench import values
 from echo_bench.config.cells import Hardware
 from echo_bench.config.request import Changes, resolve
 from echo_bench.config.revision import draft
+from echo_bench.data.splits import Split
 from echo_bench.echoing.buffer import row_bytes
 from echo_bench.echoing.memory import buffer_bytes
 from echo_bench.errors import InputError
 from echo_bench.study.folder import Folder
 from echo_bench.study.records import Cell, Study
 from echo_bench.training import devices
-from echo_bench.tuning.prepared import PreparedWorkload, pipeline_of
+from echo_bench.tuning.pipelines import pipeline_of
+from echo_bench.tuning.prepared import PreparedWorkload
 from echo_bench.tuning.rule import Rule
 
 _TOTALS = ("trials", "most_steps", "most_reads")
@@ -35,11 +36,11 @@ def estimate(
     cells = []
     for cell in study.cells:
         try:
-            size = row_bytes(workload.data(cell.settings.named).train.sample.values())
+            train = workload.data(cell.settings.named).train
         except InputError as error:
-            size = None
+            train = None
             notes[f"The buffer's memory is unknown without the data. {error}"] = None
-        cells.append(_cell(study, cell, size))
+        cells.append(_cell(study, cell, train))
     totals: dict[str, Any] = {key: sum(cell[key] for cell in cells) for key in _TOTALS}
     for entry in (*cells, totals):
         hours = step_seconds and entry["most_steps"] * step_seconds * accelerators / 3600
@@ -48,9 +49,8 @@ def estimate(
     return {"workload": study.workload, **totals}
 
 
-def _cell(study: Study, cell: Cell, example_bytes: int | None) -> dict[str, Any]:
-    memory = values.examples_in(cell.settings.memory, example_bytes or 1)
-    pipeline = pipeline_of(replace(cell, settings=replace(cell.settings, memory=memory)))
+def _cell(study: Study, cell: Cell, train: Split | None) -> dict[str, Any]:
+    pipeline, example_bytes = pipeline_of(cell, train), train and row_bytes(train.sample.values())
     trials = (Rule.of(study, cell, None).trials + study.config.extent.confirm) * study.searches
     steps = cell.looks.last_step
     # Under `auto` the most steps come with the fewest reads, and the budget bounds those.

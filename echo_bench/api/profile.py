@@ -88,7 +88,7 @@ def _subject(
     request = resolve(name, changes)
     if study and study.study.workload != request.name:
         raise InputError(f"{study.where} is a study of {study.study.workload}, not {request.name}.")
-    return WorkloadSubject(request.with_optimizers_of(study.study.config) if study else request)
+    return WorkloadSubject(request.with_files_of(study.study.config) if study else request)
 
 
 def _caveats(subject: WorkloadSubject | LoaderSubject) -> Iterator[str]:

@@ -23,7 +23,7 @@ def replay(name: str, file: str, changes: Changes, distributed: bool = False) ->
     revision.check_same_workload(request.name, study, str(folder.path))
     if not trial.steps:
         raise InputError(f"{file} holds a trial that took no step. Choose another.")
-    workload = PreparedWorkload(request.with_optimizers_of(study.config))
+    workload = PreparedWorkload(request.with_files_of(study.config))
     if change := revision.difference(cell, workload.fingerprinted(cell)):
         raise InputError(f"{file} cannot be replayed: {change}. Use the files that it ran with.")
     # With the pace given, timing decides nothing, so the copy of remote data will do.

@@ -15,6 +15,7 @@ from echo_bench.cluster.job import Job
 from echo_bench.cluster.user_files import UserFiles
 from echo_bench.cluster.wheel import build_wheel, requirements
 from echo_bench.config.request import resolve
+from echo_bench.echoing.arm import policy_path
 from echo_bench.errors import InputError, format_bytes
 
 MAX_BYTES = 500_000_000
@@ -34,11 +35,16 @@ def pack(job: Job, include: Sequence[str] = (), packages: Sequence[str] = ()) ->
         user_files.add(Path(path).resolve())
         return f"./{os.path.relpath(Path(path).resolve())}"
 
+    def sent_arm(arm: str) -> str:
+        return arm.replace(path, sent(path), 1) if (path := policy_path(arm)) else arm
+
     shipped = job.study in catalog.WORKLOADS.entries() | catalog.STUDIES.entries()
     study = job.study if shipped else sent(job.study)
     changes = dict(job.changes)
     for key, value in job.changes.items():
-        if _may_be_path(key, value):
+        if key == "arms":
+            changes[key] = ",".join(map(sent_arm, str(value).split(",")))
+        elif _may_be_path(key, value):
             listed = key.startswith("grid.")
             changes[key] = ",".join(map(sent, value.split(","))) if listed else sent(value)
     for entry in include:

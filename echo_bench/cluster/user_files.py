@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from echo_bench import catalog, user_code
 from echo_bench.cluster.wheel import pin
+from echo_bench.echoing.arm import policy_path
 from echo_bench.errors import InputError
 
 
@@ -39,7 +40,7 @@ class UserFiles:
             raise user_code.blame(error, path, "Reading the file") from error
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                self._add_named(node.value, path)
+                self._add_named(policy_path(node.value) or node.value, path)
             for package, found in user_code.imports(node, path, root):
                 for file in found:
                     self.add(file, root)

@@ -9,7 +9,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from echo_bench import catalog, user_code, values
-from echo_bench.config import algorithms, hparams
+from echo_bench.config import algorithms, hparams, policies
 from echo_bench.config.space import load_space, without
 from echo_bench.errors import InputError, unknown
 from echo_bench.settings import ALL_SETTINGS, CELL_SETTINGS, GOALS, WORKLOADS, Config, qualified
@@ -39,10 +39,14 @@ class Request:
     def name(self) -> str:
         return self.path.stem
 
-    def with_optimizers_of(self, stored: Config) -> "Request":
-        """The same request, which also knows where a stored study's own optimizers were."""
-        files = {**stored.optimizer_files, **self.config.optimizer_files}
-        return replace(self, config=replace(self.config, optimizer_files=files))
+    def with_files_of(self, stored: Config) -> "Request":
+        """The same request, which also knows where a stored study's own files were."""
+        config = replace(
+            self.config,
+            optimizer_files={**stored.optimizer_files, **self.config.optimizer_files},
+            policy_files={**stored.policy_files, **self.config.policy_files},
+        )
+        return replace(self, config=config)
 
 
 def resolve(name: str, *changes: Changes) -> Request:
@@ -102,6 +106,7 @@ class _Reader:
         self._folder: Path | None = None
         self._variants: dict[str, dict[str, Any]] = {"base": {}}
         self._files: dict[str, str] = {}
+        self._policy_files: dict[str, str] = {}
         unset = [key for key in ("space", "schedule") if stated[key] is None]
         with self.reading(path):
             self.apply({key: x for key, x in stated.items() if key not in unset}, pin=False)
@@ -152,7 +157,13 @@ class _Reader:
         if "metric" in given and "goal" not in given:
             self._values["goal"] = GOALS.get(self._values["metric"], self._unknown_metrics_goal)
         config = Config.from_dict(self._values | {"arms": distinct(self._values["arms"])})
-        return replace(config, variants=self._variants, optimizer_files=self._files, given=given)
+        return replace(
+            config,
+            variants=self._variants,
+            optimizer_files=self._files,
+            policy_files=self._policy_files,
+            given=given,
+        )
 
     def _convert(self, key: str, value: Any) -> Any:
         if key not in self._kinds:
@@ -164,11 +175,13 @@ class _Reader:
             raise unknown("variant", value, self._variants)
         if key == "optimizer":
             self._add_optimizer(converted, algorithms.locate(value, self._folder))
+        if key == "arms":
+            for arm in values.listed(lambda name, arm: arm)(key, value):
+                _note_file(self._policy_files, policies.locate(arm, self._folder))
         return converted
 
     def _add_optimizer(self, name: str, file: algorithms.Files) -> None:
-        if file and self._files.setdefault(name, file[name]) != file[name]:
-            raise InputError(f"{file[name]} and {self._files[name]} have one name. Rename one.")
+        _note_file(self._files, file)
         self._add_hyperparameters(*algorithms.find(name, self._files).hparams)
 
     def _add_hyperparameters(self, *names: str) -> None:
@@ -209,6 +222,12 @@ class _Reader:
                 "overrides must be a list of entries such as "
                 '{"when": {"batch_size": 4096}, "set": {"budget": 5e7}}.'
             ) from error
+
+
+def _note_file(files: dict[str, str], found: Mapping[str, str]) -> None:
+    for name, path in found.items():
+        if files.setdefault(name, path) != path:
+            raise InputError(f"{path} and {files[name]} have one name. Rename one.")
 
 
 def overrides_without(overrides: Sequence[Changes], keys: Container[str]) -> list[Changes]:

@@ -17,6 +17,7 @@ _FINGERPRINTED = {
     "blocks": "a built-in model or augmentation that the workload uses",
     "data": "the data",
     "optimizer": "the optimizer's source code",
+    "policy": "the policy's source code",
 }
 _COMPUTES_OTHERWISE = (
     "the same source code now gives another model, step or augmentation, so something that it "
@@ -60,7 +61,7 @@ def _check_no_value_is_dropped(request: Request, stored: Study | None) -> None:
 
 def _continued(request: Request, stored: Study, where: str) -> Config:
     """What a request leaves out of the study's extent stays as it is stored."""
-    config, old = request.with_optimizers_of(stored.config).config, stored.config.extent
+    config, old = request.with_files_of(stored.config).config, stored.config.extent
     # A stored override yields to a new value, and to a study file, which states all of its own.
     before = {key: stored.config.shared.get(key) for key in stored.config.given}
     new = {x for x in config.given if x not in before or before[x] != config.shared.get(x)}
@@ -150,6 +151,7 @@ def _without_grid(old: Cell, new: Cell, studied: list[str]) -> tuple[Cell, Cell]
     own = {key: old.settings.value(key) for key in keys}
     settings = Settings.from_dict(new.settings.as_dict() | own)
     new = replace(new, computations={}) if studied else new
+    new = replace(new, fingerprints={k: x for k, x in new.fingerprints.items() if k != "policy"})
     return old, replace(new, arm=old.arm, settings=settings, evaluations=old.evaluations)
 
 

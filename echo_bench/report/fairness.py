@@ -10,7 +10,7 @@ from echo_bench.errors import format_bytes
 from echo_bench.report.comparison import Comparison, comparisons, mean_reads
 from echo_bench.report.results import Results
 from echo_bench.settings import DEFAULT_MEMORY, GOALS, Settings
-from echo_bench.values import size_in_bytes
+from echo_bench.values import examples_in
 
 
 def warnings(results: Results) -> list[str]:
@@ -48,9 +48,7 @@ def _fits(results: Results, comparison: Comparison) -> bool:
     if not (cell.train_examples and cell.example_bytes):
         return False
     memory = Settings.from_dict(results.study.config.shared).memory or DEFAULT_MEMORY
-    if isinstance(memory, str):
-        memory = size_in_bytes("memory", memory) // cell.example_bytes
-    return cell.train_examples <= memory
+    return cell.train_examples <= (examples_in(memory, cell.example_bytes) or 0)
 
 
 def _uncached(results: Results, comparison: Comparison) -> Iterator[str]:
@@ -79,7 +77,7 @@ def _never_varied(comparison: Comparison) -> Iterator[str]:
     best = comparison.echoing
     key = "batch_buffer_size" if best.arm.where.whole_batches else "buffer_size"
     sizes = {x.cell.settings.value(key) for x in comparison.cells if x.cell.arm == best.cell.arm}
-    if len(sizes) == 1:
+    if len(sizes) == 1 and best.arm.has_buffer:
         size = sizes.pop()
         yield (
             "The buffer's size was never varied, and it can matter more than the factor. "
@@ -104,8 +102,12 @@ def _command_for_equal_looks(results: Results) -> str:
         value = config.optimizer_files.get(value, value) if key == "optimizer" else value
         return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
+    def with_path(arm: str) -> str:
+        name, colon, factor = arm.rpartition(":")
+        return config.policy_files.get(name, name) + colon + factor
+
     words = ["echo-bench", "sweep", file[1] or file[2] if file else study.workload]
-    words += ["--arms", ",".join(extent.arms), "--trials", str(extent.trials)]
+    words += ["--arms", ",".join(map(with_path, extent.arms)), "--trials", str(extent.trials)]
     words += [
         "--searches",
         str(extent.searches),

@@ -242,6 +242,8 @@ def _as_study(stored: dict[str, Any], version: int) -> Study:
         # Version 1 had no such setting, so the name is the workload's.
         if version == 1 and "memory" in values:
             values[qualified("memory")] = None
+    if version == 1 and "spill" in stored["config"]:
+        stored["config"][qualified("spill")] = None
     cells = list(map(_as_cell, stored["cells"]))
     stored |= {"config": Config.from_dict(stored["config"]), "cells": cells}
     return Study(**stored)

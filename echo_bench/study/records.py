@@ -103,7 +103,8 @@ class Study:
 
     def label(self, cell: Cell) -> str:
         """The arm, with the values that tell the cell from the others."""
-        return " ".join([cell.arm, *(f"{key}={cell.settings.value(key)}" for key in self.studied)])
+        keys = [x for x in self.studied if x != "buffer_size" or cell.echo.has_buffer]
+        return " ".join([cell.arm, *(f"{key}={cell.settings.value(key)}" for key in keys)])
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,9 @@ class Cohort:
         # Only a trial that runs alone is timed; a cohort's readers may use the pauses.
         on_clock = clock.on_clock if len(self.trials) == 1 else nullcontext
         send = sender(pipeline, trainer.blank)
-        batches = pipeline.batches(trainer.train, self.seed, self.step, on_clock, self.paces, self.feedback)
+        batches = pipeline.batches(
+            trainer.train, self.seed, self.step, on_clock, self.paces, self.feedback
+        )
         calls = stacks(batches, trainer.calls(self.step), pipeline.steps_per_call, send)
         self._input = Prefetch(calls, 0 if trainer.needs_losses else _PREFETCHED_CALLS)
         clock.lap(counted=False)

@@ -66,7 +66,10 @@ class _Hparams(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Learner:
-    """A model with its task and its optimizer."""
+    """A model with its task and its optimizer.
+
+    With `by_example`, a call takes one step, and its loss is followed by that of each example.
+    """
 
     model: Model
     task: Task
@@ -75,6 +78,7 @@ class Learner:
     names: tuple[str, ...]
     batch_size: int
     microbatch_size: int | None
+    by_example: bool = False
     names_read: set[str] = field(default_factory=set)
 
     @property
@@ -101,8 +105,12 @@ class Learner:
         """Updates on the first `count` of a stack of batches, and returns the loss of each."""
         depth = len(jax.tree.leaves(batches)[0])
 
+        if self.by_example:
+            state, loss, each = self._update(state, jax.tree.map(lambda x: x[0], batches))
+            return state, jnp.append(loss, jax.lax.all_gather(each, DEVICE_AXIS))
+
         def body(index: Any, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
-            state, loss = self._update(carry[0], jax.tree.map(lambda x: x[index], batches))
+            state, loss, _ = self._update(carry[0], jax.tree.map(lambda x: x[index], batches))
             return state, carry[1].at[index].set(loss)
 
         start = (state, jnp.zeros(depth))
@@ -131,13 +139,13 @@ class Learner:
                     )
         return rows
 
-    def _update(self, state: State, batch: DeviceBatch) -> tuple[State, jax.Array]:
+    def _update(self, state: State, batch: DeviceBatch) -> tuple[State, jax.Array, Any]:
         step, seed = state.counters
         key = jax.random.fold_in(jax.random.key(seed), step)
         key = jax.random.fold_in(key, jax.lax.axis_index(DEVICE_AXIS))
         batch = dict(batch)
         spent = jax.lax.psum(batch.pop(SPENT), DEVICE_AXIS) if SPENT in batch else None
-        gradients, loss, model = self._means(state, batch, key)
+        gradients, loss, model, each = self._means(state, batch, key)
         with in_field("optimizer"):
             updates, optimizer = self._transformation(state.values, spent).update(
                 gradients,
@@ -152,21 +160,22 @@ class Learner:
             optimizer=optimizer,
             counters=state.counters.at[0].add(1),
         )
-        return state, loss
+        return state, loss, each
 
-    def _means(self, state: State, batch: DeviceBatch, key: jax.Array) -> tuple[Any, Any, Any]:
-        """The gradients and the loss over all devices, and the model's new state."""
-        sums, model = self._accumulate(state, batch, key)
+    def _means(self, state: State, batch: DeviceBatch, key: jax.Array) -> tuple[Any, ...]:
+        """The gradients and the loss over all devices, and the rest of what `_accumulate` gives."""
+        sums, model, each = self._accumulate(state, batch, key)
         # XLA keeps an all-reduce among one CPU device, which a small step can feel.
         if jax.lax.axis_size(DEVICE_AXIS) > 1:
             sums = jax.lax.psum(sums, DEVICE_AXIS)
             model = _average(model, lambda x: jax.lax.pmean(x, DEVICE_AXIS), lambda x: x)
         gradients, loss, weight = sums
         weight = jnp.where(weight > 0, weight, 1)
-        return jax.tree.map(lambda x: (x / weight).astype(x.dtype), gradients), loss / weight, model
+        gradients = jax.tree.map(lambda x: (x / weight).astype(x.dtype), gradients)
+        return gradients, loss / weight, model, each
 
-    def _accumulate(self, state: State, batch: DeviceBatch, key: jax.Array) -> tuple[Any, Any]:
-        """This device's sums of gradients, loss and weight, and the model's new state."""
+    def _accumulate(self, state: State, batch: DeviceBatch, key: jax.Array) -> tuple[Any, ...]:
+        """This device's sums of gradients, loss and weight, the model's state, and its losses."""
         size = _length(batch)
         most = self.microbatch_size or size
         parts = next(n for n in range(1, size + 1) if size % n == 0 and size // n <= most)
@@ -174,27 +183,29 @@ class Learner:
             return self._gradients(state, batch, key)
 
         def add(sums: Any, part: tuple[DeviceBatch, jax.Array]) -> tuple[Any, Any]:
-            more, model = self._gradients(state, *part)
-            return jax.tree.map(jnp.add, sums, more), model
+            more, *rest = self._gradients(state, *part)
+            return jax.tree.map(jnp.add, sums, more), rest
 
         batches = jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), batch)
         zeros = (jax.tree.map(jnp.zeros_like, state.params), jnp.zeros(()), jnp.zeros(()))
-        sums, models = jax.lax.scan(add, zeros, (batches, jax.random.split(key, parts)))
-        return sums, _average(models, lambda x: x.mean(axis=0), lambda x: x[0])
+        sums, (models, each) = jax.lax.scan(add, zeros, (batches, jax.random.split(key, parts)))
+        model = _average(models, lambda x: x.mean(axis=0), lambda x: x[0])
+        return sums, model, jax.tree.map(jnp.ravel, each)
 
-    def _gradients(self, state: State, batch: DeviceBatch, key: jax.Array) -> tuple[Any, Any]:
+    def _gradients(self, state: State, batch: DeviceBatch, key: jax.Array) -> tuple[Any, ...]:
         def total_loss(params: Any) -> tuple[jax.Array, Any]:
             outputs, model = self._apply(state._replace(params=params), batch, key, train=True)
             with in_field("task.loss"):
                 result = self.task.loss(outputs, batch, self._hparams(state.values))
                 losses, weights = result if isinstance(result, tuple) else (result, None)
                 weight = jnp.size(losses) if weights is None else jnp.sum(weights)
-                return jnp.sum(losses, dtype=jnp.float32), (jnp.float32(weight), model)
+                each = _by_example(losses, weights, _length(batch)) if self.by_example else None
+                return jnp.sum(losses, dtype=jnp.float32), (jnp.float32(weight), model, each)
 
-        (loss, (weight, model)), gradients = jax.value_and_grad(total_loss, has_aux=True)(
+        (loss, (weight, model, each)), gradients = jax.value_and_grad(total_loss, has_aux=True)(
             state.params
         )
-        return (gradients, loss, weight), model
+        return (gradients, loss, weight), model, each
 
     def _apply(
         self, state: State, batch: DeviceBatch, key: jax.Array, *, train: bool
@@ -228,6 +239,18 @@ class Learner:
 
 def _length(batch: DeviceBatch) -> int:
     return len(jax.tree.leaves(batch)[0])
+
+
+def _by_example(losses: Any, weights: Any, count: int) -> jax.Array:
+    """Each example's mean loss. Weights that are not by example only scale all of them."""
+    if jnp.shape(losses)[:1] != (count,):
+        raise InputError("the policy needs a loss for each example. Do not average.")
+    if weights is None or jnp.shape(weights)[:1] != (count,):
+        weights = jnp.ones_like(losses)
+    sums, totals = (
+        jnp.reshape(x, (count, -1)).sum(1, dtype=jnp.float32) for x in (losses, weights)
+    )
+    return sums / jnp.where(totals > 0, totals, 1)
 
 
 def _average(tree: Any, of_floats: Any, of_others: Any) -> Any:

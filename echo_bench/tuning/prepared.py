@@ -10,13 +10,12 @@ from typing import Any, TypeVar
 import jax
 
 from echo_bench import user_code
-from echo_bench.config import algorithms, fingerprints, hparams, names
+from echo_bench.config import algorithms, fingerprints, hparams, names, policies
 from echo_bench.config.request import Request
 from echo_bench.data.batch import Batch
 from echo_bench.data.dataset import Data
 from echo_bench.data.splits import Split
 from echo_bench.echoing.buffer import row_bytes
-from echo_bench.echoing.memory import check_buffer_fits
 from echo_bench.errors import InputError, format_bytes, unknown
 from echo_bench.models.task import CLASSIFICATION
 from echo_bench.settings import CELL_SETTINGS, GOALS, Settings
@@ -24,15 +23,14 @@ from echo_bench.study.records import Cell, Computation, Point
 from echo_bench.training import devices, hosts, tracing
 from echo_bench.training.cohort import Cohort, RunningTrial
 from echo_bench.training.evaluation import Evaluator
-from echo_bench.training.input.example_cache import check_cacheable
-from echo_bench.training.input.pipeline import Pipeline
 from echo_bench.training.program import Program, augment_stack
 from echo_bench.training.schedules import SCHEDULES
 from echo_bench.training.step import FieldError, Learner, in_field
 from echo_bench.training.trainer import Trainer
+from echo_bench.tuning import pipelines
 from echo_bench.tuning.diagnosis import Diagnosis
 from echo_bench.tuning.environment import tracer
-from echo_bench.values import size_in_bytes
+from echo_bench.values import examples_in
 from echo_bench.workload import checked_split
 
 T = TypeVar("T")
@@ -57,19 +55,13 @@ _RANDOM_MODEL = (
 )
 
 
-def pipeline_of(cell: Cell) -> Pipeline:
-    x = cell.settings
-    sizes = x.batch_size, x.buffer_size, x.batch_buffer_size, x.shards, x.steps_per_call
-    return Pipeline(cell.echo, *sizes, memory=x.memory if isinstance(x.memory, int) else 0)
-
-
 class PreparedWorkload:
     """The workload of a request, made ready to train. `notes` collects sentences for the user."""
 
     def __init__(self, request: Request) -> None:
         self._path, self._workload = request.path, request.workload
         self._extent, self._execution = request.config.extent, request.config.execution
-        self._files = request.config.optimizer_files
+        self._config, self._files = request.config, request.config.optimizer_files
         self._data_options = list(self._workload.options("data"))
         self._made: dict[str, Any] = {}
         self._state_bytes: dict[Program, int] = {}
@@ -92,8 +84,8 @@ class PreparedWorkload:
         largest = max(self._state_bytes[trial.program] for trial in trials.values())
         fitting = int(devices.memory() * _COHORT_MEMORY_SHARE) // largest
         size = min(hosts.gather(self._execution.cohort_size or max(fitting, 1)))
-        # Timing follows the speed of the step, which a cohort would multiply.
-        size = 1 if trainer.follows_timing else size
+        # Timing follows the speed of the step, which a cohort would multiply, and losses one trial.
+        size = 1 if trainer.follows_timing or trainer.needs_losses else size
         return Cohort(trainer, seed, dict(list(trials.items())[:size]))
 
     def trial(self, cell: Cell, point: Point) -> RunningTrial:
@@ -101,7 +93,7 @@ class PreparedWorkload:
         trainer = self.trainer(cell)
         settings, values, chosen = self._resolved(cell, point, trainer.schedule_length)
         compiled = map(settings.value, [*_COMPILED, *self._workload.options()])
-        key = ["program", *compiled, *values, trainer.follows_timing]
+        key = ["program", *compiled, *values, trainer.follows_timing, trainer.needs_losses]
         program = self._once(key, settings.named, partial(self._compile, settings, trainer, values))
         return RunningTrial(program, values | chosen)
 
@@ -153,13 +145,13 @@ class PreparedWorkload:
 
         own = fingerprints.of_optimizers(cell.settings, self._files)
         shared = self._once(["fingerprints"], cell.settings.named, compute)
-        train, memory = self.data(cell.settings.named).train, cell.settings.memory
+        if policy := policies.path_of(cell.echo, self._config.policy_files):
+            own["policy"] = fingerprints.of_source(policy)
+        train = self.data(cell.settings.named).train
         size = row_bytes(train.sample.values())
-        if isinstance(memory, str):
-            memory = size_in_bytes("memory", memory) // size
         cell = replace(
             cell,
-            settings=replace(cell.settings, memory=memory),
+            settings=replace(cell.settings, memory=examples_in(cell.settings.memory, size)),
             fingerprints=shared | own,
             train_examples=train.size,
             example_bytes=size,
@@ -207,7 +199,9 @@ class PreparedWorkload:
 
     def _trainer(self, cell: Cell) -> Trainer:
         settings, options, data = cell.settings, cell.settings.named, self.data(cell.settings.named)
-        pipeline = self._pipeline(cell, data)
+        host_augment = self._bound("host_augment", settings)
+        with self._blaming_fields(data):
+            pipeline = pipelines.on_this_machine(cell, data.train, self._config, host_augment)
 
         def augmenter() -> Callable[..., Any] | None:
             augment = self._bound("augment", settings)
@@ -229,33 +223,6 @@ class PreparedWorkload:
             looks=cell.looks,
         )
 
-    def _pipeline(self, cell: Cell, data: Data) -> Pipeline:
-        pipeline, host_augment = pipeline_of(cell), self._bound("host_augment", cell.settings)
-        where, workers = pipeline.arm.where, self._execution.workers
-        on_device = self._execution.buffer_on_device and where.single_examples
-        if on_device and host_augment and where.augments_each_use:
-            raise InputError(
-                f"{cell.arm} augments each use on the host, so its buffer cannot be on the "
-                "device. Leave out buffer_on_device."
-            )
-        pipeline = replace(
-            pipeline, workers=workers, host_augment=host_augment, on_device=on_device
-        )
-        asked = f"buffer_size={pipeline.buffer_size}"
-        if pipeline.batch_buffer_size > 1:
-            asked += f" with batch_buffer_size={pipeline.batch_buffer_size}"
-        with self._blaming_fields(data):
-            pipeline.sample(data.train)
-            size = row_bytes(pipeline.buffered_sample(data.train).values())
-        room = devices.memory() * jax.local_device_count() if on_device else None
-        check_buffer_fits(pipeline.local_rows(), size, asked, room)
-        if pipeline.arm.cached:
-            check_cacheable(data.train)
-            kept = min(pipeline.memory // pipeline.shards, data.train.size or 0)
-            rows, size = kept * len(pipeline.local_shards()), cell.example_bytes or 0
-            check_buffer_fits(rows, size, f"memory={pipeline.memory}", kind="cache")
-        return pipeline
-
     def _evaluator(self, split: Split, settings: Settings) -> Evaluator:
         summarize = self._workload.summarizer(self.data(settings.named))
         size, workers = settings.eval_batch_size, self._execution.workers
@@ -267,7 +234,7 @@ class PreparedWorkload:
         workload, data = self._workload, self.data(settings.named)
         own = self._files.get(settings.optimizer)
         with self._blaming_fields(data, own), devices.fitting():
-            learner = self._learner(settings, values)
+            learner = replace(self._learner(settings, values), by_example=trainer.needs_losses)
             program = Program(learner, trainer.sample, self._bound("augment", settings))
             # On the CPU, the system would end the process before an allocation failed.
             if 2 * (size := program.weight_bytes()) > devices.memory():

@@ -62,7 +62,8 @@ class Runner:
             revision.merged(self.study, stored, where)
         self.searches = self._own_searches()
         self._compile()
-        for file in (request.path, *map(Path, study.config.optimizer_files.values())):
+        files = {**study.config.optimizer_files, **study.config.policy_files}
+        for file in (request.path, *map(Path, files.values())):
             user_code.check_unchanged(file)
         hosts.on_first(store_study, self.study, folder)
         if earlier:

@@ -15,6 +15,7 @@ from echo_bench.cluster import bundle
 from echo_bench.cluster import wheel as wheels
 from echo_bench.errors import InputError
 from tests.cluster.helping import own_workload
+from tests.echoing.test_own_policy import UNIFORM
 
 SPACE = '{"learning_rate": {"min": 0.01, "max": 0.5, "scaling": "log"}}'
 
@@ -79,6 +80,16 @@ def test_a_word_stays_a_word_beside_a_file_of_its_name():
     job = pack("digits", {"space": "momentum", "optimizer": "nesterov"})
     assert (job.study, job.changes["space"], job.packed) == ("digits", "momentum", [])
     assert job.changes["optimizer"] == "nesterov"
+
+
+def test_a_policy_goes_with_what_it_imports_from_a_flag_or_from_a_study_file():
+    write("rules/weights.py")
+    policy = write("rules/mine.py", f"import weights\n{UNIFORM}")
+    job = pack("digits", {"arms": f"none,{Path(policy).resolve()}:4"})
+    assert job.changes["arms"] == "none,./rules/mine.py:4"
+    assert job.packed == ["rules/mine.py", "rules/weights.py"]
+    path = study("rules/s.py", workload="digits", arms=["none", "mine.py:auto"])
+    assert pack(str(path)).packed == ["rules/mine.py", "rules/s.py", "rules/weights.py"]
 
 
 def test_a_file_with_a_computed_name_is_missed_here_and_not_on_the_pod():

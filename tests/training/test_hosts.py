@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from echo_bench.study.looks import equal_looks
+from tests.echoing.test_own_policy import HARDEST
 from tests.running import BLOBS, curves, finish, run, sets, start, start_hosts, wait_for
 
 pytestmark = pytest.mark.slow
@@ -33,6 +34,21 @@ def test_two_hosts_give_the_curves_of_one_for_every_arm_and_validation_size(tmp_
     assert "4 x cpu (cpu) on 2 hosts" in first.stderr
     assert (second.code, second.stdout) == (0, "")
     assert finish(start(*command, "--out", tmp_path / "one", devices=4)).code == 0
+    assert_close(curves(tmp_path / "two"), curves(tmp_path / "one"))
+
+
+def test_two_hosts_resume_fair_and_a_policy_that_needs_losses_as_one_would(tmp_path):
+    (tmp_path / "hardest.py").write_text(HARDEST)
+    command = ["sweep", NORMED, "--arms", f"{tmp_path}/hardest.py:2,fair:3", "--trials", 1]
+    command += sets(searches=1, target=2, budget=2400, eval_every=100, shards=2, memory=200)
+    command += sets(buffer_on_device=True, space='{"learning_rate": {"feasible_points": [0.01]}}')
+    processes = start_hosts(2, *command, "--out", tmp_path / "two")
+    wait_for(tmp_path, "two/cells/*/*/points.json", *processes)
+    processes[1].send_signal(signal.SIGTERM)
+    assert [finish(process).code for process in processes] == [75, 75]
+    assert list(tmp_path.glob("two/cells/hardest*/*/checkpoint-*"))
+    assert [finish(x).code for x in start_hosts(2, *command, "--out", tmp_path / "two")] == [0, 0]
+    assert finish(start(*command, "--out", tmp_path / "one", devices=2)).code == 0
     assert_close(curves(tmp_path / "two"), curves(tmp_path / "one"))
 
 

@@ -99,7 +99,7 @@ class ByExample:
         if self._window:
             missing = absent | (start + firsts - self._last_read[distinct] > self._window)
             self._last_read[examples] = np.arange(start, self._looked_up)
-        top, self._free_count = self._free_count, self._free_count - np.count_nonzero(absent)
+        top, self._free_count = self._free_count, self._free_count - int(absent.sum())
         self._slot_of_example[distinct[absent]] = self._free[self._free_count : top]
         read = np.zeros(len(examples), bool)
         read[firsts[missing]] = True

@@ -1,5 +1,6 @@
 """The trainer's input: each data shard is read, echoed and batched."""
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -17,20 +18,22 @@ from echo_bench.echoing.buffer import Buffer, Columns, Feed
 from echo_bench.echoing.driver import Driver, Rows
 from echo_bench.echoing.pace import Pace
 from echo_bench.echoing.paced import PacedPlan
-from echo_bench.echoing.policy import needs_losses
-from echo_bench.training.input import by_example
-from echo_bench.training.input.by_example import ByExample
-from echo_bench.training.input.feedback import Feedback
 from echo_bench.echoing.plan import USE_BITS, Plan
 from echo_bench.echoing.policies.shuffle import held
+from echo_bench.echoing.policy import needs_losses
+from echo_bench.echoing.prefetch import Prefetch
 from echo_bench.echoing.whole_batches import BatchPlan
 from echo_bench.training import hosts
+from echo_bench.training.input import by_example
+from echo_bench.training.input.by_example import ByExample
 from echo_bench.training.input.example_cache import cached
+from echo_bench.training.input.feedback import Feedback
 from echo_bench.training.input.host_augment import HostAugment
 from echo_bench.training.seeds import derive
 
 # The examples that are planned at once. A small model steps faster than one batch is planned.
 _PLANNED_AT_ONCE = 512
+_CHUNKS_AHEAD = 2
 
 
 class Echoed(NamedTuple):
@@ -90,9 +93,10 @@ class Pipeline:
         return BatchPlan(batches, *sizes, own, _PLANNED_AT_ONCE)
 
     def shard_memory(self, shard: int) -> int:
+        share = (self.memory + shard) // self.shards
         # Where timing decides, one shard may do nearly all the reading.
         sharing = 1 if self.arm.pace.follows_timing else self.shards
-        return min((self.memory + shard) // self.shards, -(-self.budget // sharing))
+        return share if self.arm.cached else min(share, -(-self.budget // sharing))
 
     def keeps_by_example(self, shard: int) -> bool:
         """Whether a policy's memory will meet an example again, and can tell so ahead of time."""
@@ -193,7 +197,13 @@ class _Shard:
     """One data shard's part of every batch that its driver has still to make."""
 
     def __init__(
-        self, pipeline: Pipeline, split: Split, seed: int, driver: Driver, reading: Reading, pace: Pace
+        self,
+        pipeline: Pipeline,
+        split: Split,
+        seed: int,
+        driver: Driver,
+        reading: Reading,
+        pace: Pace,
     ) -> None:
         shard, where = reading.shard, pipeline.arm.where
         self._where, self._on_clock, self._open = where, reading.on_clock, ExitStack()
@@ -217,6 +227,10 @@ class _Shard:
         else:
             stream = split.resume(reading, earlier, start) if start else split.stream(reading)
         chunks: Iterator[Batch] = self._open.enter_context(closing(stream))
+        if not (isinstance(split, Indexed) or pace.follows_timing):
+            # It has no threads of its own, and would be read only once the repeats are used up.
+            copies = map(copy.deepcopy, chunks)
+            chunks = self._open.enter_context(closing(Prefetch(copies, _CHUNKS_AHEAD)))
         if self._augment and not where.augments_each_use:
             chunks = self._augmented(chunks, itertools.chain(earlier, itertools.count(start)))
         # The reads that are taken before the pace has a say.

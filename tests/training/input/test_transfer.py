@@ -35,6 +35,9 @@ def sent(arm, depth=1, step=0, plain=False, calls=12, **options):
         ("example:3", {"step": 7, "shards": 2}),
         ("spaced:2", {}),
         ("example:auto", {}),
+        ("fair:2.5", {"depth": 3, "memory": 20}),
+        ("fair:auto", {"step": 7, "shards": 2, "memory": 30}),
+        ("fair:2", {"step": 1300, "memory": 4000, "indexed": 5000}),
     ],
 )
 def test_the_devices_buffer_gives_the_hosts_batches(arm, options):
