@@ -2,30 +2,35 @@
 
 import logging
 import shlex
-import shutil
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from echo_bench import values
+from echo_bench.api.running import Run, running
 from echo_bench.config.request import Changes, resolve
-from echo_bench.data.cache import cache_folder, caching_in
-from echo_bench.data.origins import remote_bytes
 from echo_bench.echoing.arm import Arm, Where
-from echo_bench.echoing.buffer import row_bytes
-from echo_bench.echoing.memory import host_memory
-from echo_bench.errors import InputError, format_bytes
-from echo_bench.profiling import advice, loaders, prediction
+from echo_bench.errors import InputError
+from echo_bench.profiling import advice, loaders, prediction, remedies
+from echo_bench.profiling.caching import how_to_cache
 from echo_bench.profiling.figure import write_profile
+from echo_bench.profiling.remedies import Remedy
+from echo_bench.profiling.stages import Stages
 from echo_bench.profiling.subjects import LoaderSubject, WorkloadSubject
+from echo_bench.report.comparison import comparisons
+from echo_bench.report.prediction import check_finished
 from echo_bench.report.results import Results
-from echo_bench.storage.files import as_path, is_url
+from echo_bench.storage.files import as_path
 from echo_bench.study.folder import Folder
 from echo_bench.training import devices
 
-# Another loader is worth naming if it is faster by this ratio.
-_BETTER = 1.25
+Subject = WorkloadSubject | LoaderSubject
+_PILOT = {"searches": 3, "trials": 8}
+_NO_WINNERS = (
+    "Not every search of the pilot reached the target, so it tells nothing. Ease the target or "
+    "raise the budget with --set."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -37,35 +42,47 @@ def profile(
     seconds: float | str,
     study: str | None,
     compare_loaders: bool,
+    pilot: Run | None = None,
 ) -> dict[str, Any]:
-    """The document that `profile --json` prints. `name` is a workload, or MODULE:FUNCTION."""
+    """The document that `profile --json` prints. `name` is a workload, or MODULE:FUNCTION.
+
+    `pilot` says where to run a short study, which learns what a repeat is worth.
+    """
     if (folder := as_path(out)).is_file():
         raise InputError(f"--out {out} is a file. Name a folder.")
+    if pilot and (study or step_time is not None):
+        raise InputError("--pilot trains a workload. It takes no loader, and no --study.")
     duration = values.positive("--seconds", seconds)
     if results := Results.read(Folder(study)) if study else None:
-        prediction.check_finished(results)
+        check_finished(results)
     subject = _subject(name, changes, step_time, results)
     stages = subject.measure(duration)
     # Examples that cannot be stacked cannot be mixed.
     ragged = isinstance(subject, LoaderSubject) and subject.columns is None
     found = advice.advise(stages, (Where.BATCH,)) if ragged else advice.advise(stages)
-    arm = found["arm"] and Arm.parse(found["arm"])
     rows = loaders.compare(subject, duration / 4) if compare_loaders else None
-    notes = list(_caveats(subject))
-    notes += [_on_loaders(rows)] if rows else []
-    notes += _caching(subject) if arm else []
+    notes, offered = list(_caveats(subject)), []
+    if found["arm"]:
+        offered += loaders.faster_readings(subject, stages, rows, duration / 4)
+    if pilot and found["arm"]:
+        results = _run_pilot(name, changes, found["arm"], pilot)
+        notes += [] if results else [_NO_WINNERS]
     device_seconds = partial(subject.device_seconds, seconds=duration)
-    words = ["echo-bench", "sweep", name if step_time is None else "YOUR_WORKLOAD.py"]
-    for key, value in changes.items():
-        words += [f"--{key}", value] if key in ("data", "cache") else ["--set", f"{key}={value}"]
-    pilot = f"--arms none,{arm} --searches 3 --trials 8 --confirm 1 --out runs/pilot"
+    predicted = prediction.predict(results, stages, device_seconds) if results else None
+    remedy = _remedy(subject, stages, found, predicted, offered)
+    arm = remedy.arm and Arm.parse(remedy.arm)
+    times = {cell["label"]: cell["seconds"] for cell in predicted["cells"]} if predicted else {}
     document = {
         "name": subject.name,
         "devices": devices.describe(),
         **found,
-        "call": arm and advice.echo_call(arm, subject.buffer_size),
-        "pilot": arm and f"{shlex.join(words)} {pilot}",
-        "prediction": results and prediction.predict(results, stages, device_seconds),
+        "arm": remedy.arm,
+        "call": arm and advice.echo_call(arm, _buffer_size(subject, arm, results, predicted)),
+        "pilot": arm and _pilot_command(name if step_time is None else None, changes, arm),
+        "prediction": predicted,
+        "recommendation": remedies.as_document(
+            remedy, times[predicted["plain"]] if predicted else None
+        ),
         "loaders": rows,
         "notes": notes,
     }
@@ -76,7 +93,7 @@ def profile(
 
 def _subject(
     name: str, changes: Changes, step_time: float | str | None, study: Results | None
-) -> WorkloadSubject | LoaderSubject:
+) -> Subject:
     if ":" in name and not Path(name).is_file():
         if step_time is None or changes:
             raise InputError(
@@ -91,7 +108,56 @@ def _subject(
     return WorkloadSubject(request.with_files_of(study.study.config) if study else request)
 
 
-def _caveats(subject: WorkloadSubject | LoaderSubject) -> Iterator[str]:
+def _run_pilot(name: str, changes: Changes, arm: str, run: Run) -> Results | None:
+    """It is an ordinary study, so the same command resumes it."""
+    with running(name, {**_PILOT, **changes, "arms": f"none,{arm}"}, run) as runner:
+        runner.run(run.observer)
+    results = Results.read(Folder(run.out))
+    return results if comparisons(results) else None
+
+
+def _remedy(
+    subject: Subject,
+    stages: Stages,
+    found: dict[str, Any],
+    predicted: dict[str, Any] | None,
+    offered: list[Remedy],
+) -> Remedy:
+    if not found["arm"]:
+        return remedies.nothing("Echoing cannot help here: the device hardly waits for its input.")
+    caching = how_to_cache(subject)
+    if predicted:
+        studied = remedies.of_study(predicted, caching or "Cache the data.")
+        return remedies.choose([*offered, studied], studied)
+    echoing = remedies.echo(Arm.parse(found["arm"]), found["most_saved"])
+    cached = [remedies.cache(stages, caching, subject.most_epochs)] if caching else []
+    little = remedies.nothing("The device waits so little that no remedy is likely to repay you.")
+    return remedies.choose([*offered, *cached, echoing], little)
+
+
+def _buffer_size(
+    subject: Subject, arm: Arm, results: Results | None, predicted: dict[str, Any] | None
+) -> int:
+    """That of the cell which is recommended, if one is."""
+    cells = (
+        [x for x in results.cells if x.label == predicted["choice"]]
+        if results and predicted
+        else []
+    )
+    for settings in (x.cell.settings for x in cells):
+        return settings.batch_buffer_size if arm.where.whole_batches else settings.buffer_size
+    return 1 if arm.where.whole_batches else subject.buffer_size
+
+
+def _pilot_command(name: str | None, changes: Changes, arm: Arm) -> str:
+    words = ["echo-bench", "sweep", name or "YOUR_WORKLOAD.py"]
+    for key, value in changes.items():
+        words += [f"--{key}", value] if key in ("data", "cache") else ["--set", f"{key}={value}"]
+    sizes = " ".join(f"--{key} {value}" for key, value in _PILOT.items())
+    return f"{shlex.join(words)} --arms none,{arm} {sizes} --confirm 1 --out runs/pilot"
+
+
+def _caveats(subject: Subject) -> Iterator[str]:
     if isinstance(subject, LoaderSubject):
         yield (
             "If the loader augments, its repeats are identical, which helps less. Move the "
@@ -101,35 +167,3 @@ def _caveats(subject: WorkloadSubject | LoaderSubject) -> Iterator[str]:
     yield from subject.workload.notes
     if devices.platform() == "cpu":
         yield "The step ran on the CPU. On an accelerator it is shorter, and R is larger."
-
-
-def _caching(subject: WorkloadSubject | LoaderSubject) -> list[str]:
-    if isinstance(subject, LoaderSubject):
-        size, room, where = subject.decoded_bytes, host_memory() / 2, "this machine's memory"
-    elif is_url(data := subject.execution.data or ""):
-        with caching_in(subject.execution.cache):
-            room, where = shutil.disk_usage(cache_folder()).free, "this machine's disk"
-        size = remote_bytes(data)
-        where += ", where --cache DIR keeps it for tuning"
-    else:
-        train = subject.trainer.train
-        size = train.source and len(train.source) * row_bytes(train.sample.values())
-        room, where = host_memory() / 2, "this machine's memory once it is decoded"
-    if not size or size > room:
-        return []
-    return [
-        f"The data ({format_bytes(size)}) would fit a local cache, in {where}. Caching it may end "
-        "the wait with no repeats at all."
-    ]
-
-
-def _on_loaders(rows: list[dict[str, Any]]) -> str:
-    usual, same = rows[0], ("storage", "batch_size", "classes")
-    alike = [row for row in rows if all(row[key] == usual[key] for key in same)]
-    best = max(alike, key=lambda row: row["with_step"])
-    if (ratio := best["with_step"] / usual["with_step"]) < _BETTER:
-        return "No other loader or number of workers trains much faster on the same storage."
-    return (
-        f"{best['loader']} with {best['workers']} workers trains {ratio:.2g} times as fast, "
-        "with no repeats. Try that before echoing."
-    )

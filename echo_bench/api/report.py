@@ -35,7 +35,9 @@ def report(
     rename: Sequence[str],
     look: Look,
     tensorboard: str | None,
+    ratio: float | str | None = None,
 ) -> Report:
+    at = values.optional(values.positive)("--R", ratio)
     if len(folders) > 1 and not out:
         raise InputError("Several studies make one page. Say where it goes: --out DIR.")
     studies = [Results.read(Folder(folder)) for folder in folders]
@@ -49,12 +51,17 @@ def report(
     if tensorboard:
         for results in studies:
             _log.info(f"Wrote {write_events(results, tensorboard):,} new runs to {tensorboard}")
-    return write(studies, out, look)
+    return write(studies, out, look, at)
 
 
-def write(studies: list[Results], out: str | None = None, look: Look | None = None) -> Report:
+def write(
+    studies: list[Results],
+    out: str | None = None,
+    look: Look | None = None,
+    ratio: float | None = None,
+) -> Report:
     """Writes into `out`, or else into the first study's own folder."""
-    first, summaries = studies[0], list(map(summarize, studies))
+    first, summaries = studies[0], [summarize(each, ratio) for each in studies]
     stored = Folder(first.where)
     folder = as_path(out) if out else stored.report_path
     if folder.is_file():

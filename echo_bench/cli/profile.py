@@ -1,6 +1,9 @@
 """`echo-bench profile`"""
 
+from contextlib import ExitStack
 from typing import Annotated, Any
+
+import typer
 
 from echo_bench.cli.options import Cache, DataPath, Json, Sets, argument, changes, flag, option
 from echo_bench.cli.printing import print_json, print_table, spinner, stdout_reserved
@@ -8,6 +11,7 @@ from echo_bench.report.tables import number
 
 
 def profile(
+    context: typer.Context,
     name: Annotated[
         str,
         argument(
@@ -19,6 +23,9 @@ def profile(
         str | None, option("SECONDS", "With a loader: the time of your step.")
     ] = None,
     study: Annotated[str | None, option("DIR", "Predict this study's times to the target.")] = None,
+    pilot: Annotated[
+        bool, flag("--pilot", "Run a short study, to learn what echoing would save.")
+    ] = False,
     loaders: Annotated[
         bool, flag("--loaders", "Also compare loaders, workers and batch sizes.")
     ] = False,
@@ -31,10 +38,14 @@ def profile(
 ) -> None:
     """Measure where the time goes, and say whether and how to echo."""
     from echo_bench.api import profile as api
+    from echo_bench.cli.running import displayed
 
     changed = changes(sets, data=data, cache=cache)
-    with stdout_reserved(), spinner("Measuring"):
-        document = api.profile(name, changed, out, step_time, seconds, study, loaders)
+    with ExitStack() as showing:
+        run = showing.enter_context(displayed(context, f"{out}/pilot")) if pilot else None
+        for each in () if pilot else (stdout_reserved(), spinner("Measuring")):
+            showing.enter_context(each)
+        document = api.profile(name, changed, out, step_time, seconds, study, loaders, run)
     (print_json if as_json else _print)(document)
 
 
@@ -58,19 +69,37 @@ def _print(document: dict[str, Any]) -> None:
         print()
         rows = [[cell["label"], number(cell["seconds"], ",.3g")] for cell in predicted["cells"]]
         print_table(["arm", "predicted seconds to the target"], rows)
-        print(f"\nOf the study's arms, {predicted['best']} would be the fastest here.")
     print(
         f"\nThe bottleneck is {names[document['bottleneck']]}. The device idles "
         f"{document['idle_share']:.0%} of the time, and R = {document['R']:.2f}."
     )
     for sentence in document["notes"]:
         print(f"\nNote: {sentence}")
-    if not document["arm"]:
-        print("\nEchoing cannot help here: the device hardly waits for its input.")
-        return
-    print(
-        f"\nUse {document['arm']}. Training would take at most {document['most_saved']:.1f} times "
-        f"less time.\nIn your own loop:\n\n    {document['call']}\n\n"
-        f"A repeat is worth less than a fresh example. To measure by how much:\n\n"
-        f"    {document['pilot']}"
+    _print_recommendation(document)
+
+
+def _print_recommendation(document: dict[str, Any]) -> None:
+    advised = document["recommendation"]
+    print(f"\nRecommendation: {advised['what']}")
+    if document["call"]:
+        print(f"\n    {document['call']}\n")
+    low, high = advised["share_saved_range"]
+    if advised["action"] != "nothing" and advised["seconds_now"]:
+        low, high = map(_duration, advised["seconds_saved_range"])
+        saved, now = (_duration(advised[x]) for x in ("seconds_saved", "seconds_now"))
+        print(f"Expect it to save {saved} of {now} to the target ({low} to {high}).")
+    elif advised["action"] != "nothing":
+        print(
+            f"Expect it to save {60 * advised['share_saved']:.0f} minutes of each hour of "
+            f"training ({60 * low:.0f} to {60 * high:.0f})."
+        )
+    print(advised["why"])
+    if document["pilot"] and not document["prediction"]:
+        print("To measure it, profile a workload with --pilot.")
+
+
+def _duration(seconds: float) -> str:
+    unit, size = next(((x, n) for x, n in (("h", 3600), ("min", 60)) if seconds >= 2 * n), ("s", 1))
+    return (
+        f"{seconds / size:,.0f} {unit}" if seconds >= 100 * size else f"{seconds / size:.3g} {unit}"
     )

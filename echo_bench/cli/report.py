@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Annotated
 
+import typer
+
 from echo_bench.cli.options import Json, argument, option
 from echo_bench.cli.printing import note, print_json, print_summary
 
@@ -18,6 +20,10 @@ def report(
     width: Annotated[float | None, option("INCHES", "The width of the figures.")] = None,
     style: Annotated[str | None, option("NAME", "A Matplotlib style, or its file.")] = None,
     tensorboard: Annotated[str | None, option("DIR", "Also write the curves here.")] = None,
+    ratio: Annotated[
+        str | None,
+        typer.Option("--R", metavar="X", help="Expect times where reading takes X steps' time."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Print a study's results, and write its page, tables and figures."""
@@ -25,7 +31,8 @@ def report(
     from echo_bench.report.figures.style import Look
 
     shown, look = cells.split(",") if cells else [], Look(width, style)
-    print_report(api.report(folders, out, target, shown, rename or [], look, tensorboard), as_json)
+    made = api.report(folders, out, target, shown, rename or [], look, tensorboard, ratio)
+    print_report(made, as_json)
 
 
 def print_report(report: "Report", as_json: bool) -> None:

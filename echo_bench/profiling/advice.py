@@ -4,12 +4,14 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from echo_bench.echoing.arm import Arm, Where
+from echo_bench.echoing.arm import SHUFFLE, Arm, Where
 from echo_bench.echoing.pace import as_pace
+from echo_bench.echoing.policies import POLICIES
+from echo_bench.echoing.policy import PolicyFile, name_of
 from echo_bench.profiling.stages import HOST_STAGES, Stages
 
 # Less than this is within the noise of a short measurement.
-_LEAST_SAVING = 1.15
+LEAST_SAVING = 1.15
 # The paper found no use for more.
 _MOST_FACTOR = 16
 # Earlier places need fewer fresh examples, so a later one must be faster by more than this.
@@ -27,10 +29,11 @@ def advise(stages: Stages, places: tuple[Where, ...] = _PLACES) -> dict[str, Any
     good = max(_WORTH_A_LATER_PLACE * min(least.values()), plain / _AMPLE_SAVING)
     place = next(x for x in places if least[x] <= good)
     arm = None
-    if plain / least[place] >= _LEAST_SAVING:
+    if plain / least[place] >= LEAST_SAVING:
         factors = [1.25, *(halves / 2 for halves in range(3, 2 * _MOST_FACTOR + 1))]
         enough = (x for x in factors if stages.step_seconds(place, x) <= 1.05 * least[place])
-        arm = Arm(place, as_pace(next(enough, _MOST_FACTOR)))
+        policy = POLICIES["fair" if place.augments_each_use else "shuffle"]
+        arm = Arm(place, as_pace(next(enough, _MOST_FACTOR)), policy)
     slowest = max(HOST_STAGES, key=lambda name: times[name] or 0)
     starved = plain > stages.downstream or max(stages.batch, stages.transfer) > stages.device
     return {
@@ -45,8 +48,17 @@ def advise(stages: Stages, places: tuple[Where, ...] = _PLACES) -> dict[str, Any
 
 
 def echo_call(arm: Arm, buffer_size: int) -> str:
-    """The stage for the user's own loop."""
-    start = f"echo_bench.echo(loader, {arm.pace}"
-    if arm.where.whole_batches:
-        return f'{start}, level="batch", prefetch=2)'
-    return f'{start}, level="example", buffer_size={buffer_size}, prefetch=2)'
+    """The stage for the user's own loop. It keeps enough batches ready to last through a read."""
+    timed, policy = arm.pace.follows_timing, arm.policy
+    words = ["loader", '"auto"' if timed else str(arm.pace)]
+    words += ['level="batch"'] * arm.where.whole_batches
+    if isinstance(policy, PolicyFile):
+        words.append(f"policy={policy.name.removesuffix('.py')}.policy")
+    elif policy is not SHUFFLE:
+        words.append(f'policy="{name_of(policy)}"')
+    if arm.has_buffer and buffer_size > 1:
+        words.append(f"buffer_size={buffer_size}")
+    # A file's policy may need losses, and then nothing can be ready ahead.
+    if not isinstance(policy, PolicyFile):
+        words.append(f"prefetch={2 if timed else math.ceil(arm.pace.factor) + 1}")
+    return f"echo_bench.echo({', '.join(words)})"

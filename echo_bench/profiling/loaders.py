@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.data.splits import Arrays, Gathered, Indexable, Split
+from echo_bench.data.splits import Arrays, Gathered, Indexable, Reading, Split
 from echo_bench.echoing.adapters.layout import length
 from echo_bench.profiling import peers
-from echo_bench.profiling.stages import seconds_per_example
+from echo_bench.profiling.advice import LEAST_SAVING
+from echo_bench.profiling.remedies import Remedy, faster_reading
+from echo_bench.profiling.stages import Stages, seconds_per_example
 from echo_bench.profiling.subjects import LoaderSubject, WorkloadSubject
 from echo_bench.training import devices
 
@@ -50,6 +52,59 @@ def compare(subject: WorkloadSubject | LoaderSubject, seconds: float) -> list[di
     return rows
 
 
+def faster_readings(
+    subject: WorkloadSubject | LoaderSubject,
+    stages: Stages,
+    rows: list[dict[str, Any]] | None,
+    seconds: float,
+) -> list[Remedy]:
+    """The best of: more workers, and the other loaders among the `rows` of `compare`."""
+    found = []
+    for what, start in _with_more_workers(subject):
+        with closing(start()) as batches:  # type: ignore[type-var]
+            # Workers deliver in bursts, and the first of those hold what was read during start-up.
+            next(batches)
+            sizes = map(length, batches)
+            timings = [seconds_per_example(sizes, seconds) * stages.batch_size for _ in range(4)]
+        found.append(faster_reading(stages, what, timings[1:]))
+    for row in rows or ():
+        if rows and all(row[key] == rows[0][key] for key in ("storage", "batch_size", "classes")):
+            what = f"Read with {row['loader']} and {row['workers']} workers."
+            ratio = rows[0]["examples_a_second"] / row["examples_a_second"]
+            found.append(faster_reading(stages, what, [stages.source * ratio]))
+    # Fewer workers will do unless more are clearly better.
+    best = max((x.gain for x in found), default=0)
+    return [x for x in found if x.gain * LEAST_SAVING > best][:1]
+
+
+def _with_more_workers(
+    subject: WorkloadSubject | LoaderSubject,
+) -> Iterator[tuple[str, Callable[[], Iterator[Any]]]]:
+    if isinstance(subject, WorkloadSubject):
+        train, pipeline = subject.trainer.train, subject.trainer.pipeline
+        for count in _more(pipeline.workers) if train.streamed or train.source else ():
+            reading = Reading(0, pipeline.batch_size, workers=count)
+            yield f"Read with more workers: --set workers={count}.", partial(train.stream, reading)
+    elif name := _workers_parameter(subject):
+        usual = getattr(subject.loader, "num_workers", subject.parameters[name].default)
+        for count in _more(usual if isinstance(usual, int) else 0):
+            yield f"Read with {name}={count}.", partial(_start, subject, **{name: count})
+
+
+def _more(workers: int) -> list[int]:
+    """One for each core, and more than that for reads that mostly wait."""
+    cores = min(os.cpu_count() or 1, 32)
+    return sorted({x for x in (cores, min(4 * max(workers, cores), 64)) if x > workers})
+
+
+def _workers_parameter(subject: LoaderSubject) -> str | None:
+    return next((x for x in ("workers", "num_workers") if x in subject.parameters), None)
+
+
+def _start(subject: LoaderSubject, **options: Any) -> Iterator[Any]:
+    return subject.batches(subject.make(**options), **options)
+
+
 def _of_workload(subject: WorkloadSubject) -> Starts:
     data, pipeline = subject.workload.data(subject.cell.settings.named), subject.trainer.pipeline
     storages = {"remote": data.streamed} if data.streamed else {}
@@ -59,10 +114,7 @@ def _of_workload(subject: WorkloadSubject) -> Starts:
 
 
 def _of_loader(subject: LoaderSubject) -> Starts:
-    def start(**options: Any) -> Iterator[Any]:
-        return subject.batches(subject.make(**options), **options)
-
-    workers = next((x for x in ("workers", "num_workers") if x in subject.parameters), None)
+    start, workers = partial(_start, subject), _workers_parameter(subject)
     usual = Case(getattr(subject.loader, "num_workers", None), subject.batch_size, "its own")
     yield subject.name, usual, start
     for count in _worker_counts(os.cpu_count() or 1) if workers else ():

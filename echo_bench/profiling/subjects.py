@@ -45,7 +45,8 @@ class WorkloadSubject:
         baseline = replace(request.config, extent=Extent(arms=["none"]))
         (self.cell,) = expand(request.workload, baseline, Hardware.present())
         self.trainer = self.workload.trainer(self.cell, timed=True)
-        self.buffer_size = self.cell.settings.buffer_size
+        self.buffer_size, size = self.cell.settings.buffer_size, self.trainer.train.size
+        self.most_epochs = self.cell.settings.budget / size if size else None
 
     def measure(self, seconds: float) -> Stages:
         trainer, pipeline, brief = self.trainer, self.trainer.pipeline, seconds / 4
@@ -107,6 +108,8 @@ class WorkloadSubject:
 
 class LoaderSubject:
     """`module:function` or `file.py:function`, where the function returns the batches."""
+
+    most_epochs = None
 
     def __init__(self, name: str, step_seconds: float) -> None:
         self.name = name

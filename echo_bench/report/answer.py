@@ -14,7 +14,22 @@ def answer(summary: Summary) -> str:
         aim = "maximised" if goal == "max" else "minimised"
         sentences.append(f"Do not quote this study: it {aim} {metric}, which is the wrong way.")
     judge = _on_target if summary["objective"] == "fresh_examples" else _on_quality
-    return " ".join([*sentences, judge(summary)])
+    sentences.append(judge(summary))
+    if "prediction" in summary:
+        sentences.append(_at_ratio(summary["prediction"], summary["cells"][0]["searches"]))
+    return " ".join(sentences)
+
+
+def _at_ratio(predicted: dict[str, Any], searches: int) -> str:
+    best = next(x for x in predicted["cells"] if x["label"] == predicted["echoing"])
+    sure = _how_sure(best["gain_interval"], searches, ".2f")
+    claim = f"{best['gain']:.2f} in time over {predicted['baseline']} ({sure})."
+    if predicted["choice"] == best["label"]:
+        return f"At R = {predicted['R']:g}, use {best['label']}: it would gain {claim}"
+    return (
+        f"At R = {predicted['R']:g}, use {predicted['choice']}: the fastest echoing arm, "
+        f"{best['label']}, would gain {claim}"
+    )
 
 
 def _on_target(summary: Summary) -> str:

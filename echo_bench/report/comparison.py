@@ -4,6 +4,8 @@ import statistics
 from dataclasses import dataclass
 
 from echo_bench.report.results import CellResult, Results
+from echo_bench.settings import DEFAULT_MEMORY, Settings
+from echo_bench.values import examples_in
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,14 @@ class Comparison:
 
 def mean_reads(result: CellResult) -> float:
     return statistics.fmean(result.column("reads"))
+
+
+def fits_in_memory(results: Results, result: CellResult) -> bool:
+    """Whether a cell's training data is known to fit the study's `memory`."""
+    cell, memory = result.cell, Settings.from_dict(results.study.config.shared).memory
+    if not (cell.train_examples and cell.example_bytes):
+        return False
+    return cell.train_examples <= (examples_in(memory or DEFAULT_MEMORY, cell.example_bytes) or 0)
 
 
 def comparisons(results: Results) -> list[Comparison]:

@@ -188,7 +188,9 @@ def _doubtful_gain(results: Results, result: CellResult) -> Iterator[str]:
             "the gain's interval includes 1, so echoing may not help here. More searches would "
             f"tell: --searches {2 * len(result.searches)}."
         )
-    gains = (results.gain(result, x, reruns=y)[0] for x in _COUNTS for y in (False, True))
+    # A policy with a memory also saves reads as a cache does.
+    counts = _COUNTS if result.arm.has_buffer else ["fresh_examples"]
+    gains = (results.gain(result, x, reruns=y)[0] for x in counts for y in (False, True))
     if any(round(each or 0, 2) > round(result.factor, 2) for each in gains):
         yield (
             "the gain is above the echo factor, as if a repeat were worth more than a fresh "

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from echo_bench.errors import format_bytes
-from echo_bench.report.comparison import Comparison, comparisons, mean_reads
+from echo_bench.report.comparison import Comparison, comparisons, fits_in_memory, mean_reads
 from echo_bench.report.results import Results
-from echo_bench.settings import DEFAULT_MEMORY, GOALS, Settings
-from echo_bench.values import examples_in
+from echo_bench.settings import GOALS
 
 
 def warnings(results: Results) -> list[str]:
@@ -36,24 +35,16 @@ def notes(results: Results) -> list[str]:
     unsure = [
         each
         for each in comparisons(results)
-        if not any(x.arm.cached for x in each.cells) and not _fits(results, each)
+        if not any(x.arm.cached for x in each.cells) and not fits_in_memory(results, each.baseline)
         if mean_reads(each.baseline) > (each.baseline.cell.train_examples or 0)
     ]
     text = "If the baseline read examples again, a cache would save reads. --arms cache adds one."
     return [text] if unsure else []
 
 
-def _fits(results: Results, comparison: Comparison) -> bool:
-    cell = comparison.baseline.cell
-    if not (cell.train_examples and cell.example_bytes):
-        return False
-    memory = Settings.from_dict(results.study.config.shared).memory or DEFAULT_MEMORY
-    return cell.train_examples <= (examples_in(memory, cell.example_bytes) or 0)
-
-
 def _uncached(results: Results, comparison: Comparison) -> Iterator[str]:
     baseline, size = comparison.baseline, comparison.baseline.cell.train_examples or 0
-    if mean_reads(baseline) <= size or not _fits(results, comparison):
+    if mean_reads(baseline) <= size or not fits_in_memory(results, baseline):
         return
     remedy = "A cache would read each once, so add that baseline: --arms cache."
     if any(x.arm.cached for x in comparison.cells):

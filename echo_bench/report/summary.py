@@ -4,7 +4,7 @@ import statistics
 from dataclasses import asdict
 from typing import Any
 
-from echo_bench.report import coverage, fairness, paper
+from echo_bench.report import coverage, fairness, paper, prediction
 from echo_bench.report.answer import answer
 from echo_bench.report.comparison import Comparison, comparisons
 from echo_bench.report.diagnostics import notes, warnings
@@ -18,8 +18,8 @@ _SPREADS = ("fresh_examples", "steps", "reads", "seconds", "value")
 _GAINS = {"gain": "fresh_examples", "read_gain": "reads", "time_gain": "seconds"}
 
 
-def summarize(results: Results) -> dict[str, Any]:
-    """The document that `report --json` prints. What is unknown is None."""
+def summarize(results: Results, ratio: float | None = None) -> dict[str, Any]:
+    """The document that `report --json` prints, with times at this R. What is unknown is None."""
     study, targets = results.study, {result.rule.target for result in results.cells}
     used = {trial.environment for result in results.cells for trial in result.trials}
     summary = {
@@ -33,6 +33,7 @@ def summarize(results: Results) -> dict[str, Any]:
         "finished": results.finished,
         "equal_looks": results.equal_looks,
         "comparisons": list(map(_comparison, comparisons(results))),
+        **({"prediction": prediction.at_ratio(results, ratio)} if ratio else {}),
         "cells": [_cell(results, result) for result in results.cells],
         "warnings": warnings(results) + fairness.warnings(results),
         "notes": fairness.notes(results) + notes(results),

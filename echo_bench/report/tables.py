@@ -18,6 +18,7 @@ class Table(NamedTuple):
 def tables(summary: Summary) -> list[Table]:
     """The cells, and where there are any, reruns, best against best and the paper's numbers."""
     found = [_cells(summary), *_reruns(summary), *_comparisons(summary), _paper(summary)]
+    found += [_predicted(summary["prediction"])] if "prediction" in summary else []
     return [table for table in found if table.rows]
 
 
@@ -124,6 +125,18 @@ def _comparisons(summary: Summary) -> Iterator[Table]:
         cells = comparison["baseline_cells"] + comparison["echoing_cells"]
         if comparison["baseline_cells"] > 1 or cells > len(comparison["arms"]):
             yield _table(f"Each arm's best cell against {baseline}, {source}", columns, arms)
+
+
+def _predicted(predicted: dict[str, Any]) -> Table:
+    columns: Columns = {
+        "time gain (95%)": lambda x: _estimate(x, "gain"),
+        "time": lambda x: number(x["time_in_steps"]),
+    }
+    title = (
+        f"Expected time to the target at R = {predicted['R']:g}, in steps of batch "
+        f"{predicted['batch_size']:,}, against {predicted['baseline']}"
+    )
+    return _table(title, columns, predicted["cells"])
 
 
 def _paper(summary: Summary) -> Table:

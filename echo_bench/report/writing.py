@@ -10,7 +10,7 @@ from importlib import resources
 import jinja2
 
 from echo_bench.report import markup
-from echo_bench.report.figures import drawing, style
+from echo_bench.report.figures import drawing, series, style
 from echo_bench.report.results import Results
 from echo_bench.report.summary import as_rows
 from echo_bench.report.tables import Summary, tables, winners_table
@@ -36,7 +36,7 @@ def write_report(
                 "summary": summary,
                 "tables": tables(summary),
                 "winners": winners_table(summary),
-                "colours": {x.label: style.COLOURS[x.arm.where] for x in results.cells},
+                "colours": {x.label: style.COLOURS[series.place(x)] for x in results.cells},
                 "figures": [(text, _base64(own / f"{x}.png")) for x, text in captions.items()],
             }
         )

@@ -64,6 +64,13 @@ def kinds(results: Results) -> dict[str, Kind]:
         ),
         "factor_fresh_examples": by_factor("fresh_examples", _FRESH),
         "factor_steps": by_factor("step", "Steps to target"),
+        "policies": Kind(
+            f"Reads to target by policy, with the buffer's fill. {spread}",
+            series.policies,
+            marks.lines,
+            "Echo factor",
+            "Reads to target",
+        ),
         "batch_size": against("batch_size", "Batch size"),
         "buffer_size": against("buffer_size", "Examples in the shuffle buffer"),
         "batch_buffer_size": against("batch_buffer_size", "Batches in the shuffle buffer"),

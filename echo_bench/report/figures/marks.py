@@ -150,7 +150,7 @@ def _name_cells(ax: Axes, rows: list[Row]) -> None:
     def broken(name: str) -> str:
         arm, *more = name.split(", ")
         place, colon, factor = arm.partition(":")
-        if colon and place in style.COLOURS:
+        if colon:
             return "\n".join([*place.split("_"), f"e = {factor}", *more])
         return "\n".join([*arm.split(" ", 2), *more])
 

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from echo_bench.config.space import extremes
+from echo_bench.echoing.policy import name_of
 from echo_bench.report import coverage, paper
+from echo_bench.report.comparison import mean_reads
 from echo_bench.report.results import CellResult, Results
 from echo_bench.report.statistics import spread
 
@@ -82,10 +84,33 @@ def against_factor(results: Results, column: str) -> Rows:
         }
 
 
+def policies(results: Results) -> Rows:
+    """Reads against the factor, with a line for each policy and each size of its buffer."""
+    done = [x for x in results.cells if results.has_target and x.complete and x.fixed_factor]
+    echoing = [x for x in done if x.echoes]
+    sized = "buffer_size" in results.study.studied
+    if not (sized or len({name_of(x.arm.policy) for x in echoing}) > 1):
+        return
+    for result in done if echoing else ():
+        name = _name(results, result, factor=not result.echoes, but="buffer_size")
+        if sized and result.arm.has_buffer and result.echoes:
+            name += f", buffer {result.cell.settings.buffer_size:,}"
+        rivals = [x for x in done if x.cell.arm == result.cell.arm and not x.echoes]
+        rivals = [
+            x for x in rivals if len({results.group(y, "buffer_size") for y in (x, result)}) == 1
+        ]
+        if result.echoes or result is min(rivals, key=mean_reads):
+            row = _of(results, result, but="buffer_size") | {"series": name, "x": result.factor}
+            yield row | spread(result.column("reads"))
+
+
 def against_setting(results: Results, key: str) -> Rows:
     """A line for each arm, if the study varies this setting."""
     for result in results.cells if results.has_target and key in results.study.studied else ():
-        reads_it = key != "batch_buffer_size" or result.arm.where.whole_batches
+        reads_it = {
+            "batch_buffer_size": result.arm.where.whole_batches,
+            "buffer_size": result.arm.has_buffer,
+        }.get(key, True)
         if result.complete and reads_it:
             row = _of(results, result, but=key) | {"x": result.cell.settings.value(key)}
             row |= spread(result.column("fresh_examples"))
@@ -154,6 +179,11 @@ def best_of_k(results: Results) -> Rows:
             yield _of(results, result) | {"x": k, "mean": value}
 
 
+def place(result: CellResult) -> str:
+    """What a cell's colour stands for."""
+    return result.arm.where.value if result.arm.has_buffer else "memory"
+
+
 def _of(results: Results, result: CellResult, but: str = "") -> Row:
     rule = result.rule
     goal = "" if rule.target is None else f" to {rule.metric.replace('_', ' ')} {rule.target:g}"
@@ -161,14 +191,14 @@ def _of(results: Results, result: CellResult, but: str = "") -> Row:
     return {
         "panel": panel,
         "series": _name(results, result, but=but),
-        "place": result.arm.where.value,
+        "place": place(result),
     }
 
 
 def _name(results: Results, result: CellResult, factor: bool = True, but: str = "") -> str:
     """An arm, with the settings of its echo that are not the usual ones."""
     settings = result.cell.settings
-    name = (result.alias or result.cell.arm) if factor else result.arm.where.value
+    name = (result.alias or result.cell.arm) if factor else result.cell.arm.rpartition(":")[0]
     parts = [name, "spaced"] if settings.spaced and "spaced" not in name else [name]
     if settings.batch_buffer_size > 1 and but != "batch_buffer_size":
         parts.append(f"buffer {settings.batch_buffer_size}")

@@ -17,9 +17,11 @@ COLOURS = {
     "batch": "#E69F00",
     "after_augment": "#009E73",
     "before_augment": "#0072B2",
+    # The policies that have a memory in place of a buffer.
+    "memory": "#D55E00",
 }
 OTHERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = {"none": "o", "batch": "s", "after_augment": "^", "before_augment": "D"}
+_MARKERS = {"none": "o", "batch": "s", "after_augment": "^", "before_augment": "D", "memory": "o"}
 IDEAL: dict[str, Any] = {"color": "black", "linestyle": (0, (4, 2)), "linewidth": 1}
 PAPER: dict[str, Any] = {"marker": "X", "color": "#CC79A7", "linestyle": "none", "zorder": 4}
 FORMATS = ("png", "pdf")
