@@ -5,6 +5,7 @@ from typing import Any
 
 from echo_bench.config.request import Changes, Request, resolve
 from echo_bench.data.dataset import Data
+from echo_bench.data.summary import describe
 from echo_bench.data.tfds import NotPrepared
 from echo_bench.errors import InputError
 from echo_bench.tuning.prepared import PreparedWorkload
@@ -20,7 +21,7 @@ def prepare(name: str, changes: Changes) -> dict[str, Any]:
         "workload": request.name,
         "examples": {"train": data.train.size, "validation": data.validation.size},
         "classes": list(data.classes),
-        "notes": list(data.notes),
+        "notes": describe(data),
     }
 
 

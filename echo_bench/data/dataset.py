@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+# Raise it when the same files come to give other examples. Stored studies then name that cause.
+READER_VERSION = "2"
 HOLD_OUT_SHARE = 0.1
 HOLD_OUT_MOST = 10_000
 
@@ -36,6 +38,7 @@ class Data:
             splits themselves: all of an array, but only a sample of an indexable source.
         streamed: Where `train` is a local copy: the same examples, fetched from remote storage at
             every read. Timed runs train on these.
+        sources: The files that each split, by its name, was read from, to show when a run starts.
     """
 
     train: Any
@@ -46,6 +49,7 @@ class Data:
     notes: Sequence[str] = ()
     fingerprint: str = ""
     streamed: Any = None
+    sources: Mapping[str, str] = field(default_factory=dict)
 
 
 def hold_out(count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """The file formats that `--data` may hold. A new one is a module with a `FORMAT`, listed here."""
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeVar
@@ -19,6 +19,7 @@ MODULES = [
     "echo_bench.data.detection.coco",
     "echo_bench.data.text.wet",
     "echo_bench.data.text.json_lines",
+    "echo_bench.data.text.tables",
 ]
 F = TypeVar("F")
 
@@ -56,11 +57,14 @@ class TextFormat:
         suffixes: How the files' names end, in lower case and without that of a compression.
         read: The documents in a file, given its decompressed bytes and its path.
         start: If given, a file is known by these first bytes and not by its name.
+        looks_like: Whether a file that no format knows by its name is of this one, given its first
+            lines and the option `text_field`.
     """
 
     suffixes: tuple[str, ...]
     read: Callable[["DocumentReader", IO[bytes], Path], Iterator[str]]
     start: bytes = b""
+    looks_like: Callable[[Sequence[str], str], bool] | None = None
 
 
 def formats(kind: type[F]) -> list[F]:

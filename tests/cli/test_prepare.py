@@ -73,6 +73,20 @@ def test_imagenet_without_tensorflow_lists_what_to_install_and_download(tmp_path
         assert words in result.stderr
 
 
+def test_what_was_understood_is_shown(tmp_path):
+    for folder, count in {"trainset": 3, "val_set": 1, "testset": 2, "spare": 1}.items():
+        for name in (f"{x}/{n}.pgm" for x in ("daisy", "roses") for n in range(count)):
+            (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / folder / name).write_bytes(b"P5 1 1 255 x")
+    assert run("prepare", "fashion_mnist", "--data", tmp_path, "--json").json["notes"] == [
+        "Training: 6 examples from trainset/.",
+        "Validation: 2 examples from val_set/.",
+        "Test: 4 examples from testset/.",
+        "Classes (2): daisy, roses.",
+        "Folders that are no split with known classes are not read: spare/.",
+    ]
+
+
 def test_a_users_files_are_checked_with_the_options_that_are_set(tmp_path):
     for name in ("a/1.pgm", "a/2.pgm", "b/1.pgm", "b/2.pgm", "b/3.pgm"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 
 from echo_bench.data.batch import Batch
 from echo_bench.data.cache import digest
+from echo_bench.data.detection.box_form import check_box_form
 from echo_bench.data.detection.coco_json import CocoFile, Entry
 from echo_bench.data.detection.coco_layout import (
     fetch_images,
@@ -77,7 +78,13 @@ def read_coco_splits(place: Path) -> ImageSet:
             f"Validation images that are also training images: {len(both):,}. "
             "The metrics will look better than they are."
         )
-    return ImageSet(splits, classes, digest(itertools.chain([classes], identity), 16), notes)
+    sources = {
+        split: f"{x.source.name} with {Path(x.files[0][0]).parent.name}/"
+        for split, x in splits.items()
+    }
+    return ImageSet(
+        splits, classes, digest(itertools.chain([classes], identity), 16), notes, sources
+    )
 
 
 def _images(file: CocoFile, split: str, labels: dict[str, int]) -> CocoImages:
@@ -90,7 +97,9 @@ def _images(file: CocoFile, split: str, labels: dict[str, int]) -> CocoImages:
             f"{fullest.file_name} in {file.path} has {most:,} boxes, over the limit of "
             f"{MAX_OBJECTS:,}. Cut the image into tiles."
         )
-    files = [_status(path) for path in find_images(file, split)]
+    paths = find_images(file, split)
+    check_box_form(file, paths)
+    files = [_status(path) for path in paths]
     names = [composed(entry.file_name) for entry in file.entries]
     return CocoImages(
         names, files, file.entries, source=file.path, classes=labels, most_objects=most

@@ -3,14 +3,15 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from echo_bench.data.detection.coco_json import CocoFile, NotCoco, read_coco
 from echo_bench.data.listing import composed, contents
 from echo_bench.data.mirror import files_below, mirror
-from echo_bench.data.split_names import split_called
+from echo_bench.data.split_names import IGNORE_NAMES, SKIP, Named, Sign, named, option_for, split_in
+from echo_bench.data.summary import not_read
 from echo_bench.errors import InputError
 from echo_bench.storage.bucket import BucketPath
 
@@ -29,23 +30,23 @@ def find_annotations(place: Path) -> tuple[dict[str, CocoFile], list[str]]:
     is in its name, or else in its folder's.
     """
     if not place.is_dir():
-        if (_split_in(place.stem) or split_called(place.parent.name)) == "test":
+        around = (x := named(place.parent.name)) and x.sign >= Sign.ALONE and x.split
+        if (split_in(place.stem) or around) == "test":
             raise InputError(
                 f"{place} is named as a test split, which is never used for tuning. Give the "
-                "training file or its folder, or rename this one."
+                f"training file or its folder, or add --set splits={IGNORE_NAMES}."
             )
         return {"train": read_coco(place)}, []
-    by_split: dict[str | None, list[Path]] = {}
+    names: dict[Path, Named | None] = {}
     entries = contents(place)
     for path in (*entries, *_inside(x for x in entries if x.is_dir())):
         if is_json(path.name) and not path.name.startswith(_OTHER_TASKS):
-            folder = "" if path.parent == place else path.parent.name
-            by_split.setdefault(_split_in(path.stem) or _split_in(folder), []).append(path)
-    unnamed = by_split.get(None, [])
-    candidates = {
-        "train": by_split.get("train") or (unnamed if len(unnamed) <= _MOST_UNNAMED else []),
-        "validation": by_split.get("validation", []),
-    }
+            own, around = named(path.stem), named("" if path.parent == place else path.parent.name)
+            names[path] = around if around and around.sign == Sign.CHOSEN else own or around
+    unnamed = [path for path, x in names.items() if not x]
+    candidates = {split: _named_as(names, split) for split in ("train", "validation")}
+    if not candidates["train"] and len(unnamed) <= _MOST_UNNAMED:
+        candidates["train"] = unnamed
     notes: list[str] = []
     files = {
         split: _only_one(_newest(paths, notes), split)
@@ -57,7 +58,9 @@ def find_annotations(place: Path) -> tuple[dict[str, CocoFile], list[str]]:
             f"{place} holds no COCO annotations to train on. Give a folder with a file such as "
             "annotations/instances_train2017.json, one COCO JSON file, or a TFDS folder or name."
         )
-    return files, notes
+    used = [file.path for file in files.values()]
+    unused = [path.relative_to(place) for path in names if path not in used]
+    return files, notes + not_read("Other JSON files", unused)
 
 
 def find_images(file: CocoFile, split: str) -> list[Path]:
@@ -66,7 +69,7 @@ def find_images(file: CocoFile, split: str) -> list[Path]:
     They are in the first of `_folders` that has them all, or else in the one that lacks fewest.
     """
     names = [entry.file_name for entry in file.entries]
-    folders = _folders(file.path.absolute().parent, _split_in(file.path.stem) or split)
+    folders = _folders(file.path.absolute().parent, split_in(file.path.stem) or split)
     # Tools also write whole paths of the machine that they ran on.
     ways = [(folder, x) for x in (names, list(map(_base_name, names))) for folder in folders]
     for way in ways:
@@ -99,11 +102,11 @@ def is_json(name: str) -> bool:
     return name.lower().endswith(".json")
 
 
-def _split_in(name: str) -> str | None:
-    """The split that a name such as `instances_val2017` speaks of."""
-    splits = set(map(split_called, re.findall(r"[A-Z]*[a-z]+|[A-Z]+", name)))
-    # COCO calls one of its test splits `test-dev`.
-    return next((split for split in ("train", "test", "validation") if split in splits), None)
+def _named_as(names: Mapping[Path, Named | None], split: str) -> list[Path]:
+    """The files of a split: those that the user chose, or else those that name only it."""
+    found = {path: x for path, x in names.items() if x and x.split == split}
+    chosen = [path for path, x in found.items() if x.sign == Sign.CHOSEN]
+    return chosen or [path for path, x in found.items() if not x.doubtful] or list(found)
 
 
 def _newest(paths: list[Path], notes: list[str]) -> list[Path]:
@@ -123,7 +126,7 @@ def _only_one(paths: Sequence[Path], split: str) -> CocoFile:
         if len(files) > 1:
             raise InputError(
                 f"Both {files[0].path} and {path} could be the {split} split. Move one away, or "
-                "give --data the one file to train on."
+                f"leave it out with {option_for('NAME', SKIP)}."
             )
     if not files:
         raise errors[0]
@@ -140,7 +143,7 @@ def _folders(own: Path, split: str) -> list[Path]:
     first = [x for x in _inside([own, own.parent]) if _may_hold(x, split)]
     second = [x for x in _inside(first) if _may_hold(x, split)]
     folders = dict.fromkeys([own, *first, *second, own.parent])
-    return sorted(folders, key=lambda folder: folder != own and _split_in(folder.name) != split)
+    return sorted(folders, key=lambda folder: folder != own and split_in(folder.name) != split)
 
 
 def _inside(folders: Iterable[Path]) -> Iterator[Path]:
@@ -152,8 +155,8 @@ def _inside(folders: Iterable[Path]) -> Iterator[Path]:
 def _may_hold(path: Path, split: str) -> bool:
     if path.suffix:  # Spares a look at each of 100,000 images.
         return False
-    named = _split_in(path.name)
-    return (named == split if named else bool(_IMAGE_FOLDER.search(path.name))) and path.is_dir()
+    own = split_in(path.name)
+    return (own == split if own else bool(_IMAGE_FOLDER.search(path.name))) and path.is_dir()
 
 
 def _paths(folder: Path, names: list[str]) -> Iterator[Path]:

@@ -10,11 +10,13 @@ from echo_bench.data.dataset import Data
 from echo_bench.data.detection.coco import read_coco_splits
 from echo_bench.data.detection.tfds_objects import read_tfds_objects
 from echo_bench.data.formats import ImageFormat, formats
+from echo_bench.data.images.bit_depth import with_bits_in_use
 from echo_bench.data.images.decode import Square
 from echo_bench.data.images.examples import as_data, divide, fit_in_memory
 from echo_bench.data.images.scan import scan
 from echo_bench.data.images.stored import ImageSet
 from echo_bench.data.listing import contents
+from echo_bench.data.split_names import choosing_splits
 from echo_bench.data.tfds.dataset import find_data
 from echo_bench.errors import InputError
 
@@ -34,6 +36,7 @@ def load_detection(
     *,
     skip_unreadable: bool = False,
     fingerprint: str = "",
+    splits: str | None = None,
 ) -> Data:
     """Examples with a square uint8 `image`, its first (width, height) as `size`, and its objects.
 
@@ -47,10 +50,12 @@ def load_detection(
         eval_size: The side of a validation image.
         skip_unreadable: Leave out and count unreadable images, instead of refusing the data.
         fingerprint: Stands for anything else that results depend on, such as initial weights.
+        splits: Settles what names mean, as in `extra:validation,old:skip` or `ignore_names`.
     """
     if min(train_size, eval_size) < 1:
         raise InputError(f"Image sizes must be at least 1, not {train_size} and {eval_size}.")
-    found = _read(path, default_tfds_name)
+    with choosing_splits(splits):
+        found = with_bits_in_use(_read(path, default_tfds_name))
     sources = readable = divide(found, Squeezed(train_size), Squeezed(eval_size))
     if skip_unreadable:
         readable = [scan(source, keep=False, skip_unreadable=True)[0] for source in sources]

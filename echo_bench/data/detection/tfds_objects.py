@@ -8,7 +8,7 @@ from PIL import Image
 from echo_bench.data.batch import Batch
 from echo_bench.data.detection.objects import Objects
 from echo_bench.data.images.stored import ImageSet
-from echo_bench.data.images.tfds_images import ImageRecords
+from echo_bench.data.images.tfds_images import image_set
 from echo_bench.data.tfds.dataset import Dataset
 from echo_bench.errors import InputError
 
@@ -27,9 +27,8 @@ def read_tfds_objects(dataset: Dataset) -> ImageSet:
             f"The TFDS data set {dataset.name} lacks the features {', '.join(missing)}. "
             "Choose one that is laid out like coco/2017."
         )
-    splits = {split: ImageRecords(x, "image", _rest) for split, x in dataset.by_split().items()}
-    splits.pop("test", None)
-    return ImageSet(splits, dataset.features["objects"]["label"].names, dataset.fingerprint)
+    used = {split: x for split, x in dataset.by_split().items() if split != "test"}
+    return image_set(dataset, used, "image", _rest, dataset.features["objects"]["label"].names)
 
 
 def _rest(record: dict[str, Any], image: Image.Image, name: str) -> Batch:

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 
 from echo_bench.data.batch import Batch
-from echo_bench.data.images.decode import MAX_PIXELS, to_rgb
+from echo_bench.data.images.bit_depth import bits_for, bits_note
+from echo_bench.data.images.decode import FULL_BITS, MAX_PIXELS, to_rgb
 from echo_bench.data.images.stored import ImageSet, StoredImages, labelled
 from echo_bench.errors import InputError, format_bytes
 
@@ -54,6 +55,11 @@ def from_arrays(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]], path: Path) 
     images = {split: _channels_last(x, where[split]) for split, (x, _) in pairs.items()}
     labels = {split: _labels(y, len(x), where[split]) for split, (x, y) in pairs.items()}
     white = _white(images["train"], where["train"])
+    notes = []
+    if white > 255:
+        brightest = max(_largest(x, where[split]) for split, x in images.items())
+        white = 2 ** bits_for(brightest) - 1
+        notes += [bits_note(brightest)] if bits_for(brightest) < FULL_BITS else []
     classes = np.unique(labels["train"])
     splits = {}
     for split, values in labels.items():
@@ -65,7 +71,9 @@ def from_arrays(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]], path: Path) 
                 f"The label {values[~known][0].item()!r} is in {where[split]}, but in no training "
                 "example. Add some, or remove it."
             )
-    return ImageSet(splits, [str(name) for name in classes])
+        else:
+            notes.append("The test split is not read: it has labels that no training image has.")
+    return ImageSet(splits, [str(name) for name in classes], notes=notes)
 
 
 def _channels_last(images: np.ndarray, where: str) -> np.ndarray:

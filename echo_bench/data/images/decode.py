@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from echo_bench.errors import InputError
 
 MAX_PIXELS = 80_000_000
+FULL_BITS = 16
 # Pillow knows more, among them EPS, which it would hand to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
 _TOO_LARGE = f"it is over the limit of {MAX_PIXELS // 10**6} million pixels"
@@ -41,7 +42,10 @@ class UnreadableImage(InputError):
 
 
 def open_image(
-    source: bytes | str | os.PathLike[str], name: str, at_least: int | None = None
+    source: bytes | str | os.PathLike[str],
+    name: str,
+    at_least: int | None = None,
+    bits: int = FULL_BITS,
 ) -> Image.Image:
     """The picture as a viewer shows it: RGB, turned by its EXIF tag, white where transparent.
 
@@ -51,11 +55,12 @@ def open_image(
         at_least: Lets a JPEG be decoded at 1/2, 1/4 or 1/8 of its size, which is faster, as long
             as both sides keep this many pixels. `info["full_size"]` of the result is the upright
             (width, height) without that reduction.
+        bits: How many bits are in use, if it is a grey image with 16.
     """
     try:
         file = io.BytesIO(source) if isinstance(source, bytes) else source
         with Image.open(file, formats=_formats()) as image:
-            return _decode(image, at_least)
+            return _decode(image, at_least, bits)
     except Image.DecompressionBombError as error:
         raise UnreadableImage(name, _TOO_LARGE, "Shrink or remove it.") from error
     except UnidentifiedImageError as error:
@@ -66,11 +71,29 @@ def open_image(
         raise UnreadableImage(name, cause) from error
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
+def brightest_of_16_bits(source: bytes | str) -> tuple[int, bool] | None:
+    """The largest value in a readable image with 16 bits a channel, and whether it is in colour."""
+    try:
+        file = io.BytesIO(source) if isinstance(source, bytes) else source
+        with Image.open(file, formats=_formats()) as image:
+            if image.width * image.height > MAX_PIXELS:
+                return None
+            if image.mode.startswith("I"):
+                return int(np.asarray(image).max()), False
+            if image.mode.startswith("RGB") and ";16" in str(image.tile[0].args):
+                # Pillow keeps only the upper byte of these.
+                return int(np.asarray(image)[..., :3].max()) << 8 | 255, True
+    except Exception:  # `open_image` says what is wrong with it.
+        return None
+    return None
+
+
+def to_rgb(image: Image.Image, bits: int = FULL_BITS) -> Image.Image:
     """Any of Pillow's modes as 8-bit RGB."""
     if image.mode.startswith("I"):
         # Pillow would clip 16-bit values at 255, which leaves nearly every pixel white.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        values = np.asarray(image).clip(0, 2**bits - 1) >> (bits - 8)
+        image = Image.fromarray(values.astype(np.uint8))
     elif image.mode == "F":
         values = np.nan_to_num(np.asarray(image))
         values = values * 255 if values.max() <= 1 else values
@@ -109,7 +132,7 @@ class Square:
         return np.asarray(image.convert("L") if self.grey else image).reshape(self.shape)
 
 
-def _decode(image: Image.Image, at_least: int | None) -> Image.Image:
+def _decode(image: Image.Image, at_least: int | None, bits: int) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
     width, height = image.size
@@ -118,7 +141,7 @@ def _decode(image: Image.Image, at_least: int | None) -> Image.Image:
     image.load()
     # `ImageOps.exif_transpose` also writes the tags back, and fails on some that cameras leave.
     orientation = _orientation(image)
-    image = to_rgb(image)
+    image = to_rgb(image, bits)
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
     image.info["full_size"] = (height, width) if orientation in (5, 6, 7, 8) else (width, height)

@@ -43,7 +43,9 @@ def as_data(found: ImageSet, sources: Sequence[Decoded], path: str, keep: bool, 
         if not len(source):
             raise InputError(f"{path} has no readable {name} image. Add images.")
     notes, test = list(found.notes), found.splits.get("test")
+    origins = dict(found.sources)
     if "validation" not in found.splits:
+        origins |= {"validation": "the training images"}
         note = hold_out_note(len(sources[1]), len(train.images), "training images")
         notes.append(f"{note} The test split is never used for tuning." if test else note)
     if skipped := skipped + skipped_too:
@@ -58,6 +60,7 @@ def as_data(found: ImageSet, sources: Sequence[Decoded], path: str, keep: bool, 
         classes=tuple(found.classes),
         notes=tuple(notes),
         fingerprint=found.fingerprint,
+        sources=origins,
     )
 
 

@@ -16,13 +16,14 @@ from echo_bench.data.images.arrays import ImageArrays, check_array_size, from_ar
 from echo_bench.data.images.stored import Decoded, ImageSet
 from echo_bench.data.mirror import mirror
 from echo_bench.data.origins import Origin, origin_of
-from echo_bench.data.split_names import split_called
+from echo_bench.data.split_names import Named, named, one_for_each_split, split_in
 from echo_bench.data.splits import Gathered, InBlocks, Split
+from echo_bench.data.summary import not_read
 from echo_bench.errors import InputError
 from echo_bench.storage.bucket import BucketPath
 
 _FILE = re.compile(
-    r"(?P<prefix>[^.]*?)(?P<split>[a-z0-9]+)[-_](?P<kind>images|labels)[-_.]idx\d[-_.]\w+(\.gz)?",
+    r"(?P<stem>[^.]+)[-_](?P<kind>images|labels)[-_.]idx\d[-_.]\w+(\.gz)?",
     re.IGNORECASE,
 )
 _LARGEST_BLOCK = 256
@@ -74,27 +75,32 @@ class _RemoteRows(Gathered):
 def is_idx(name: str) -> bool:
     """Whether it is a name such as train-images-idx3-ubyte.gz."""
     match = _FILE.fullmatch(name)
-    return bool(match and split_called(match["split"]))
+    return bool(match and split_in(match["stem"]))
 
 
 def read_idx_splits(path: Path) -> ImageSet:
     """The data set in a folder, or the one that the file `path` is part of."""
     folder = path if path.is_dir() else path.parent
-    sets: dict[str, dict[str, dict[str, Path]]] = {}
+    stems: dict[str, dict[str, Path]] = {}
     # Where a file is there both packed and unpacked, the unpacked one sorts first.
     for file in sorted(folder.iterdir()):
-        match = _FILE.fullmatch(file.name)
-        if match and (split := split_called(match["split"])) and file.is_file():
-            files = sets.setdefault(match["prefix"], {}).setdefault(split, {})
-            files.setdefault(match["kind"].lower(), file)
+        if (match := _FILE.fullmatch(file.name)) and file.is_file():
+            stems.setdefault(match["stem"], {}).setdefault(match["kind"].lower(), file)
+    sets: dict[tuple[str, ...], dict[str, Named]] = {}
+    for stem in stems:
+        if each := named(stem):
+            sets.setdefault(each.subject, {})[stem] = each
     if path != folder and (match := _FILE.fullmatch(path.name)):
-        sets = {match["prefix"]: sets[match["prefix"]]}
+        sets = {name: each for name, each in sets.items() if match["stem"] in each}
     if len(sets) > 1:
+        prefixes = ", ".join("-".join([*name, "*"]) for name in sets)
         raise InputError(
-            f"{folder} holds several IDX data sets ({', '.join(f'{name}*' for name in sets)}). "
+            f"{folder} holds several IDX data sets ({prefixes}). "
             "Give --data one file of the set that you want."
         )
-    (splits,) = sets.values()
+    (names,) = sets.values()
+    used = one_for_each_split(names, folder)
+    splits = {split: stems[stem] for split, stem in used.items()}
     for files in splits.values():
         if len(files) == 1:
             ((kind, file),) = files.items()
@@ -106,7 +112,13 @@ def read_idx_splits(path: Path) -> ImageSet:
     pairs = {name: (read_idx(f["images"]), read_idx(f["labels"])) for name, f in splits.items()}
     found = from_arrays(pairs, folder)
     train = _TrainingImages(**vars(found.splits["train"]), file=splits["train"]["images"])
-    return replace(found, splits={**found.splits, "train": train})
+    unused = [x.name for stem in stems if stem not in used.values() for x in stems[stem].values()]
+    return replace(
+        found,
+        splits={**found.splits, "train": train},
+        notes=(*found.notes, *not_read("Other IDX files", unused)),
+        sources={split: files["images"].name for split, files in splits.items()},
+    )
 
 
 def block_size(labels: np.ndarray) -> int:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from echo_bench.data.dataset import Data
 from echo_bench.data.formats import ImageFormat, formats
+from echo_bench.data.images.bit_depth import with_bits_in_use
 from echo_bench.data.images.decode import Square
 from echo_bench.data.images.examples import as_data, divide, fit_in_memory
 from echo_bench.data.images.folders import read_folders
@@ -12,7 +13,7 @@ from echo_bench.data.images.stored import ImageSet
 from echo_bench.data.images.tfds_images import read_tfds_images
 from echo_bench.data.listing import contents, subfolders
 from echo_bench.data.mirror import outline
-from echo_bench.data.split_names import split_called
+from echo_bench.data.split_names import Sign, choosing_splits, named
 from echo_bench.data.tfds.dataset import find_data
 from echo_bench.data.tfds.folders import prepared_folders
 from echo_bench.errors import InputError
@@ -30,6 +31,7 @@ def load_images(
     grey: bool = False,
     keep_decoded: bool = True,
     skip_unreadable: bool = False,
+    splits: str | None = None,
 ) -> Data:
     """Examples with a square uint8 `image`, of shape (size, size, channels), and an int32 `label`.
 
@@ -43,6 +45,7 @@ def load_images(
         keep_decoded: Where all examples fit in 256 MB, decode them once and keep them in memory.
             Otherwise each read decodes.
         skip_unreadable: Leave out and count unreadable images, instead of refusing the data.
+        splits: Settles what names mean, as in `extra:validation,old:skip` or `ignore_names`.
     """
     if min(train_size, eval_size) < 1 or not 0 < eval_crop <= 1:
         raise InputError(
@@ -50,7 +53,8 @@ def load_images(
             f"{eval_size} and {eval_crop}."
         )
     where = str(path or default_tfds_name)
-    found = _read(path, default_tfds_name)
+    with choosing_splits(splits):
+        found = with_bits_in_use(_read(path, default_tfds_name))
     if len(found.classes) < 2:
         raise InputError(
             f"{where} has only the class {', '.join(found.classes)!r}. Give at least two classes."
@@ -79,7 +83,9 @@ def _read_files(place: Path, depth: int = 3) -> ImageSet:
         raise InputError(f"Cannot read {place} as data. Unpack it, or give {_descriptions()}.")
     # Unpacking an archive wraps the data in one more folder.
     inner = subfolders(place)
-    wrapped = depth and len(inner) == 1 and not split_called(inner[0].name)
+    wrapped = (
+        depth and len(inner) == 1 and not ((x := named(inner[0].name)) and x.sign >= Sign.ALONE)
+    )
     if wrapped and (subfolders(inner[0]) or _format_of(inner[0])):
         return _read_files(inner[0], depth - 1)
     return read_folders(place)

@@ -2,6 +2,9 @@
 
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +13,8 @@ from echo_bench.data.formats import ImageFormat
 from echo_bench.data.images.arrays import check_array_size, from_arrays
 from echo_bench.data.images.stored import ImageSet
 from echo_bench.data.listing import contents
-from echo_bench.data.split_names import split_called, words
+from echo_bench.data.split_names import SKIP, Named, Sign, named, one_for_each_split, words
+from echo_bench.data.summary import listed, not_read
 from echo_bench.errors import InputError
 
 _KINDS = {
@@ -30,28 +34,52 @@ def read_npz(path: Path) -> ImageSet:
     An array's split is the one in its own name, or else in its file's name, or else `train`.
     """
     files = [x for x in contents(path) if is_npz(x.name) and x.is_file()]
-    splits: dict[str, dict[str, np.ndarray]] = {}
+    defaults = {file: named(file.stem) if len(files) > 1 else None for file in files}
+    skipped = [file for file, x in defaults.items() if x and x.split == SKIP]
+    everything: dict[str, tuple[Path, str]] = {}
+    kinds: dict[str, dict[str, Named]] = {"images": {}, "labels": {}}
+    for file in (file for file in files if file not in skipped):
+        with _opened(file) as archive:
+            members = {x.removesuffix(".npy"): x for x in archive.namelist()}
+        roles = _roles(list(members), file, defaults[file])
+        for name, member in members.items():
+            shown = f"{name} in {file.name}" if len(files) > 1 else name
+            everything[shown] = file, member
+            if name in roles:
+                kinds[roles[name][0]][shown] = roles[name][1]
+    images, labels = (one_for_each_split(names, path) for names in kinds.values())
+    for split in sorted(images.keys() ^ labels.keys()):
+        if split != "test":
+            missing = "labels" if split in images else "images"
+            raise InputError(f"{path} has no {missing} for its {split} split. Add them.")
+    used = {split: (images[split], labels[split]) for split in images if split in labels}
+    arrays: dict[str, np.ndarray] = {}
     for file in files:
-        default = split_called(*words(file.stem)) if len(files) > 1 else None
-        for (split, kind), values in _read(file, default or "train").items():
-            if kind in splits.setdefault(split, {}):
-                raise InputError(
-                    f"More than one file in {path} holds {split} {kind}. Give --data one file."
-                )
-            splits[split][kind] = values
-    for split, arrays in splits.items():
-        if split != "test" and (missing := {"images", "labels"} - set(arrays)):
-            raise InputError(f"{path} has no {missing.pop()} for its {split} split. Add them.")
-    pairs = {name: (x["images"], x["labels"]) for name, x in splits.items() if len(x) == 2}
-    return from_arrays(pairs, path)
+        own = {
+            x: everything[x][1] for pair in used.values() for x in pair if everything[x][0] == file
+        }
+        arrays |= _read(file, own) if own else {}
+    found = from_arrays({split: (arrays[x], arrays[y]) for split, (x, y) in used.items()}, path)
+    unused = [*(x for x in everything if x not in arrays), *(file.name for file in skipped)]
+    return replace(
+        found,
+        notes=(*found.notes, *not_read("Other arrays", unused)),
+        sources={split: listed(pair) for split, pair in used.items()},
+    )
 
 
-def _read(path: Path, default: str) -> dict[tuple[str, str], np.ndarray]:
+def _read(path: Path, members: dict[str, str]) -> dict[str, np.ndarray]:
+    with _opened(path) as archive:
+        entries = {name: archive.getinfo(member) for name, member in members.items()}
+        check_array_size(sum(entry.file_size for entry in entries.values()), path)
+        return {name: _array(archive, entry, path) for name, entry in entries.items()}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
-            members = _members(archive, path, default)
-            check_array_size(sum(member.file_size for member in members.values()), path)
-            return {role: _array(archive, member, path) for role, member in members.items()}
+            yield archive
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError) as error:
@@ -61,26 +89,26 @@ def _read(path: Path, default: str) -> dict[tuple[str, str], np.ndarray]:
         ) from error
 
 
-def _members(
-    archive: zipfile.ZipFile, path: Path, default: str
-) -> dict[tuple[str, str], zipfile.ZipInfo]:
-    named = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-    roles: dict[tuple[str, str], str] = {}
-    for name in named:
-        rest = "_".join(word for word in words(name) if not split_called(word))
+def _roles(names: list[str], path: Path, default: Named | None) -> dict[str, tuple[str, Named]]:
+    """Whether each array holds images or labels, and its split."""
+    roles = {}
+    for name in names:
+        own = named(name)
+        rest = "_".join(word for word in (own.rest if own else words(name)) if word != "set")
         if kind := _KINDS.get(rest) or _UNNAMED.get(name):
-            role = (split_called(*words(name)) or default, kind)
-            if roles.setdefault(role, name) != name:
-                raise InputError(
-                    f"Both {roles[role]!r} and {name!r} in {path} could be the {kind}. Keep one."
-                )
-    if not roles or "arr_2" in named:
+            split = own or default or Named("train", Sign.AMONG_WORDS)
+            # `x` is no less the training images than `x_train`, so neither may win in silence.
+            roles[name] = (
+                kind,
+                split if split.sign == Sign.CHOSEN else Named(split.split, Sign.ALONE),
+            )
+    if not roles or "arr_2" in names:
         raise InputError(
             f"Cannot tell the images and labels among the arrays of {path}: "
-            f"{', '.join(list(named)[:10]) or 'none'}. Name them images and labels, or x_train, "
+            f"{', '.join(names[:10]) or 'none'}. Name them images and labels, or x_train, "
             "y_train, x_val and y_val."
         )
-    return {role: named[name] for role, name in roles.items()}
+    return roles
 
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from PIL import Image
 
 from echo_bench.data.batch import Batch
 from echo_bench.data.cache import digest
-from echo_bench.data.images.decode import Square, open_image
+from echo_bench.data.images.decode import FULL_BITS, Square, open_image
 from echo_bench.data.origins import fetch, origin_of
 from echo_bench.data.splits import Gathered, Indexable, Split
 
@@ -51,12 +51,16 @@ class StoredImages(ABC):
 
 @dataclass(frozen=True)
 class ImageSet:
-    """`splits` has `train`, and may have `validation` and `test`. Labels index `classes`."""
+    """`splits` has `train`, and may have `validation` and `test`. Labels index `classes`.
+
+    `sources` names the files of each split.
+    """
 
     splits: Mapping[str, StoredImages]
     classes: Sequence[str]
     fingerprint: str = ""
     notes: Sequence[str] = ()
+    sources: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -66,12 +70,14 @@ class ImageFiles(StoredImages):
     Attributes:
         names: What the images are called, on any system. They decide which are held out.
         files: Each one's path, size and time of last change.
+        bits: How many bits of those with 16 are in use.
     """
 
     names: Sequence[str]
     files: Sequence[tuple[str, int, float]]
     labels: Sequence[Any]
     remote: bool = False
+    bits: int = FULL_BITS
 
     def __len__(self) -> int:
         return len(self.names)
@@ -79,14 +85,14 @@ class ImageFiles(StoredImages):
     def read(self, index: int, at_least: int) -> tuple[Image.Image, Batch]:
         path = self.files[index][0]
         source, name = (fetch(path), self.names[index]) if self.remote else (path, path)
-        image = open_image(source, name, at_least)
+        image = open_image(source, name, at_least, self.bits)
         return image, self.rest(index, image)
 
     def rest(self, index: int, image: Image.Image) -> Batch:
         return labelled(self.labels[index])
 
     def stamp(self) -> str:
-        return digest(zip(self.files, self.labels, strict=True))
+        return digest([*zip(self.files, self.labels, strict=True), self.bits])
 
     def stored(self, index: int) -> bytes:
         path = self.files[index][0]

@@ -1,6 +1,6 @@
 """Finds the images and labels in a TFDS data set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from PIL import Image
@@ -51,8 +51,15 @@ def read_tfds_images(dataset: Dataset) -> ImageSet:
             raise InputError(f"The image {name} has no label. Use a data set that has labels.")
         return labelled(record[label])
 
-    splits = {split: ImageRecords(x, image, rest) for split, x in dataset.by_split().items()}
-    return ImageSet(splits, dataset.features[label].names, dataset.fingerprint)
+    return image_set(dataset, dataset.by_split(), image, rest, dataset.features[label].names)
+
+
+def image_set(
+    dataset: Dataset, used: Mapping[str, Records], feature: str, rest: Rest, classes: Sequence[str]
+) -> ImageSet:
+    splits = {split: ImageRecords(x, feature, rest) for split, x in used.items()}
+    sources = {split: x.name for split, x in used.items()}
+    return ImageSet(splits, classes, dataset.fingerprint, dataset.notes(used), sources)
 
 
 def _feature(dataset: Dataset, kind: Any, usual: str) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from echo_bench.data.cache import cache_folder, digest
 from echo_bench.data.dataset import HOLD_OUT_SHARE, Data, hold_out_note
 from echo_bench.data.progress import Progress
+from echo_bench.data.summary import listed
 from echo_bench.data.text.documents import DocumentReader
 from echo_bench.data.text.files import TextFiles, find_text_files
 from echo_bench.data.text.options import TextOptions, sampled_note
@@ -22,7 +23,7 @@ from echo_bench.errors import InputError
 from echo_bench.storage.files import drafting, write_bytes
 
 # Raise this when the same files and options come to give other tokens.
-_FORMAT = 1
+_FORMAT = 2
 _log = logging.getLogger(__name__)
 
 
@@ -59,7 +60,15 @@ def load_corpus(path: Path, options: TextOptions) -> Data:
         info=options.info(cache_folder() / facts["vocabulary"]),
         notes=(*files.notes, *facts["notes"]),
         fingerprint=facts["fingerprint"],
+        sources={
+            "train": _shown(files.train, path),
+            "validation": _shown(files.validation, path) or "the training text",
+        },
     )
+
+
+def _shown(files: Sequence[Path], root: Path) -> str:
+    return listed([file.name if file == root else file.relative_to(root) for file in files])
 
 
 def _stamp(file: Path) -> tuple[Any, ...]:

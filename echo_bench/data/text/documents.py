@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,10 @@ from echo_bench.data.text.files import plain_name
 from echo_bench.errors import InputError
 
 MAX_LINE_CHARACTERS = 100_000_000
+# How many lines a format is shown, to recognise a file by.
+FIRST_LINES = 100
+# As `text_field`, this reads tables and records as plain lines.
+WHOLE_LINE = "whole_line"
 
 _DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
 # Japanese and Korean mail encodings pass for ASCII but for this sequence.
@@ -36,7 +41,7 @@ class DocumentReader:
     Attributes:
         encoding: Used only for files that are not UTF-8 and have no byte-order mark, so that
             naming it never garbles the other files of a folder.
-        text_field: The field of a JSON record that holds its text.
+        text_field: The field of a JSON record, or the column of a table, that holds its text.
     """
 
     encoding: str = "utf-8"
@@ -54,20 +59,36 @@ class DocumentReader:
     def __call__(self, path: Path) -> Iterator[str]:
         try:
             with _open(path) as stream:
-                head, name = stream.read(64), plain_name(path)
-                stream.seek(0)
-                for each in formats(TextFormat):
-                    if head.startswith(each.start) if each.start else name.endswith(each.suffixes):
-                        yield from each.read(self, stream, path)
-                        return
-                yield from (line for _, line in self.lines(stream, path))
+                if found := self._format_of(stream, path):
+                    yield from found.read(self, stream, path)
+                else:
+                    yield from (line for _, line in self.lines(stream, path))
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             cause = getattr(error, "strerror", None) or error
             raise InputError(f"Cannot read {path}: {cause}. Mend or replace the file.") from error
 
-    def lines(self, stream: Any, path: Path) -> Iterator[tuple[int, str]]:
-        """The numbered lines that are not blank."""
-        return _lines(stream, path, self._encoding_of(stream))
+    def lines(self, stream: Any, path: Path, whole: bool = False) -> Iterator[tuple[int, str]]:
+        """The numbered lines that are not blank; or if `whole`, all with their spaces and ends."""
+        for number, line in _lines(stream, path, self._encoding_of(stream)):
+            # Joined files have byte-order marks inside, and DOS ends a file with Ctrl-Z.
+            if whole:
+                yield number, line.strip("\ufeff\x1a")
+            elif line := line.strip().strip("\ufeff\x1a").strip():
+                yield number, line
+
+    def _format_of(self, stream: Any, path: Path) -> TextFormat | None:
+        head, name, known = stream.read(64), plain_name(path), formats(TextFormat)
+        stream.seek(0)
+        if self.text_field == WHOLE_LINE:
+            known = [each for each in known if not each.looks_like]
+        for each in known:
+            if head.startswith(each.start) if each.start else name.endswith(each.suffixes):
+                return each
+        with _open(path) as again:
+            first = [line for _, line in islice(self.lines(again, path, whole=True), FIRST_LINES)]
+        return next(
+            (x for x in known if x.looks_like and x.looks_like(first, self.text_field)), None
+        )
 
     def _encoding_of(self, stream: Any) -> str:
         head = stream.read(8)
@@ -109,9 +130,7 @@ def _lines(stream: Any, path: Path, encoding: str) -> Iterator[tuple[int, str]]:
                         f"{path}, line {number}, is over the limit of {MAX_LINE_CHARACTERS:,} "
                         "characters. Break it into shorter lines."
                     )
-                # Joined files have byte-order marks inside, and DOS ends a file with Ctrl-Z.
-                if line := line.strip().strip("\ufeff\x1a").strip():
-                    yield number, line
+                yield number, line
         except UnicodeError as error:
             raise InputError(f"{path} {wrong}") from error
 

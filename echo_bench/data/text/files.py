@@ -1,15 +1,16 @@
 """Finds the text files under a path, and the split that each belongs to."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from echo_bench.data.formats import TextFormat, formats
 from echo_bench.data.listing import walk
-from echo_bench.data.split_names import split_called
+from echo_bench.data.split_names import IGNORE_NAMES, SKIP, named, option_for, split_in, splits_of
+from echo_bench.data.summary import listed, not_read
 from echo_bench.errors import InputError
 
+_TABLES = (".csv", ".tsv")
 _COMPRESSED = (".gz", ".bz2", ".xz")
 # The last form is that of shards without an extension, such as LM1B's news.en-00001-of-00100.
 _LINES = re.compile(r"(\.(txt|text|tokens|raw)|-\d+-of-\d+)$")
@@ -31,21 +32,37 @@ def find_text_files(path: Path) -> TextFiles:
         return TextFiles((path,))
     visible = sorted(Path(entry) for _, entry in walk(path))
     texts = _texts(visible)
-    splits = _split_names([file.relative_to(path) for file in texts])
-    train, validation, test = (
-        tuple(file for file, split in zip(texts, splits, strict=True) if split == name)
-        for name in ("train", "validation", "test")
-    )
-    if not train:
+    parts = {file: (*file.relative_to(path).parent.parts, _stem(file)) for file in texts}
+    found = splits_of(parts.values())
+    splits: dict[str, list[Path]] = {"train": [], "validation": [], "test": [], SKIP: []}
+    for file, names in parts.items():
+        each = found.get(names)
+        if each and each.doubtful:
+            name = next(name for name in names if named(name))
+            raise InputError(
+                f"Cannot tell by its name which split {file} is in. Say so, as in "
+                f"{option_for(name, 'validation')}, or add --set splits={IGNORE_NAMES} to train "
+                "on all files."
+            )
+        splits[each.split if each else "train"].append(file)
+    if not splits["train"]:
         raise InputError(
-            f"{path} holds no text to train on. Give a folder with .txt, .jsonl or .wet files, "
-            "plain or compressed, that are not named as validation or test files; or give one file."
+            f"{path} holds no text to train on. Give one file, or a folder with .txt, .jsonl, .csv "
+            "or .wet files that are not named as validation or test files. To train on such "
+            f"files, add --set splits={IGNORE_NAMES}."
         )
-    notes = (
-        *_left_out(test, path, "of the test split"),
-        *_left_out(sorted(set(visible) - set(texts)), path, "beside the text"),
-    )
-    return TextFiles(train, validation, notes)
+    others = sorted([*set(visible) - set(texts), *splits[SKIP]])
+    notes = [
+        *not_read("Files of the test split", [x.relative_to(path) for x in splits["test"]]),
+        *not_read("Files beside the text", [x.relative_to(path) for x in others]),
+    ]
+    if alike := [
+        file.relative_to(path)
+        for file, names in parts.items()
+        if names not in found and split_in(names[-1]) not in (None, "train")
+    ]:
+        notes.append(f"Trained on, though a word of the name is a split's: {listed(alike)}.")
+    return TextFiles(tuple(splits["train"]), tuple(splits["validation"]), tuple(notes))
 
 
 def plain_name(path: Path) -> str:
@@ -62,22 +79,13 @@ def _texts(files: list[Path]) -> list[Path]:
     files = [file for file in files if not _ABOUT_THE_DATA.fullmatch(plain_name(file))]
     suffixes = tuple(suffix for each in formats(TextFormat) for suffix in each.suffixes)
     texts = [f for f in files if _LINES.search(plain_name(f)) or plain_name(f).endswith(suffixes)]
-    # C4's JSON Lines files end in .json.gz, but a plain .json beside other text is metadata.
-    return [file for file in texts if file.suffix.lower() != ".json"] or texts
+    # C4's JSON Lines files end in .json.gz, but a plain .json or a table beside other text is
+    # metadata.
+    records = [file for file in texts if not plain_name(file).endswith(_TABLES)]
+    return [file for file in records if file.suffix.lower() != ".json"] or records or texts
 
 
-def _split_names(files: list[Path]) -> list[str]:
-    """`test.txt` and `test/` always name a split; `wiki.test.txt` only beside a training file."""
-    parts = [[*file.parent.parts, Path(plain_name(file)).stem] for file in files]
-    words = [re.split(r"[-_./]", "/".join(names)) for names in parts]
-    if any(split_called(word, kind="text") == "train" for names in words for word in names):
-        parts = [whole + split for whole, split in zip(parts, words, strict=True)]
-    return [split_called(*names, kind="text") or "train" for names in parts]
-
-
-def _left_out(files: Sequence[Path], root: Path, kind: str) -> list[str]:
-    if not files:
-        return []
-    names = ", ".join(str(file.relative_to(root)) for file in files[:3])
-    more = f" and {len(files) - 3:,} more" if len(files) > 3 else ""
-    return [f"Files {kind} are not read: {names}{more}."]
+def _stem(file: Path) -> str:
+    """The name without its extensions. Its capitals stay, since they part words."""
+    name = file.stem if file.suffix.lower() in _COMPRESSED else file.name
+    return name if re.search(r"-\d+-of-\d+$", name) else Path(name).stem

@@ -1,7 +1,7 @@
 """Reads JSON Lines: a record, or a bare string, on each line."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +13,14 @@ from echo_bench.errors import InputError
 def read_records(reader: DocumentReader, stream: IO[bytes], path: Path) -> Iterator[str]:
     for number, line in reader.lines(stream, path):
         yield _text_of(line, reader.text_field, f"{path}, line {number},")
+
+
+def are_records(lines: Sequence[str], _: str) -> bool:
+    try:
+        records = [json.loads(line, strict=False) for line in lines if line.strip()]
+    except (ValueError, RecursionError):
+        return False
+    return bool(records) and all(isinstance(record, dict) for record in records)
 
 
 def _text_of(line: str, field: str, place: str) -> str:
@@ -40,4 +48,4 @@ def _text_of(line: str, field: str, place: str) -> str:
     return text
 
 
-FORMAT = TextFormat((".jsonl", ".ndjson", ".json"), read_records)
+FORMAT = TextFormat((".jsonl", ".ndjson", ".json"), read_records, looks_like=are_records)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from echo_bench.data.dataset import Data
+from echo_bench.data.split_names import choosing_splits
 from echo_bench.data.text.corpus import load_corpus
 from echo_bench.data.text.options import TextOptions
 from echo_bench.data.text.tfds_text import load_records
@@ -17,7 +18,7 @@ def text_data(
     sequence_length: int,
     validation_characters: int,
 ) -> Callable[..., Data]:
-    """A workload's `data`, with the fields of `TextOptions` as its options, and these defaults."""
+    """A workload's `data`, whose options are `splits` and the fields of `TextOptions`."""
 
     def data(
         path: str | None,
@@ -27,6 +28,7 @@ def text_data(
         text_field: str = "text",
         encoding: str = "utf-8",
         skip_unreadable: bool = False,
+        splits: str | None = None,
     ) -> Data:
         options = TextOptions(
             vocabulary_size=vocabulary_size,
@@ -36,7 +38,8 @@ def text_data(
             encoding=encoding,
             skip_unreadable=skip_unreadable,
         )
-        return load_text(path, default_tfds_name, options)
+        with choosing_splits(splits):
+            return load_text(path, default_tfds_name, options)
 
     return data
 

@@ -22,7 +22,7 @@ class TextOptions:
         vocabulary_size: The model's number of tokens. Very little text leaves some unused.
         sequence_length: The tokens in an example. A longer document fills several examples.
         validation_characters: How much text to validate on, where there is that much.
-        text_field: The field that holds the text of a JSON or TFDS record.
+        text_field: The field that holds the text of a JSON or TFDS record, or a table's column.
         encoding: The encoding of those files that are not UTF-8 and have no byte-order mark.
         skip_unreadable: Whether to leave out what cannot be read instead of refusing it.
     """

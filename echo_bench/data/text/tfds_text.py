@@ -11,7 +11,6 @@ import numpy as np
 
 from echo_bench.data.batch import Batch
 from echo_bench.data.dataset import HOLD_OUT_SHARE, Data, hold_out_note
-from echo_bench.data.split_names import SPLIT_NAMES, split_called
 from echo_bench.data.splits import Chunks, OnClock, Reading, Split, read_ahead
 from echo_bench.data.text.documents import MAX_LINE_CHARACTERS
 from echo_bench.data.text.options import TextOptions, sampled_note
@@ -112,11 +111,11 @@ class _Tokenized(Split):
 def load_records(dataset: Dataset, options: TextOptions) -> Data:
     """A TFDS data set's text. TFDS shuffles when it prepares, so the first records are a sample."""
     field = _text_field(dataset, options.text_field)
-    records = dataset.by_split()["train"]
+    used = {split: x for split, x in dataset.by_split().items() if split != "test"}
+    records = used["train"]
     total = len(records)
     train = _Texts(records, range(total), field, options.skip_unreadable)
-    names = (name for name in SPLIT_NAMES["validation"] if split_called(name, kind="TFDS text"))
-    if given := next(filter(None, map(dataset.splits.get, names)), None):
+    if given := used.get("validation"):
         texts = _Texts(given, range(len(given)), field, options.skip_unreadable)
         validation, count = texts.head(options.validation_characters, len(given))
         notes = [] if count == len(given) else [sampled_note(count, len(given), "records")]
@@ -141,7 +140,8 @@ def load_records(dataset: Dataset, options: TextOptions) -> Data:
         train=_Tokenized(train, vocabulary, length),
         validation={"tokens": np.concatenate(list(examples(validation, vocabulary, length)))},
         info=options.info(vocabulary_path(source, size)),
-        notes=notes,
+        notes=notes + dataset.notes(used),
+        sources={split: used.get(split, records).name for split in ("train", "validation")},
         fingerprint=f"records {dataset.fingerprint}, vocabulary {vocabulary.fingerprint}",
     )
 

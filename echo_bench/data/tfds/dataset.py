@@ -12,7 +12,8 @@ from typing import Any
 from etils import epath
 
 from echo_bench.data.cache import digest
-from echo_bench.data.split_names import split_called
+from echo_bench.data.split_names import SPLIT_NAMES, clearest, named
+from echo_bench.data.summary import not_read
 from echo_bench.data.tfds.folders import Fetched, fetch_prepared, prepared_folders
 from echo_bench.data.tfds.prepare import Name, data_dir, import_tfds, not_prepared
 from echo_bench.errors import InputError
@@ -92,7 +93,8 @@ class Dataset:
 
     def by_split(self) -> dict[str, Records]:
         """The records of `train`, and of `validation` and `test` where there are such splits."""
-        splits = {split: x for name, x in self.splits.items() if (split := split_called(name))}
+        names = {name: x for name in self.splits if (x := named(name)) and x.sign}
+        splits = {x: self.splits[found[0]] for x in SPLIT_NAMES if (found := clearest(names, x))}
         if "train" not in splits:
             raise InputError(
                 f"The TFDS data set {self.name} has no train split, only "
@@ -100,6 +102,12 @@ class Dataset:
                 "and prepare it with the training files in place."
             )
         return splits
+
+    def notes(self, used: Mapping[str, Records]) -> list[str]:
+        """Names the splits that are left out."""
+        return not_read(
+            "Other splits", [x for x in self.splits if self.splits[x] not in used.values()]
+        )
 
 
 def find_data(path: str | None, default: str | None, files: str) -> Dataset | Path:

@@ -49,7 +49,9 @@ def test_each_split_gets_its_own_images_and_the_test_split_is_not_opened(
     write_json(tmp_path / "settings.json", {"theme": "dark"})
     write_json(tmp_path / "annotations/person_keypoints_train2017.json", document(["0.png"]))
     data = load(tmp_path)
-    assert (data.classes, data.notes, data.test) == (("cat", "dog"), (), None)
+    assert (data.classes, data.test) == (("cat", "dog"), None)
+    (note,) = data.notes
+    assert str(named(annotations, "test").relative_to(tmp_path)) in note
     assert data.train["image"].shape == (3, 64, 64, 3)
     assert data.validation["image"].shape == (2, 32, 32, 3)
     assert data.validation["size"].tolist() == [[64, 32]] * 2
@@ -76,6 +78,51 @@ def test_changed_boxes_are_never_taken_from_the_cache(folder):
     write_json(path, document(["0.png"], [16, 16, 16, 8]))
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert load(folder).train["boxes"][0, 0].tolist() == [0.25, 0.5, 0.5, 0.75]
+
+
+def test_joined_names_are_splits_and_a_file_of_two_splits_is_left_out(tmp_path):
+    write_split(tmp_path / "trainset.json", tmp_path / "trainset", count=3)
+    write_split(tmp_path / "valset.json", tmp_path / "valset", box=OTHER_BOX)
+    write_json(tmp_path / "trainval.json", document(["0.png"]))
+    data = load(tmp_path)
+    assert red_box(data.validation["image"][0]).tolist() == OTHER_SHARES
+    assert data.notes == ("Other JSON files are not read: trainval.json.",)
+
+
+def with_boxes(folder, boxes, sized=True, **fields):
+    content = document(["0.png"])
+    content["images"][0] |= {} if sized else {"width": None, "height": None}
+    content["annotations"] = [{**content["annotations"][0], "bbox": x, **fields} for x in boxes]
+    write_json(folder / "train.json", content)
+    return load(folder)
+
+
+@pytest.mark.parametrize("sized", [True, False])
+@pytest.mark.parametrize(
+    ("boxes", "fields", "cause"),
+    [
+        ([[0.1, 0.2, 0.5, 0.25]], {}, r"scaled to 0\.\.1"),
+        ([[8, 4, 24, 16], [32, 16, 48, 24], [40, 2, 60, 30]], {}, "corners.* 2 of 3 leave"),
+        ([[2, 2, 12, 7], [4, 4, 9, 14], [1, 1, 11, 6]], {"area": 50}, "corners.* `area`"),
+    ],
+)
+def test_boxes_in_another_form_are_refused_with_the_cause(folder, boxes, fields, cause, sized):
+    with pytest.raises(InputError, match=cause):
+        with_boxes(folder, boxes, sized, **fields)
+
+
+@pytest.mark.parametrize(
+    "boxes",
+    [
+        [[2, 2, 63, 31], [1, 1, 64, 32], [3, 1, 62, 30]],
+        [[56, 4, 16, 8], [8, 28, 8, 12], [60, 20, 20, 20]],
+        [[0.5, 0.5, 1, 1], [8, 4, 16, 12], [2, 2, 9, 9]],
+    ],
+    ids=["filling the image", "overhanging", "one tiny"],
+)
+def test_odd_boxes_in_the_right_form_are_read(folder, boxes):
+    found = with_boxes(folder, boxes).train["boxes"][0]
+    assert (found[:, :2] * [64, 32]).tolist() == [box[:2] for box in boxes]
 
 
 def test_of_two_years_the_later_is_used(tmp_path):

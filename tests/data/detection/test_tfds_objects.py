@@ -30,7 +30,8 @@ def test_boxes_lie_on_their_objects_and_odd_ones_are_handled(tmp_path):
     splits = {"train": train, "validation": train[:1], "test": [record(jpeg=JPEG[:200])]}
     build_tfds(tmp_path, "coco/2017", FEATURES, splits)
     data = load_detection(str(tmp_path), "coco/2017", 64, 32)
-    assert (data.classes, data.notes, len(data.validation["image"])) == (("cat", "dog"), (), 1)
+    assert (data.classes, len(data.validation["image"])) == (("cat", "dog"), 1)
+    assert data.notes == ("Other splits are not read: test.",)
     assert data.train["boxes"][0, 0].tolist() == red_box(data.train["image"][0]).tolist()
     assert data.train["labels"][:, :2].tolist() == [[1, -1], [-1, -1], [0, -1]]
     assert data.train["crowd"][:, 0].tolist() == [False, False, True]

@@ -68,6 +68,12 @@ def test_adding_images_leaves_the_held_out_ones_nearly_the_same(tmp_path):
         ("train", "val", "test"),
         ("Training", "Validation", "Testing"),
         ("seg_train/seg_train", "seg_val/seg_val", "seg_test/seg_test"),
+        ("trainset", "valset", "testset"),
+        ("train2017", "val2017", "test2017"),
+        ("Train_Images", "Valid_Images", "Test_Images"),
+        ("train", "val_set", "holdout"),
+        ("TrainingData", "dev", "held-out"),
+        ("Fruit Train", "Fruit Eval", "Fruit Test"),
     ],
 )
 def test_split_folders_are_used_as_they_are(tmp_path, names):
@@ -89,13 +95,74 @@ def test_a_test_folder_is_never_validation_and_is_never_decoded(tmp_path, test_f
     [
         ("bus", "train"),
         ("bus", "freight train", "test tube"),
-        ("heldout", "train"),
-        ("test1", "train1"),
+        ("bus", "car", "train"),
+        ("invalid", "valid"),
+        ("contest", "interval", "testament", "train"),
+        ("ant", "bee", "bullet_train", "cat", "test_tube"),
     ],
 )
 def test_a_class_may_be_called_like_a_split(tmp_path, classes):
     data = load(write(tmp_path, {f"{name}/{n}.png": n for name in classes for n in range(3)}))
     assert data.classes == classes
+
+
+def test_splits_may_be_inside_the_classes(tmp_path):
+    levels = {"cat/train": 1, "dog/train": 2, "cat/val": 3, "dog/val": 4, "cat/test": 5}
+    data = load(write(tmp_path, {f"{name}/a.png": level for name, level in levels.items()}))
+    assert (rows(data.train), rows(data.validation)) == ([(1, 0), (2, 1)], [(3, 0), (4, 1)])
+    assert (rows(data.test), data.sources["validation"]) == ([(5, 0)], "cat/val/, dog/val/")
+
+
+def test_a_class_called_train_may_have_splits_inside(tmp_path):
+    names = [f"{x}/{split}/a.png" for x in ("bus", "car", "train") for split in ("train", "val")]
+    data = load(write(tmp_path, {name: level for level, name in enumerate(names)}))
+    assert rows(data.validation) == [(1, 0), (3, 1), (5, 2)]
+
+
+@pytest.mark.parametrize("name", ["extra", "train_old", "trainval"])
+def test_a_folder_that_is_no_split_is_named_and_may_be_made_one(tmp_path, name):
+    root = write(tmp_path, two_classes(2, "train/") | {f"{name}/dog/a.png": 99})
+    assert f"are not read: {name}/." in load(root).notes[0]
+    assert rows(load(root, splits=f"{name}:validation").validation) == [(99, 1)]
+
+
+def test_several_folders_may_be_chosen_for_a_split(tmp_path):
+    files = {"train1/cat/a.png": 1, "train2/dog/a.png": 2, "val/dog/a.png": 3}
+    data = load(write(tmp_path, files), splits="train1:train,train2:train")
+    assert rows(data.train) == [(1, 0), (2, 1)]
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ("train2017", "val2017"),
+        ("heldout", "train"),
+        ("bus/red", "car/red", "train/blue", "train/red"),
+        ("learn/cat", "learn/dog", "test/cat"),
+        ("cat", "dog", "val/cat"),
+        ("ant", "bee", "cat/test"),
+    ],
+)
+def test_names_that_read_two_ways_stop_until_the_option_settles_them(tmp_path, folders):
+    root = write(tmp_path, {f"{name}/{n}.png": n for name in folders for n in range(3)})
+    with pytest.raises(InputError, match="splits=ignore_names"):
+        load(root)
+    classes = sorted({name.partition("/")[0] for name in folders})
+    assert list(load(root, splits="ignore_names").classes) == classes
+
+
+def test_splits_with_unknown_names_are_pointed_out(tmp_path):
+    root = write(tmp_path, two_classes(2, "lernen/") | two_classes(1, "pruefen/"))
+    assert "every class holds the folders cat, dog" in load(root).notes[0]
+    assert load(root, splits="lernen:train,pruefen:val").classes == ("cat", "dog")
+
+
+@pytest.mark.parametrize(
+    ("option", "message"), [("extra", "Give ignore_names, or pairs"), ("exrta:val", "'exrta', but")]
+)
+def test_a_mistyped_choice_of_splits_is_refused(tmp_path, option, message):
+    with pytest.raises(InputError, match=message):
+        load(write(tmp_path, two_classes(2, "train/") | two_classes(1, "extra/")), splits=option)
 
 
 def test_strays_and_a_wrapping_folder_change_nothing(tmp_path):

@@ -80,6 +80,20 @@ def test_classes_come_from_the_labels(tmp_path, saved, classes):
     np.testing.assert_array_equal(data.validation["label"], LABELS[:2])
 
 
+@pytest.mark.parametrize("names", ["xval yval", "Xvalid Yvalid", "dev_set_x dev_set_y"])
+def test_joined_names_are_splits_and_other_arrays_are_named(tmp_path, names):
+    arrays = dict(zip(names.split(), (IMAGES[:2], LABELS[:2]), strict=True))
+    data = load(tmp_path, xtrain=IMAGES, ytrain=LABELS, x_more=IMAGES, **arrays)
+    np.testing.assert_array_equal(data.validation["image"], IMAGES[:2])
+    assert data.notes == ("Other arrays are not read: x_more.",)
+
+
+@pytest.mark.parametrize("white", [1023, 4095])
+def test_pixels_with_ten_or_twelve_bits_are_not_dark(tmp_path, white):
+    saved = (IMAGES / 255 * white).round().astype(np.uint16)
+    np.testing.assert_array_equal(with_validation(tmp_path, saved).train["image"], IMAGES)
+
+
 def test_the_test_arrays_of_a_keras_archive_are_not_validation(tmp_path):
     data = load(tmp_path, x_train=IMAGES * 0, y_train=LABELS, x_test=IMAGES, y_test=LABELS)
     assert not data.validation["image"].any()

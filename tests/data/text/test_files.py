@@ -1,6 +1,7 @@
 import pytest
 
 from echo_bench import InputError
+from echo_bench.data.split_names import choosing_splits
 from echo_bench.data.text.files import find_text_files
 from tests.texts import load, write
 
@@ -29,6 +30,11 @@ def test_strays_are_left_out_and_the_visible_ones_are_named(tmp_path):
     [
         ("train.txt", "valid.txt", "test.txt"),
         ("corpus.txt", "dev.txt", "Test.txt"),
+        ("train.jsonl", "eval.jsonl", "holdout.jsonl"),
+        ("trainset.txt", "devset.txt", "testset.txt"),
+        ("corpus.txt", "corpus_val.txt", "test-00001-of-00004"),
+        ("WikiTrain.txt", "WikiValid.txt", "WikiTest.txt"),
+        ("test_data/train1.csv", "test_data/val1.csv", "test_data/test1.csv"),
         ("Train/a test.txt", "Val/a.txt", "test/train.txt"),
         ("wiki.train.tokens", "wiki.valid.tokens", "wiki.test.tokens"),
         ("c4-train.00000-of-01024.json.gz", "c4-validation.00000-of-00008.json.gz", "test.jsonl"),
@@ -40,9 +46,37 @@ def test_splits_are_known_by_the_names_that_corpora_use(tmp_path, train, validat
     assert find(tmp_path, train, validation, test) == ([train], [validation], note)
 
 
-def test_a_word_in_an_ordinary_name_is_not_a_split(tmp_path):
-    names = ["dev-diary.txt", "eval.txt", "nuclear_test_ban.txt"]
-    assert find(tmp_path, *names) == (names, [], "")
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["contest.txt", "interval.txt", "testament.txt", "train.txt"],
+        ["dev-diary.txt", "nuclear_test_ban.txt"],
+        ["Acid Test.txt", "Emma.txt", "Night Train.txt"],
+    ],
+)
+def test_a_word_in_an_ordinary_name_is_not_a_split(tmp_path, names):
+    assert find(tmp_path, *names)[:2] == (names, [])
+
+
+def test_a_file_that_might_be_a_split_is_named_if_it_is_trained_on(tmp_path):
+    assert find(tmp_path, "a.txt", "wiki_valid.txt")[2].endswith("split's: wiki_valid.txt.")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["dev-diary.txt", "essay.txt", "night_train.txt"], ["train.txt", "trainval.txt", "val.txt"]],
+)
+def test_names_that_read_two_ways_stop_until_the_option_settles_them(tmp_path, names):
+    with pytest.raises(InputError, match=r"Cannot tell .*splits=ignore_names"):
+        find(tmp_path, *names)
+    with choosing_splits("ignore_names"):
+        assert find(tmp_path) == (names, [], "")
+
+
+def test_the_option_moves_files_and_leaves_them_out(tmp_path):
+    with choosing_splits("test:validation,old:skip"):
+        found = find(tmp_path, "a.txt", "test.txt", "old/b.txt")
+    assert found == (["a.txt"], ["test.txt"], "Files beside the text are not read: old/b.txt.")
 
 
 def test_linked_folders_are_followed_but_not_round_a_loop(tmp_path):
