@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from echo_bench.errors import InputError
 MAX_LINE_CHARACTERS = 100_000_000
 # How many lines a format is shown, to recognise a file by.
 FIRST_LINES = 100
+_LONG_LINE = 100_000
 # As `text_field`, this reads tables and records as plain lines.
 WHOLE_LINE = "whole_line"
 
@@ -84,8 +84,12 @@ class DocumentReader:
         for each in known:
             if head.startswith(each.start) if each.start else name.endswith(each.suffixes):
                 return each
+        first: list[str] = []
         with _open(path) as again:
-            first = [line for _, line in islice(self.lines(again, path, whole=True), FIRST_LINES)]
+            for number, line in self.lines(again, path, whole=True):
+                first.append(line)
+                if number == FIRST_LINES or len(line) > _LONG_LINE:
+                    break
         return next(
             (x for x in known if x.looks_like and x.looks_like(first, self.text_field)), None
         )

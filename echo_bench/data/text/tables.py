@@ -67,7 +67,7 @@ def is_table(lines: Sequence[str], field: str) -> bool:
         return True
     columns = list(zip(*rows[1:], strict=False))
     ids = [all(_ID.fullmatch(cell.strip()) for cell in column) for column in columns]
-    return len(rows) >= _FEWEST_ROWS and any(ids) and any(" " in x for row in rows for x in row)
+    return len(rows) >= _FEWEST_ROWS and any(ids) and not all(ids)
 
 
 def _header(lines: Sequence[str], field: str) -> tuple[str, int] | None:
@@ -83,11 +83,13 @@ def _header(lines: Sequence[str], field: str) -> tuple[str, int] | None:
 
 
 def _delimiter(lines: Sequence[str]) -> str | None:
-    """The one that cuts nearly all rows into as many columns as the first."""
+    """The one that cuts nearly all rows into as many columns as the first, or follows their ids."""
     for delimiter in _DELIMITERS:
-        widths = [len(row) for row in _rows(lines, delimiter)]
-        if widths and widths[0] > 1 and widths.count(widths[0]) >= 0.9 * len(widths):
-            return delimiter
+        rows = _rows(lines, delimiter)
+        if rows and len(rows[0]) > 1:
+            even = sum(len(row) == len(rows[0]) for row in rows) >= 0.9 * len(rows)
+            if even or all(row[1:] and _ID.fullmatch(row[0]) for row in rows[1:]):
+                return delimiter
     return None
 
 

@@ -42,6 +42,12 @@ def test_a_table_without_the_column_stops_until_the_option_settles_it(tmp_path, 
     assert read(tmp_path, name, NUMBERED, "whole_line") == NUMBERED.splitlines()
 
 
+@pytest.mark.parametrize("content", ["id,review\n" + "1,Yes, it is.\n2,No\n" * 3, "1\t你好\n" * 5])
+def test_ids_give_a_table_away_whatever_its_text(tmp_path, content):
+    with pytest.raises(InputError, match="is a table"):
+        read(tmp_path, "a.txt", content)
+
+
 @pytest.mark.parametrize("row", ["2,Yes, it is.", '2,"Never closed'])
 def test_a_broken_row_is_named(tmp_path, row):
     with pytest.raises(InputError, match="line 3, is not a row"):
