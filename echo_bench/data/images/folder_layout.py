@@ -92,12 +92,12 @@ def _are_splits(root: Path, names: Mapping[str, Named], folders: list[Folder]) -
     below = {folder[1] for folder in folders if folder[0] in names and len(folder) > 1}
     splits = {x.split for x in names.values()}
     certain = any(x.sign == Sign.CHOSEN for x in names.values())
-    # Then the folders at the top are classes, which have their splits inside.
-    if others and below and not certain and all(map(split_in, below)):
-        return False
+    below_others = {folder[1] for folder in folders if folder[0] in others and len(folder) > 1}
+    if not certain and any(map(split_in, below_others)) and all(map(split_in, below)):
+        return False  # They are classes that have their splits inside.
     if "train" not in splits:
         # A split has the same class folders as the rest of the data.
-        if not others or certain or below & {x for f in folders if f[0] in others for x in f[:2]}:
+        if not others or certain or below & {*others, *below_others}:
             raise InputError(
                 f"{root} has no train folder beside {' and '.join(names)}. Put the training "
                 f"classes into one, name it with {option_for('NAME', 'train')}, or add "
@@ -131,6 +131,11 @@ def _within_classes(root: Path, folders: list[Folder]) -> dict[Folder, Role]:
     named = {x: inner[x[1:]] for x in folders if x[1:] in inner and not inner[x[1:]].doubtful}
     apart = [folder for folder, x in named.items() if x.split != "train"]
     classes, divided = ({folder[0] for folder in each} for each in (folders, named))
+    if apart and len(apart) == len(folders):
+        raise InputError(
+            f"All images of {root} are in folders such as {'/'.join(apart[0])}, which are named "
+            f"as validation or test splits. Add training images, or {_AS_CLASSES}."
+        )
     if apart and 2 * len(divided) <= len(classes) and named[apart[0]].sign < Sign.CHOSEN:
         raise InputError(
             f"{root.joinpath(*apart[0])} is named like a split, but most classes have none. Add "

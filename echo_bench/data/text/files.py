@@ -41,7 +41,7 @@ def find_text_files(path: Path) -> TextFiles:
             name = next(name for name in names if named(name))
             raise InputError(
                 f"Cannot tell by its name which split {file} is in. Say so, as in "
-                f"{option_for(name, 'validation')}, or add --set splits={IGNORE_NAMES} to train "
+                f"{option_for(name, each.split)}, or add --set splits={IGNORE_NAMES} to train "
                 "on all files."
             )
         splits[each.split if each else "train"].append(file)

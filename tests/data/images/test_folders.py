@@ -119,6 +119,12 @@ def test_a_class_called_train_may_have_splits_inside(tmp_path):
     assert rows(data.validation) == [(1, 0), (3, 1), (5, 2)]
 
 
+def test_splits_that_are_wrapped_twice_may_stand_beside_unlabelled_images(tmp_path):
+    files = two_classes(2, "seg_train/seg_train/") | two_classes(1, "seg_test/seg_test/")
+    data = load(write(tmp_path, files | {"seg_pred/seg_pred/a.png": 9}))
+    assert (data.classes, rows(data.test)) == (("cat", "dog"), [(0, 0), (1, 1)])
+
+
 @pytest.mark.parametrize("name", ["extra", "train_old", "trainval"])
 def test_a_folder_that_is_no_split_is_named_and_may_be_made_one(tmp_path, name):
     root = write(tmp_path, two_classes(2, "train/") | {f"{name}/dog/a.png": 99})
@@ -141,6 +147,7 @@ def test_several_folders_may_be_chosen_for_a_split(tmp_path):
         ("learn/cat", "learn/dog", "test/cat"),
         ("cat", "dog", "val/cat"),
         ("ant", "bee", "cat/test"),
+        ("fail/test1", "pass/test2"),
     ],
 )
 def test_names_that_read_two_ways_stop_until_the_option_settles_them(tmp_path, folders):
