@@ -28,8 +28,8 @@ DESIGN = Design(
 )
 
 
-def data(path: str | None, skip_unreadable: bool = False) -> Data:
-    return load_detection(path, None, SIZE, SIZE, skip_unreadable=skip_unreadable)
+def data(path: str | None, skip_unreadable: bool = False, splits: str | None = None) -> Data:
+    return load_detection(path, None, SIZE, SIZE, skip_unreadable=skip_unreadable, splits=splits)
 
 
 def model(data: Data, rngs: nnx.Rngs, dtype: Any, virtual_batch_size: int = 128) -> nnx.Module:

@@ -13,9 +13,20 @@ from echo_bench.models.resnet import RESNET_32, Layers, ResNet
 SIZE = 32
 
 
-def data(path: str | None, keep_decoded: bool = True, skip_unreadable: bool = False) -> Data:
+def data(
+    path: str | None,
+    keep_decoded: bool = True,
+    skip_unreadable: bool = False,
+    splits: str | None = None,
+) -> Data:
     return load_images(
-        path, "cifar10", SIZE, SIZE, keep_decoded=keep_decoded, skip_unreadable=skip_unreadable
+        path,
+        "cifar10",
+        SIZE,
+        SIZE,
+        keep_decoded=keep_decoded,
+        skip_unreadable=skip_unreadable,
+        splits=splits,
     )
 
 

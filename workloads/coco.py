@@ -26,10 +26,21 @@ BUDGET = 30_000 * 256
 EPOCH = 118_287
 
 
-def data(path: str | None, backbone_weights: str = "", skip_unreadable: bool = False) -> Data:
+def data(
+    path: str | None,
+    backbone_weights: str = "",
+    skip_unreadable: bool = False,
+    splits: str | None = None,
+) -> Data:
     weights = weights_fingerprint(SSD_300, backbone_weights)
     return load_detection(
-        path, "coco/2017", STORED_SIZE, SIZE, skip_unreadable=skip_unreadable, fingerprint=weights
+        path,
+        "coco/2017",
+        STORED_SIZE,
+        SIZE,
+        skip_unreadable=skip_unreadable,
+        splits=splits,
+        fingerprint=weights,
     )
 
 

@@ -13,7 +13,12 @@ from echo_bench.models.dense import Dense, Hidden
 SIZE = 28
 
 
-def data(path: str | None, keep_decoded: bool = True, skip_unreadable: bool = False) -> Data:
+def data(
+    path: str | None,
+    keep_decoded: bool = True,
+    skip_unreadable: bool = False,
+    splits: str | None = None,
+) -> Data:
     return load_images(
         path,
         "fashion_mnist",
@@ -22,6 +27,7 @@ def data(path: str | None, keep_decoded: bool = True, skip_unreadable: bool = Fa
         grey=True,
         keep_decoded=keep_decoded,
         skip_unreadable=skip_unreadable,
+        splits=splits,
     )
 
 

@@ -13,7 +13,12 @@ from echo_bench.models.resnet import Architecture, Layers, ResNet
 STORED_SIZE, SIZE = 36, 32
 
 
-def data(path: str | None, keep_decoded: bool = True, skip_unreadable: bool = False) -> Data:
+def data(
+    path: str | None,
+    keep_decoded: bool = True,
+    skip_unreadable: bool = False,
+    splits: str | None = None,
+) -> Data:
     return load_images(
         path,
         "tf_flowers",
@@ -22,6 +27,7 @@ def data(path: str | None, keep_decoded: bool = True, skip_unreadable: bool = Fa
         eval_crop=SIZE / STORED_SIZE,
         keep_decoded=keep_decoded,
         skip_unreadable=skip_unreadable,
+        splits=splits,
     )
 
 

@@ -15,13 +15,13 @@ from echo_bench.user_code import parse_with_neighbours
 
 # Built-in workloads that train as their released files do: today's hash, and the released one.
 RELEASED_WORKLOADS = {
-    "f40cb0e081b55c18": "0be33cc5d1d2598e",  # bccd
-    "5686b2da8de8f35f": "abbf48b4ce2615c8",  # cifar10
-    "a1514313088b21fd": "031107df21ae9dd1",  # coco
+    "ae4b7a0050038009": "0be33cc5d1d2598e",  # bccd
+    "849f0f499905fc36": "abbf48b4ce2615c8",  # cifar10
+    "ce32ba299bfbed14": "031107df21ae9dd1",  # coco
     "da2dda9ebcdfa13c": "7e5aa382109a343a",  # digits
-    "2d18cd0c53e4db23": "33dd2c9637301ab1",  # fashion_mnist
-    "f3335f6822447411": "20a695cc6f1af375",  # flowers
-    "965070837b605727": "6658576597db8d54",  # imagenet
+    "7272e044ad274801": "33dd2c9637301ab1",  # fashion_mnist
+    "866d394f02469b8f": "20a695cc6f1af375",  # flowers
+    "ee4fa8c363280d34": "6658576597db8d54",  # imagenet
     "cfbf06722653b69b": "6961b59afaded5f3",  # text
 }
 # The built-in models and augmentations, each with the hash of code that computes what the release

@@ -18,6 +18,11 @@ _FINGERPRINTED = {
     "data": "the data",
     "optimizer": "the optimizer's source code",
 }
+_READ_DIFFERENTLY = (
+    "another version of echo-bench stored it, and this one reads other examples from the data. "
+    "If the files are the same, they are now read differently; `echo-bench prepare` shows how. "
+    "`report` and `status` still open the study"
+)
 
 
 def draft(request: Request, stored: Study | None, where: str, hardware: Hardware) -> Study:
@@ -139,6 +144,8 @@ def difference(old: Cell, new: Cell) -> str | None:
     before, after = _deciding(old), _deciding(new)
     if isinstance(new.settings.memory, str):
         after = _deciding(replace(new, settings=replace(new.settings, memory=old.settings.memory)))
+    if "splits" not in before:  # The study is older than the option, so its data decides.
+        after.pop("splits", None)
     for key in {**after, **before}:
         if before.get(key) != after.get(key):
             if key == "space":
@@ -152,7 +159,8 @@ def difference(old: Cell, new: Cell) -> str | None:
         return "it evaluates at other counts of fresh examples"
     for key, what in _FINGERPRINTED.items():
         if key in new.fingerprints and old.fingerprints.get(key, "") != new.fingerprints[key]:
-            return f"{what} has changed"
+            same_reader = old.fingerprints.get("reader") == new.fingerprints.get("reader")
+            return f"{what} has changed" if key != "data" or same_reader else _READ_DIFFERENTLY
     return None
 
 

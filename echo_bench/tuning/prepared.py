@@ -12,8 +12,9 @@ import jax
 from echo_bench import user_code
 from echo_bench.config import algorithms, fingerprints, hparams, names
 from echo_bench.config.request import Request
-from echo_bench.data.dataset import Data
+from echo_bench.data.dataset import READER_VERSION, Data
 from echo_bench.data.splits import Split
+from echo_bench.data.summary import describe
 from echo_bench.echoing.buffer import row_bytes
 from echo_bench.echoing.memory import check_buffer_fits
 from echo_bench.errors import InputError, unknown
@@ -127,7 +128,7 @@ class PreparedWorkload:
                 data = self._workload.load_data(
                     self._execution.data, options, self._execution.cache
                 )
-            self.notes |= dict.fromkeys(data.notes)
+            self.notes |= dict.fromkeys(describe(data))
             return data
 
         return self._once(["data"], options, load)
@@ -141,7 +142,8 @@ class PreparedWorkload:
                 parts = (data.train.fingerprint(), data.validation.fingerprint(), data.fingerprint)
             if not data.train.repeatable:
                 self.notes[_UNREPEATABLE] = None
-            return fingerprints.of_workload(self._path) | {"data": "-".join(filter(None, parts))}
+            read = {"data": "-".join(filter(None, parts)), "reader": READER_VERSION}
+            return fingerprints.of_workload(self._path) | read
 
         own = fingerprints.of_optimizers(cell.settings, self._files)
         shared = self._once(["fingerprints"], cell.settings.named, compute)
