@@ -12,6 +12,10 @@ class RunFailed(RuntimeError):
     """Trials failed, or a pilot missed its target. What finished is kept."""
 
 
+class OutOfMemory(RuntimeError):
+    """The device is too small. It is no bad input: the same command may work on another."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> InputError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     names = sorted(known)

@@ -28,7 +28,7 @@ from echo_bench.cli import (
     train,
 )
 from echo_bench.cli.options import Command
-from echo_bench.errors import InputError
+from echo_bench.errors import InputError, OutOfMemory
 
 app = typer.Typer(
     help="Measure whether data echoing helps your training, where, and by how much.",
@@ -74,6 +74,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, prog_name="echo-bench", obj=arguments)
     except InputError as error:
         _fail(f"Error: {error}", 2)
+    except OutOfMemory as error:
+        _fail(f"Error: {error}", 1)
     except OSError as error:
         _fail(f"Error: {error}. Finished trials are kept: mend this and run the command again.", 1)
     except Exception:

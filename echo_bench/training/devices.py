@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from echo_bench.echoing.memory import host_memory
-from echo_bench.errors import InputError, format_bytes
+from echo_bench.errors import InputError, OutOfMemory, format_bytes
 from echo_bench.models.pure import DEVICE_AXIS
 
 # PCI identifiers, from v3 to TPU7x.
@@ -41,10 +41,10 @@ def memory() -> int:
     return stats.get("bytes_limit") or host_memory() // jax.local_device_count()
 
 
-def too_small(cause: str, trials: int = 1) -> InputError:
+def too_small(cause: str, trials: int = 1) -> OutOfMemory:
     """The error for a device that cannot hold so many trials."""
     fewer = f"Set cohort_size below {trials}, or else lower" if trials > 1 else "Lower"
-    return InputError(
+    return OutOfMemory(
         f"The model does not fit in the device's {format_bytes(memory())} of memory: {cause}. "
         f"{fewer} microbatch_size and eval_batch_size, or use a smaller model or a larger device."
     )
@@ -57,7 +57,9 @@ def fitting(trials: int = 1) -> Iterator[None]:
         yield
     except (RuntimeError, ValueError, MemoryError) as error:
         said = re.search("(?i)(RESOURCE_EXHAUSTED|out of memory).*", str(error))
-        if isinstance(error, InputError) or not (said or isinstance(error, MemoryError)):
+        if isinstance(error, InputError | OutOfMemory) or not (
+            said or isinstance(error, MemoryError)
+        ):
             raise
         cause = said[0] if said else str(error) or "an allocation failed"
         raise too_small(cause.rstrip(". "), trials) from error

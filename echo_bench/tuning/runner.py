@@ -12,7 +12,7 @@ from echo_bench import user_code
 from echo_bench.config import revision
 from echo_bench.config.cells import Hardware
 from echo_bench.config.request import Request
-from echo_bench.errors import InputError, RunFailed
+from echo_bench.errors import InputError, OutOfMemory, RunFailed
 from echo_bench.study.checkpoints import Checkpoint
 from echo_bench.study.folder import Folder
 from echo_bench.study.records import Status, Trial
@@ -146,7 +146,7 @@ class Runner:
             for index in list(cohort.trials):
                 self._end_trial(search, cohort, index, "failed", traceback.format_exc())
             cause = error.__cause__ if isinstance(error, FieldError) else error
-            if isinstance(cause, InputError | OSError):
+            if isinstance(cause, InputError | OSError | OutOfMemory):
                 raise cause from None
 
     def _end_trial(

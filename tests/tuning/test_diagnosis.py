@@ -119,7 +119,7 @@ def test_all_hosts_name_an_example_that_one_of_them_read(tmp_path):
 )
 def test_a_model_that_is_too_large_gets_a_message(tmp_path, old, new):
     result = train(blobs_with(tmp_path, (old, new)))
-    assert (result.code, len(result.stderr.splitlines())) == (2, 1), result.stderr
+    assert (result.code, len(result.stderr.splitlines())) == (1, 1), result.stderr
     assert "The model does not fit in the device's" in result.stderr
 
 
@@ -129,5 +129,5 @@ def test_running_out_of_memory_in_a_cohort_points_to_its_size(tmp_path, monkeypa
 
     monkeypatch.setattr(Cohort, "advance", advance)
     result = run("sweep", BLOBS, "--arms", "none", "--trials", 3, "--out", tmp_path)
-    assert (result.code, "Traceback" in result.stderr) == (2, False)
+    assert (result.code, "Traceback" in result.stderr) == (1, False)
     assert "allocating 8 bytes. Set cohort_size below 3" in result.stderr
