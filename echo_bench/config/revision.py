@@ -23,11 +23,16 @@ _READ_DIFFERENTLY = (
     "If the files are the same, they are now read differently; `echo-bench prepare` shows how. "
     "`report` and `status` still open the study"
 )
+_COMPUTES_OTHERWISE = (
+    "the same source code now gives another model, step or augmentation, so something that it "
+    "reads has changed, such as a file, a variable or an unseeded random number"
+)
 
 
 def draft(request: Request, stored: Study | None, where: str, hardware: Hardware) -> Study:
     """The study that `request` makes of the stored one, without fingerprints: no data is read."""
     config, shards = request.config, hardware.hosts
+    _check_no_value_is_dropped(request, stored)
     if stored:
         check_same_workload(request.name, stored, where)
         config, shards = _continued(request, stored, where), stored.config.shared["shards"]
@@ -45,6 +50,17 @@ def draft(request: Request, stored: Study | None, where: str, hardware: Hardware
     if stored:
         merged(study, stored, where)
     return study
+
+
+def _check_no_value_is_dropped(request: Request, stored: Study | None) -> None:
+    """The release let the grid win, so the command that made a stored study still resumes it."""
+    for key in request.set_and_varied:
+        value = request.config.shared[key]
+        if not (stored and key in stored.config.given and stored.config.shared.get(key) == value):
+            raise InputError(
+                f"{key} is set to {json.dumps(value)}, and the grid varies it too. "
+                "Leave out the single value, or add it to the grid."
+            )
 
 
 def _continued(request: Request, stored: Study, where: str) -> Config:
@@ -112,10 +128,12 @@ def merged(study: Study, stored: Study, where: str) -> Study:
     for old, new in pairs or [_without_grid(stored.cells[0], study.cells[0], stored.studied)]:
         if change := difference(old, new):
             raise _refusal(where, change)
+    for old, new in pairs:
+        cells[new.name] = replace(new, computations=new.computations | old.computations)
     return replace(
         study,
         config=replace(study.config, extent=extent),
-        cells=study.cells + [old for old in stored.cells if old.name not in cells],
+        cells=[*cells.values(), *(old for old in stored.cells if old.name not in cells)],
         max_trials=max(study.max_trials, stored.max_trials),
         commands=distinct(stored.commands + study.commands),
     )
@@ -136,6 +154,7 @@ def _without_grid(old: Cell, new: Cell, studied: list[str]) -> tuple[Cell, Cell]
     keys = (*studied, *old.settings.echo_keys, "steps_per_call")
     own = {key: old.settings.value(key) for key in keys}
     settings = Settings.from_dict(new.settings.as_dict() | own)
+    new = replace(new, computations={}) if studied else new
     return old, replace(new, arm=old.arm, settings=settings, evaluations=old.evaluations)
 
 
@@ -161,6 +180,8 @@ def difference(old: Cell, new: Cell) -> str | None:
         if key in new.fingerprints and old.fingerprints.get(key, "") != new.fingerprints[key]:
             same_reader = old.fingerprints.get("reader") == new.fingerprints.get("reader")
             return f"{what} has changed" if key != "data" or same_reader else _READ_DIFFERENTLY
+    if not all(x.matches(old.computations.get(key, x)) for key, x in new.computations.items()):
+        return _COMPUTES_OTHERWISE
     return None
 
 
