@@ -16,24 +16,25 @@ from echo_bench.study.folder import Folder
 from echo_bench.study.records import Trial
 
 TRIALS = 100
-EVALUATIONS = 25
+# Searches, and the evaluations of a trial. At equal looks, those of the demo have about 80.
+SIZES = [(10, 25), (20, 25), (40, 25), (40, 80)]
 
 
-def make_up(folder: Folder, searches: int) -> int:
-    """Stores a finished study whose trials have as many evaluations as the demo's."""
+def make_up(folder: Folder, searches: int, evaluations: int) -> int:
+    """Stores a finished study of the demo's cells."""
     study = draft(
         resolve("demo", {"trials": TRIALS, "searches": searches}), None, "", Hardware.present()
     )
     folder.write_study(study)
     random = np.random.default_rng(0)
-    steps = list(range(10, 10 * EVALUATIONS + 1, 10))
+    steps = list(range(10, 10 * evaluations + 1, 10))
     noisy = ("seconds", "input_wait_seconds", "train_loss", "validation/cross_entropy")
     for cell in study.cells:
         fresh = [reads_for(step * 64, cell.echo.pace.factor) for step in steps]
         counts = {"step": steps, "fresh_examples": fresh, "reads": fresh, "examples": fresh}
         for search, index in np.ndindex(searches, TRIALS):
-            curve = counts | {name: random.random(EVALUATIONS).round(6).tolist() for name in noisy}
-            accuracy = np.linspace(0.5, 0.9 if index else 0.95, EVALUATIONS)
+            curve = counts | {name: random.random(evaluations).round(6).tolist() for name in noisy}
+            accuracy = np.linspace(0.5, 0.9 if index else 0.95, evaluations)
             curve["validation/accuracy"] = accuracy.round(6).tolist()
             point = {"learning_rate": random.random(), "momentum": random.random()}
             trial = Trial(search, index, "pruned" if index else "reached", point, curve)
@@ -42,11 +43,11 @@ def make_up(folder: Folder, searches: int) -> int:
 
 
 def main() -> None:
-    for searches in (10, 20, 40):
+    for searches, evaluations in SIZES:
         with tempfile.TemporaryDirectory() as path:
-            trials = make_up(Folder(path), searches)
+            trials = make_up(Folder(path), searches, evaluations)
             status, report = seconds("status", path), seconds("report", path)
-        print(f"{trials:6,} trials: status {status:.1f} s, report {report:.1f} s")
+        print(f"{trials:6,} x {evaluations}: status {status:.1f} s, report {report:.1f} s")
 
 
 if __name__ == "__main__":

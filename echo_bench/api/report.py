@@ -12,7 +12,7 @@ from echo_bench.report.results import Results
 from echo_bench.report.summary import summarize
 from echo_bench.report.tensorboard import write_events
 from echo_bench.report.writing import PAGE, write_report
-from echo_bench.storage.files import as_path
+from echo_bench.storage.files import as_path, collector_paused
 from echo_bench.study.folder import Folder
 from echo_bench.study.tables import write_tables
 
@@ -27,6 +27,7 @@ class Report(NamedTuple):
     note: str
 
 
+@collector_paused()
 def report(
     folders: Sequence[str],
     out: str | None,

@@ -19,7 +19,7 @@ def describe(data: Data) -> list[str]:
             size = None
             with suppress(InputError):  # A test split is checked only when it is used.
                 size = as_split(examples).size
-            count = "uncounted" if size is None else f"{size:,}"
+            count = "an unknown number of" if size is None else f"{size:,}"
             source = f" from {data.sources[split]}" if split in data.sources else ""
             lines.append(f"{title}: {count} example{'s' * (size != 1)}{source}.")
     if data.classes:

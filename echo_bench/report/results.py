@@ -1,5 +1,6 @@
 """A stored study, with each search judged."""
 
+import bisect
 import math
 import statistics
 from collections import Counter
@@ -132,13 +133,11 @@ class CellResult:
 
     def best_value(self, trial: Trial | None = None, within: float = math.inf) -> float | None:
         """The metric's best value in this trial, or in any, up to a count of fresh examples."""
-        values = (
-            value
-            for each in ([trial] if trial else self.trials)
-            for row, value in enumerate(self.rule.values(each))
-            if each.curve["fresh_examples"][row] <= within
-        )
-        return max(values, key=self.rule.merit, default=None)
+        values: list[float] = []
+        for each in [trial] if trial else self.trials:
+            rows = bisect.bisect_right(each.curve.get("fresh_examples", ()), within)
+            values += self.rule.values(each)[:rows]
+        return self.rule.best(values)
 
 
 @dataclass(frozen=True)

@@ -85,16 +85,22 @@ def names_in(folder: Location) -> list[str]:
         return []
 
 
-def read_json(paths: Sequence[Location]) -> list[Any]:
-    """Each file's document, or None where the file is missing or cut off."""
-    # Documents hold no cycles, and looking for some would take as long as parsing them.
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Documents hold no cycles, and looking for some would take as long as parsing them."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return for_each(_read_json, paths)
+        yield
     finally:
         if collecting:
             gc.enable()
+
+
+@collector_paused()
+def read_json(paths: Sequence[Location]) -> list[Any]:
+    """Each file's document, or None where the file is missing or cut off."""
+    return for_each(_read_json, paths)
 
 
 def remove(path: Location) -> None:

@@ -36,6 +36,9 @@ class Rule:
         """The metric with its sign set so that more is better."""
         return value if self.goal == "max" else -value
 
+    def best(self, values: list[float]) -> float | None:
+        return (max if self.goal == "max" else min)(values, default=None)
+
     def meets(self, value: float | None) -> bool:
         if value is None or self.target is None:
             return False
@@ -50,7 +53,7 @@ class Rule:
         """The first evaluation that met the target."""
         values = self.values(trial)
         # Most trials never meet it, and this finds that out at once.
-        if not self.meets((max if self.goal == "max" else min)(values, default=None)):
+        if not self.meets(self.best(values)):
             return None
         return next(row for row, x in enumerate(values) if self.meets(x))
 

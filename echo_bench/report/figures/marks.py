@@ -12,6 +12,8 @@ from echo_bench.report.figures import style
 from echo_bench.report.figures.series import Row
 
 _IDEAL, _PAPER = "Ideal: a repeat is as good as a read", "Choi et al."
+# With more points than this a PDF is slow to write and to open, so they become an image in it.
+_MOST_DRAWN = 2000
 
 
 def bars(ax: Axes, rows: list[Row]) -> None:
@@ -110,7 +112,10 @@ def scatter(ax: Axes, rows: list[Row], *, sign: float = 1) -> None:
     worst = -np.inf if counts or not merits else np.quantile(merits, 0.15)
     edge: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "linestyle": "none"}
     for name, points, rank in _series(rows):
-        look: Row = _look(points[0], rank) | {"markersize": 3}
+        look: Row = _look(points[0], rank) | {
+            "markersize": 3,
+            "rasterized": len(rows) > _MOST_DRAWN,
+        }
         kinds = _by_kind(points, sign, worst)
         ax.plot(*_columns(kinds["shown"], "x", "y"), ls="none", alpha=0.45, label=name, **look)
         ring: Row = look | {"markersize": 6, "markeredgecolor": "black", "zorder": 3}
