@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep best_fashion_mnist --data URL --out DIR
 Hardware: one or two CPU cores.
-Cost: about 25 minutes.
+Cost: about 20 minutes.
 """
 
 from ml_collections import ConfigDict
@@ -16,5 +16,5 @@ def get_config() -> ConfigDict:
     config.width = 128
     config.target = 0.86
     config.steps_per_call = 1
-    config.confirm = 3
+    config.confirm = 1
     return config

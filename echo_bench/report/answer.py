@@ -45,8 +45,7 @@ def _verdict(summary: Summary, comparison: dict[str, Any]) -> str:
     counts = f"{own['reads']:,.0f} against {other['reads']:,.0f}"
     claim = f"reached {goal} on {change} reads than {rival} ({counts}; {sure})."
     if comparison["confirmed"]:
-        times = f"{seconds(own['seconds'])} s against {seconds(other['seconds'])} s"
-        claim += f" Its gain in time was {own['time_gain']:.2f} ({times})."
+        claim += _on_time(comparison, cell["searches"])
     if comparison["met_at_first_evaluation"]:
         return f"No gain is known, as the target was met at the first evaluation. {label} {claim}"
     if _is_sure(own):
@@ -55,6 +54,20 @@ def _verdict(summary: Summary, comparison: dict[str, Any]) -> str:
     if any(map(_is_sure, arms)):
         return f"{label} tuned best, but is not shown to help: it {claim}"
     return f"No arm is shown to help. The best, {label}, {claim}"
+
+
+def _on_time(comparison: dict[str, Any], searches: int) -> str:
+    """The cells that read least need not be the fastest, on either side."""
+    fastest, sides = comparison["fastest"], ("echoing", "baseline")
+    times = " against ".join(f"{seconds(fastest[f'{side}_seconds'])} s" for side in sides)
+    sure = _how_sure(fastest["time_gain_interval"], searches, ".2f").partition(", from")[0]
+    figures = f"{fastest['time_gain']:.2f} ({times}; {sure})"
+    if all(fastest[side] == comparison[side] for side in sides):
+        return f" Its gain in time was {figures}."
+    return (
+        f" The fastest echoing cell was {fastest['echoing']}, whose gain in time over the fastest "
+        f"baseline, {fastest['baseline']}, was {figures}."
+    )
 
 
 def _method(summary: Summary, comparison: dict[str, Any]) -> str:

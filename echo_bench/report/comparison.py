@@ -27,11 +27,24 @@ class Comparison:
 
     @property
     def echoing(self) -> CellResult:
-        return min((x for x in self.best if x.echoes), key=mean_reads)
+        return min((x for x in self.best if x.echoes), key=_cost)
+
+    def fastest(self) -> tuple[CellResult, CellResult] | None:
+        """The baseline and the echoing cell whose reruns took the least time."""
+        timed = [x for x in self.cells if x.costs("seconds", reruns=True)]
+        timed.sort(key=lambda x: statistics.fmean(x.costs("seconds", reruns=True)))
+        baseline = next((x for x in timed if x.arm.is_baseline), None)
+        echoing = next((x for x in timed if x.echoes), None)
+        return (baseline, echoing) if baseline and echoing else None
 
 
 def mean_reads(result: CellResult) -> float:
     return statistics.fmean(result.column("reads"))
+
+
+def _cost(result: CellResult) -> tuple[float, float]:
+    """Caches that hold all the data tie in reads."""
+    return mean_reads(result), statistics.fmean(result.column("step"))
 
 
 def comparisons(results: Results) -> list[Comparison]:
@@ -45,7 +58,7 @@ def comparisons(results: Results) -> list[Comparison]:
     for cells in groups.values() if results.has_target else ():
         complete = [x for x in cells if x.complete]
         best = [
-            min((x for x in complete if x.cell.arm == arm), key=mean_reads)
+            min((x for x in complete if x.cell.arm == arm), key=_cost)
             for arm in dict.fromkeys(x.cell.arm for x in complete)
         ]
         if any(x.arm.is_baseline for x in best) and any(x.echoes for x in best):

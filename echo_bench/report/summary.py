@@ -160,12 +160,25 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "baseline_cells": sum(x.arm.is_baseline for x in comparison.cells),
         "echoing_cells": sum(x.echoes for x in comparison.cells),
         "confirmed": all(x.costs("reads", reruns=True) for x in pair),
+        "fastest": _fastest(*fastest) if (fastest := comparison.fastest()) else None,
         "met_at_first_evaluation": any(winner.row == 0 for x in pair for winner in x.winners),
         "arms": [
             {"arm": x.cell.arm, "label": x.label, **figures(x, reruns=False)}
             | {"reruns": figures(x, reruns=True) if any(x.reruns) else None}
             for x in comparison.best
         ],
+    }
+
+
+def _fastest(baseline: CellResult, echoing: CellResult) -> dict[str, Any]:
+    gain, interval = echoing.gain_over(baseline, "seconds", reruns=True)
+    return {
+        "baseline": baseline.label,
+        "echoing": echoing.label,
+        "baseline_seconds": statistics.fmean(baseline.costs("seconds", reruns=True)),
+        "echoing_seconds": statistics.fmean(echoing.costs("seconds", reruns=True)),
+        "time_gain": gain,
+        "time_gain_interval": interval,
     }
 
 

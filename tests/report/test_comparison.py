@@ -60,6 +60,17 @@ BATCHES = [
 ]
 
 
+def test_time_is_compared_between_the_fastest_cells_though_others_read_less():
+    reruns = [[[x * luck] for luck in LUCK] for x in (70_000, 35_000, 140_000, 56_000)]
+    cells = [
+        replace(x, stored_reruns=cell(x.cell.arm, 1, own).stored_reruns)
+        for x, own in zip(BATCHES, reruns, strict=True)
+    ]
+    answer = summarize(study(*cells, studied=["batch_size"]))["answer"]
+    assert "4.00 times fewer reads than none batch_size=128" in answer
+    assert "fastest baseline, none batch_size=512, was 2.00 (0.0500 s against 0.100 s;" in answer
+
+
 def test_the_best_echoing_cell_is_set_against_the_best_baseline_even_a_hidden_one():
     results = study(*BATCHES, studied=["batch_size"])
     assert summarize(results)["cells"][1]["gain"] == pytest.approx(137 / 41.5)
