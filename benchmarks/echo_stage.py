@@ -1,10 +1,9 @@
 """Examples a second of example echoing from memory, against tf.data, Grain and a bare gather.
 
-python benchmarks/echo_stage.py    (needs the `benchmarks` extra)
+python -m benchmarks.echo_stage    (needs the `benchmarks` extra)
 """
 
 import itertools
-import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,11 +12,10 @@ import grain
 import numpy as np
 import tensorflow as tf
 
+from benchmarks.rates import ROUNDS, bare_gather, rate
 from echo_bench import echo
 
 FACTOR = 4
-SECONDS = 0.3
-ROUNDS = 5
 PREFETCH = 2
 # The shape of an example, the batch size and the buffer size.
 CASES = [((32, 32, 3), 128, 10_000), ((64,), 1024, 100_000), ((224, 224, 3), 128, 10_000)]
@@ -51,25 +49,6 @@ def plain_grain(data: np.ndarray, batch_size: int, buffer_size: int) -> Iterator
     echoed = grain.experimental.FlatMapIterDataset(examples, Repeat())
     shuffled = grain.experimental.WindowShuffleIterDataset(echoed, window_size=buffer_size, seed=0)
     return iter(shuffled.batch(batch_size))
-
-
-def bare_gather(data: np.ndarray, batch_size: int, buffer_size: int) -> Iterator[Any]:
-    """The ceiling: random rows of a full buffer, with no plan and nothing written."""
-    buffer, random = np.resize(data, (buffer_size, *data.shape[1:])), np.random.default_rng(0)
-    while True:
-        yield buffer[random.integers(buffer_size, size=batch_size)]
-
-
-def rate(batches: Iterator[Any], batch_size: int) -> float:
-    # What a peer has prefetched during the other's turn does not count.
-    began = time.perf_counter()
-    while time.perf_counter() < began + SECONDS / 3:
-        next(batches)
-    start, count = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < SECONDS:
-        next(batches)
-        count += batch_size
-    return count / elapsed
 
 
 def memory_ratio(data: np.ndarray, batch_size: int, buffer_size: int) -> float:

@@ -68,6 +68,10 @@ class _Handler(SimpleHTTPRequestHandler):
         if asked := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
             part = {"Content-Range": f"bytes {asked[1]}-{asked[2]}/{len(content)}"}
             return self._send(206, content[int(asked[1]) : int(asked[2]) + 1], part)
+        # Several ranges come one after the other, without the headers that a real server adds.
+        if ranges := re.findall(r"(\d+)-(\d+)", self.headers.get("Range", "")):
+            parts = b"".join(content[int(first) : int(last) + 1] for first, last in ranges)
+            return self._send(206, memoryview(parts), {})
         return self._send(200, content, {})
 
     def log_message(self, *arguments: Any) -> None:

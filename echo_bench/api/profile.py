@@ -129,7 +129,7 @@ def _remedy(
     if predicted:
         studied = remedies.of_study(predicted, caching or "Cache the data.")
         return remedies.choose([*offered, studied], studied)
-    echoing = remedies.echo(Arm.parse(found["arm"]), found["most_saved"])
+    echoing = remedies.echo(stages, Arm.parse(found["arm"]))
     cached = [remedies.cache(stages, caching, subject.most_epochs)] if caching else []
     little = remedies.nothing("The device waits so little that no remedy is likely to repay you.")
     return remedies.choose([*offered, *cached, echoing], little)

@@ -19,6 +19,11 @@ _FINGERPRINTED = {
     "optimizer": "the optimizer's source code",
     "policy": "the policy's source code",
 }
+_READ_DIFFERENTLY = (
+    "another version of echo-bench stored it, and this one reads other examples from the data. "
+    "If the files are the same, they are now read differently; `echo-bench prepare` shows how. "
+    "`report` and `status` still open the study"
+)
 _COMPUTES_OTHERWISE = (
     "the same source code now gives another model, step or augmentation, so something that it "
     "reads has changed, such as a file, a variable or an unseeded random number"
@@ -160,6 +165,8 @@ def difference(old: Cell, new: Cell) -> str | None:
     before, after = _deciding(old), _deciding(new)
     if isinstance(new.settings.memory, str):
         after = _deciding(replace(new, settings=replace(new.settings, memory=old.settings.memory)))
+    if "splits" not in before:  # The study is older than the option, so its data decides.
+        after.pop("splits", None)
     for key in {**after, **before}:
         if before.get(key) != after.get(key):
             if key == "space":
@@ -173,7 +180,8 @@ def difference(old: Cell, new: Cell) -> str | None:
         return "it evaluates at other counts of fresh examples"
     for key, what in _FINGERPRINTED.items():
         if key in new.fingerprints and old.fingerprints.get(key, "") != new.fingerprints[key]:
-            return f"{what} has changed"
+            same_reader = old.fingerprints.get("reader") == new.fingerprints.get("reader")
+            return f"{what} has changed" if key != "data" or same_reader else _READ_DIFFERENTLY
     if not all(x.matches(old.computations.get(key, x)) for key, x in new.computations.items()):
         return _COMPUTES_OTHERWISE
     return None

@@ -18,6 +18,8 @@ _MOST_FACTOR = 16
 _WORTH_A_LATER_PLACE = 1.15
 # Identical repeats seldom gain more than this, so an earlier place that offers it will do.
 _AMPLE_SAVING = 4
+# A factor of e usually gains about e to this power in reads, in the paper's studies and in ours.
+_USUAL_POWER = {Where.BEFORE_AUGMENT: 0.75, Where.AFTER_AUGMENT: 0.5, Where.BATCH: 0.3}
 _PLACES = (Where.BEFORE_AUGMENT, Where.AFTER_AUGMENT, Where.BATCH)
 
 
@@ -27,13 +29,9 @@ def advise(stages: Stages, places: tuple[Where, ...] = _PLACES) -> dict[str, Any
     plain = stages.step_seconds(Where.NONE, 1)
     least = {place: stages.step_seconds(place, math.inf) for place in places}
     good = max(_WORTH_A_LATER_PLACE * min(least.values()), plain / _AMPLE_SAVING)
-    place = next(x for x in places if least[x] <= good)
-    arm = None
-    if plain / least[place] >= LEAST_SAVING:
-        factors = [1.25, *(halves / 2 for halves in range(3, 2 * _MOST_FACTOR + 1))]
-        enough = (x for x in factors if stages.step_seconds(place, x) <= 1.05 * least[place])
-        policy = POLICIES["fair" if place.augments_each_use else "shuffle"]
-        arm = Arm(place, as_pace(next(enough, _MOST_FACTOR)), policy)
+    latest = next(i for i, x in enumerate(places) if least[x] <= good)
+    arms = [_arm(stages, x) for x in places[: latest + 1] if plain / least[x] >= LEAST_SAVING]
+    arm = max(arms, key=lambda arm: usual_gain(stages, arm), default=None)
     slowest = max(HOST_STAGES, key=lambda name: times[name] or 0)
     starved = plain > stages.downstream or max(stages.batch, stages.transfer) > stages.device
     return {
@@ -43,8 +41,27 @@ def advise(stages: Stages, places: tuple[Where, ...] = _PLACES) -> dict[str, Any
         "idle_share": 1 - stages.device / plain,
         "R": (stages.source + stages.host_augment) / stages.downstream,
         "arm": arm and str(arm),
-        "most_saved": plain / stages.step_seconds(place, float(arm.pace.factor)) if arm else 1.0,
+        "most_saved": most_gain(stages, arm) if arm else 1.0,
     }
+
+
+def most_gain(stages: Stages, arm: Arm) -> float:
+    plain = stages.step_seconds(Where.NONE, 1)
+    return plain / stages.step_seconds(arm.where, float(arm.pace.factor))
+
+
+def usual_gain(stages: Stages, arm: Arm) -> float:
+    """The gain in time if repeats are worth what they were in other studies."""
+    return most_gain(stages, arm) * float(arm.pace.factor) ** (_USUAL_POWER[arm.where] - 1)
+
+
+def _arm(stages: Stages, place: Where) -> Arm:
+    """With the smallest factor that all but ends the wait."""
+    least = stages.step_seconds(place, math.inf)
+    factors = [1.25, *(halves / 2 for halves in range(3, 2 * _MOST_FACTOR + 1))]
+    enough = (x for x in factors if stages.step_seconds(place, x) <= 1.05 * least)
+    policy = POLICIES["fair" if place.augments_each_use else "shuffle"]
+    return Arm(place, as_pace(next(enough, _MOST_FACTOR)), policy)
 
 
 def echo_call(arm: Arm, buffer_size: int) -> str:

@@ -5,12 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from echo_bench.echoing.arm import Arm, Where
-from echo_bench.profiling.advice import LEAST_SAVING
+from echo_bench.profiling.advice import LEAST_SAVING, most_gain, usual_gain
 from echo_bench.profiling.stages import Stages
 
-# Without a study, a factor of e is taken to gain e to this power. Our own studies range from next
-# to nothing, on a table near its plateau, to nearly e.
-_USUAL_POWER = 0.7
 # Where a run's epochs are not known: the fewest that a cache can help, a usual count, and many.
 _EPOCHS = (2, 10, 100)
 
@@ -60,13 +57,13 @@ def cache(stages: Stages, what: str, most_epochs: float | None) -> Remedy:
     return Remedy("cache", what, why, usual, low, high)
 
 
-def echo(arm: Arm, most: float) -> Remedy:
-    """`most` is the gain if a repeat taught as much as a fresh example."""
+def echo(stages: Stages, arm: Arm) -> Remedy:
     why = (
         "The device has time to use each read again. A repeat teaches less than a fresh example, "
         "so the saving is only a guess from other models, and may be none."
     )
-    return Remedy("echo", f"Echo with {arm}.", why, most**_USUAL_POWER, 1, most, str(arm))
+    gains = usual_gain(stages, arm), 1, most_gain(stages, arm)
+    return Remedy("echo", f"Echo with {arm}.", why, *gains, str(arm))
 
 
 def of_study(predicted: dict[str, Any], caching: str) -> Remedy:

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 import echo_bench
+from echo_bench.profiling import loaders, remedies
 from echo_bench.profiling.advice import advise
 from echo_bench.profiling.prediction import predict
 from echo_bench.profiling.stages import Stages
-from echo_bench.profiling.subjects import WorkloadSubject
+from echo_bench.profiling.subjects import LoaderSubject, WorkloadSubject
 from echo_bench.report.results import Results
 from tests.running import BLOBS, run
 from tests.studies import store_study
@@ -26,12 +27,13 @@ def batches(workers=0, batch_size=8):
     ("times", "bottleneck", "arm", "saved"),
     [
         ({"read": 0.9}, "step", None, 1),
-        ({"read": 4, "decode": 2}, "read", "before_augment:6", 6),
-        ({"read": 1, "decode": 1.5}, "decode", "before_augment:2.5", 2.5),
+        ({"read": 4, "decode": 2}, "read", "fair:6", 6),
+        ({"read": 1, "decode": 1.5}, "decode", "fair:2.5", 2.5),
         ({"read": 1, "host_augment": 4}, "host_augment", "after_augment:4", 4),
-        ({"read": 15, "host_augment": 3}, "read", "before_augment:5", 5),
+        ({"read": 15, "host_augment": 3}, "read", "fair:5", 5),
         ({"transfer": 3}, "transfer", "batch:3", 3),
-        ({"read": 100}, "read", "before_augment:16", 16),
+        ({"read": 7, "transfer": 1, "on_cpu": True}, "read", "fair:3.5", 3.5),
+        ({"read": 100}, "read", "fair:16", 16),
     ],
 )
 def test_the_advice_is_the_earliest_echo_that_ends_the_wait(times, bottleneck, arm, saved):
@@ -47,7 +49,7 @@ def test_r_and_the_idle_share_are_the_papers():
 def test_on_a_cpu_batching_and_transfer_take_time_from_the_step():
     stages = replace(IDLE, read=6, batch=0.25, transfer=0.25, on_cpu=True)
     found = advise(stages)
-    assert (found["R"], found["arm"], found["most_saved"]) == (4, "before_augment:4", 4)
+    assert (found["R"], found["arm"], found["most_saved"]) == (4, "fair:4", 4)
     assert advise(replace(stages, read=1.25))["bottleneck"] == "step"
 
 
@@ -67,26 +69,76 @@ def test_the_best_arm_of_a_study_depends_on_r(tmp_path, read, seconds, best):
     assert ([cell["seconds"] for cell in found["cells"]], found["best"]) == (seconds, best)
 
 
-def test_a_starved_workload_gets_a_call_and_a_pilot_that_run(tmp_path, monkeypatch):
+@pytest.fixture
+def starved(tmp_path, monkeypatch):
     measure = WorkloadSubject.measure
 
-    def starved(self, seconds):
+    def slow(self, seconds):
         stages = measure(self, seconds)
         assert min(stages.read, stages.batch, stages.transfer, stages.device) > 0
         return replace(IDLE, batch_size=16, read=3)
 
-    monkeypatch.setattr(WorkloadSubject, "measure", starved)
+    monkeypatch.setattr(WorkloadSubject, "measure", slow)
+    monkeypatch.setattr(WorkloadSubject, "device_seconds", lambda *_, **__: (0.25, 0.75))
     monkeypatch.chdir(tmp_path)
-    command = ["profile", BLOBS, "--seconds", 0.02, "--set", "target=0.8"]
-    document = run(*command, "--json").json
+    return ["profile", BLOBS, "--seconds", 0.02, "--set", "target=0.8"]
+
+
+def test_a_starved_workload_gets_a_call_and_a_pilot_that_run(tmp_path, starved):
+    document = run(*starved, "--json").json
     stream = eval(document["call"], {"echo_bench": echo_bench, "loader": [np.ones(4)]})
     assert len(list(stream)) == 3
+    advised = document["recommendation"]
+    assert (advised["action"], advised["share_saved_range"]) == ("echo", [0, 1 - 1 / 3])
     assert (tmp_path / "runs/profile/profile.png").exists()
     assert run(*shlex.split(document["pilot"])[1:]).code == 0
-    assert "before_augment:3 would be the fastest" in run(*command, "--study", "runs/pilot").stdout
+    assert run(*starved, "--study", "runs/pilot").stdout.count("Recommendation:") == 1
     assert (
         "a study of blobs, not digits" in run("profile", "digits", "--study", "runs/pilot").stderr
     )
+
+
+def test_data_that_is_passed_over_many_times_gets_a_cache(starved):
+    advised = run(*starved, "--set", "budget=40000", "--json").json["recommendation"]
+    # Of 75 epochs, the first takes 3 units of time and the others 1.
+    assert (advised["action"], advised["share_saved"]) == ("cache", pytest.approx(1 - 77 / 225))
+    assert "Echoing would save about 56%" in advised["why"]
+
+
+def test_a_pilot_turns_the_guess_into_seconds(starved):
+    document = run(*starved, "--pilot", "--set", "eval_every=1", "--json").json
+    plain, fair = echo_bench.load("runs/profile/pilot").summary["cells"]
+    times = {cell["label"]: cell["seconds"] for cell in document["prediction"]["cells"]}
+    assert times["none"] == pytest.approx(3 * plain["reads"]["mean"] / 16)
+    assert fair["steps"]["mean"] <= times["fair:3"] <= fair["steps"]["mean"] + 3
+    assert document["recommendation"]["seconds_now"] == times["none"]
+    assert "--pilot trains a workload" in run(*starved, "--pilot", "--study", "x").stderr
+
+
+@pytest.mark.parametrize(
+    ("echoing", "action", "saved"),
+    [([190, 250, 110], "nothing", 0), ([110, 130, 120], "echo", 400 - 240)],
+)
+def test_a_study_decides_and_echoing_must_be_shown_to_help(tmp_path, echoing, action, saved):
+    results = Results.read(store_study(tmp_path, {"none": [100, 110, 90], "batch:2": echoing}))
+    predicted = predict(results, replace(IDLE, read=4), lambda cell: (0.25, 0.75))
+    assert predicted["best"] == "batch:2"
+    advised = remedies.as_document(remedies.of_study(predicted, ""), 400)
+    assert (advised["action"], advised["seconds_saved"]) == (action, pytest.approx(saved))
+    assert ("not shown to help" in advised["why"]) == (action == "nothing")
+
+
+def test_more_workers_go_before_echoing_where_they_end_the_wait(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(LOADER)
+    monkeypatch.chdir(tmp_path)
+    timings = iter([9] * 4)
+    monkeypatch.setattr(LoaderSubject, "measure", lambda *_: replace(IDLE, read=6))
+    monkeypatch.setattr(loaders, "seconds_per_example", lambda *_: next(timings, 0.1))
+    document = run("profile", "mine:batches", "--step-time", 1, "--json").json
+    advised = document["recommendation"]
+    assert (advised["action"], document["call"]) == ("workers", None)
+    assert advised["share_saved"] == pytest.approx(5 / 6)
+    assert advised["what"].startswith("Read with workers=")
 
 
 def test_your_own_loader_is_profiled_against_a_step_time(tmp_path, monkeypatch):
