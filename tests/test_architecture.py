@@ -13,6 +13,7 @@ import pytest
 
 import echo_bench
 from echo_bench.training.program import Program
+from tests.echoing.test_own_policy import UNIFORM
 from tests.running import BLOBS, run
 
 PACKAGE = Path(echo_bench.__file__).parent
@@ -61,19 +62,18 @@ def python(folder, *arguments):
 
 
 @pytest.mark.slow
-def test_the_pages_policy_is_one_file_and_one_line(copy):
-    (copy / "echoing/policies/in_a_row.py").write_text(
-        re.search(r"(?s)```python\n(.*?)```", PAGE)[1]
-    )
-    change(copy / "echoing/policies/__init__.py", '"spaced"', '"spaced", "in_a_row"')
-    stream = "echo_bench.echo([numpy.arange(2), numpy.arange(2, 5)], 2, policy='in_a_row')"
+def test_a_policy_is_one_file_and_one_line(copy):
+    source = UNIFORM.replace("policy = Uniform()", "Uniform.name, POLICY = 'uniform', Uniform()")
+    (copy / "echoing/policies/uniform.py").write_text(source)
+    change(copy / "echoing/policies/__init__.py", '"spaced"', '"spaced", "uniform"')
+    stream = "echo_bench.echo([numpy.arange(2), numpy.arange(2, 5)], 2, policy='uniform')"
     batches = python(
         copy.parent, "-c", f"import echo_bench, numpy; print([x.tolist() for x in {stream}])"
     )
-    assert batches == [[0, 0], [1, 1], [2, 2], [3, 3], [4, 4]]
-    command = ["-m", "echo_bench", "train", BLOBS, "--arm", "in_a_row:2", "--out", "out", "--json"]
+    assert [batch[0] for batch in batches[2:]] == [2, 3, 4]
+    command = ["-m", "echo_bench", "train", BLOBS, "--arm", "uniform:2", "--out", "out", "--json"]
     curve = python(copy.parent, *command)["trial"]["curve"]
-    assert curve["reads"] == curve["fresh_examples"] == [8 * step for step in curve["step"]]
+    assert curve["reads"] == [min(8 * step, 400) for step in curve["step"]]
 
 
 @pytest.mark.slow

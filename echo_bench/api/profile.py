@@ -69,7 +69,8 @@ def profile(
         notes += [] if results else [_NO_WINNERS]
     device_seconds = partial(subject.device_seconds, seconds=duration)
     predicted = prediction.predict(results, stages, device_seconds) if results else None
-    remedy = _remedy(subject, stages, found, predicted, offered)
+    judged = predicted if predicted and predicted["choice"] else None
+    remedy = _remedy(subject, stages, found, judged, offered)
     arm = remedy.arm and Arm.parse(remedy.arm)
     times = {cell["label"]: cell["seconds"] for cell in predicted["cells"]} if predicted else {}
     document = {
@@ -77,12 +78,10 @@ def profile(
         "devices": devices.describe(),
         **found,
         "arm": remedy.arm,
-        "call": arm and advice.echo_call(arm, _buffer_size(subject, arm, results, predicted)),
+        "call": arm and advice.echo_call(arm, _buffer_size(subject, arm, results, judged)),
         "pilot": arm and _pilot_command(name if step_time is None else None, changes, arm),
         "prediction": predicted,
-        "recommendation": remedies.as_document(
-            remedy, times[predicted["plain"]] if predicted else None
-        ),
+        "recommendation": remedies.as_document(remedy, times[judged["plain"]] if judged else None),
         "loaders": rows,
         "notes": notes,
     }

@@ -94,7 +94,7 @@ def _print_recommendation(document: dict[str, Any]) -> None:
             f"training ({60 * low:.0f} to {60 * high:.0f})."
         )
     print(advised["why"])
-    if document["pilot"] and not document["prediction"]:
+    if document["pilot"] and not advised["seconds_now"]:
         print("To measure it, profile a workload with --pilot.")
 
 

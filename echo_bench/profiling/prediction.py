@@ -23,8 +23,4 @@ def predict(
         step = own.step_seconds(result.arm.where, result.factor)
         return prediction.Speeds(stages.source / stages.batch_size, step)
 
-    found = prediction.predict(results, speeds)
-    known = {cell["label"] for cell in found["cells"]}
-    others = [x for x in results.cells if x.label not in known]
-    found["cells"] += [{"label": x.label, "arm": x.cell.arm, "seconds": None} for x in others]
-    return found
+    return prediction.predict(results, speeds)

@@ -46,9 +46,10 @@ def mean_reads(result: CellResult) -> float:
 
 def fits_in_memory(results: Results, result: CellResult) -> bool:
     """Whether a cell's training data is known to fit the study's `memory`."""
-    cell, memory = result.cell, Settings.from_dict(results.study.config.shared).memory
+    cell = result.cell
     if not (cell.train_examples and cell.example_bytes):
         return False
+    memory = Settings.from_dict(results.study.config.shared).memory
     return cell.train_examples <= (examples_in(memory or DEFAULT_MEMORY, cell.example_bytes) or 0)
 
 

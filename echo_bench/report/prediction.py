@@ -32,45 +32,55 @@ class _Timed(NamedTuple):
 
 
 def check_finished(results: Results) -> None:
-    if not comparisons(results):
+    if not results.has_target or not any(result.complete for result in results.cells):
         raise InputError(
-            f"{results.where} needs an arm that echoes and one that does not, which reached a "
-            "target in all their searches, before times can be predicted. Finish or extend it."
+            f"No cell of {results.where} has reached a target in all its searches, so no time can "
+            "be predicted. Finish the sweep, or give another study."
         )
 
 
 def predict(results: Results, speeds_of: Callable[[CellResult], Speeds]) -> dict[str, Any]:
-    """Of the study's first comparison. `choice` echoes only if that is shown to be faster.
-
-    Gains are over `baseline`, the fastest cell that does not echo. `plain` is that of `none`.
-    """
+    """Each cell's time. If the study has a comparison, `_judged` adds to this for the first."""
     check_finished(results)
-    cells = [x for x in comparisons(results)[0].cells if x.complete]
+    compared = next((each.cells for each in comparisons(results)), [])
+    compared = [x for x in compared if x.complete]
+    names = {x.cell.name for x in compared}
+    cells = compared + [x for x in results.cells if x.complete and x.cell.name not in names]
     reruns = all(x.costs("reads", reruns=True) for x in cells)
     timed = [_Timed(x.label, x.cell.arm, _times(x, speeds_of(x), reruns), x.echoes) for x in cells]
+    rivals = timed[: len(compared)]
     # A cache has the batches of `none`, so its counts follow without training.
-    for x in cells if not any(each.arm.cached for each in cells) else ():
+    for x in compared if not any(each.arm.cached for each in compared) else ():
         size = x.cell.train_examples or 0
         if x.arm.is_baseline and fits_in_memory(results, x) and max(x.column("reads")) > size:
             times = _times(x, speeds_of(x), reruns, size)
-            timed.append(_Timed(f"cache{x.label.removeprefix('none')}", "cache", times, False))
-    baseline, echoing = (_fastest([x for x in timed if x.echoes == y]) for y in (False, True))
-    plain = _fastest([x for x in timed if x.arm == "none"] or [baseline])
+            rivals.append(_Timed(f"cache{x.label.removeprefix('none')}", "cache", times, False))
+    unknown = [_Timed(x.label, x.cell.arm, [], x.echoes) for x in results.cells if not x.complete]
+    others = list(map(_row, timed[len(compared) :] + unknown))
+    found = _judged(rivals) if rivals else {"cells": [], "choice": None}
+    best = _fastest(rivals or timed).label
+    return found | {"cells": found["cells"] + others, "best": best, "confirmed": reruns}
+
+
+def _judged(cells: list[_Timed]) -> dict[str, Any]:
+    """Gains are over `baseline`, the fastest cell that does not echo. `plain` is that of `none`.
+
+    `choice` is the fastest that echoes only if that is shown to beat the baseline.
+    """
+    baseline, echoing = (_fastest([x for x in cells if x.echoes == y]) for y in (False, True))
+    plain = _fastest([x for x in cells if x.arm == "none"] or [baseline])
     sure = (gain(baseline.times, echoing.times)[1] or [1])[0] > 1
-    return {
-        "cells": [
-            {"label": x.label, "arm": x.arm, "seconds": x.mean}
-            | dict(zip(("gain", "gain_interval"), gain(baseline.times, x.times), strict=True))
-            | {"interval_over_plain": gain(plain.times, x.times)[1]}
-            for x in timed
-        ],
-        "best": _fastest(timed).label,
-        "plain": plain.label,
-        "baseline": baseline.label,
-        "echoing": echoing.label,
-        "choice": (echoing if sure else baseline).label,
-        "confirmed": reruns,
-    }
+    rows = []
+    for cell in cells:
+        value, interval = gain(baseline.times, cell.times)
+        over_plain = gain(plain.times, cell.times)[1]
+        rows.append(
+            _row(cell)
+            | {"gain": value, "gain_interval": interval, "interval_over_plain": over_plain}
+        )
+    named = {"plain": plain, "baseline": baseline, "echoing": echoing}
+    named["choice"] = echoing if sure else baseline
+    return {"cells": rows} | {key: cell.label for key, cell in named.items()}
 
 
 def at_ratio(results: Results, ratio: float) -> dict[str, Any]:
@@ -80,9 +90,23 @@ def at_ratio(results: Results, ratio: float) -> dict[str, Any]:
     """
     first = results.study.cells[0].settings.batch_size
     found = predict(results, lambda x: Speeds(ratio / first, x.cell.settings.batch_size / first))
+    if not found["choice"]:
+        raise InputError(
+            f"--R compares an arm that echoes with one that does not, and {results.where} has no "
+            "such pair with a winner in every search. Finish or extend the study."
+        )
     for cell in found["cells"]:
         cell["time_in_steps"] = cell.pop("seconds")
     return {"R": ratio, "batch_size": first, **found}
+
+
+def _row(cell: _Timed) -> dict[str, Any]:
+    unknown = dict.fromkeys(("gain", "gain_interval", "interval_over_plain"))
+    return {
+        "label": cell.label,
+        "arm": cell.arm,
+        "seconds": cell.mean if cell.times else None,
+    } | unknown
 
 
 def _fastest(cells: list[_Timed]) -> _Timed:
