@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from echo_bench.api.python import sweep
     from echo_bench.data.dataset import Data
     from echo_bench.echoing.policy import Policy
-    from echo_bench.echoing.stream import echo
+    from echo_bench.echoing.call import echo
     from echo_bench.errors import InputError
     from echo_bench.models.pure import Model
     from echo_bench.models.task import Task
@@ -42,7 +42,7 @@ _MODULES = {
     "Policy": "echoing.policy",
     "Task": "models.task",
     "Workload": "workload",
-    "echo": "echoing.stream",
+    "echo": "echoing.call",
     "load": "report.frames",
     "sweep": "api.python",
 }

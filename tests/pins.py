@@ -111,6 +111,9 @@ def trainer_batches(case, folder):
 class Numbers:
     """Batches of consecutive numbers, the last of them short, from a source that has a state."""
 
+    # The release gave a source that keeps its order the same extra uses in every epoch.
+    shuffle = True
+
     def __init__(self):
         self.start = 0
 

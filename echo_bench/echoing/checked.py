@@ -78,6 +78,10 @@ class CheckedMoves:
             )
         self._stage.losses[self._unscored], self._unscored = losses, NO_ROWS
 
+    def skip_losses(self) -> None:
+        """The last move was not trained on."""
+        self._unscored = NO_ROWS
+
     def get_state(self) -> dict[str, Any]:
         return {
             "records": [x[: self.rows_in_use].copy() for x in self._records],

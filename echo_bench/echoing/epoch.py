@@ -1,93 +1,79 @@
-"""One epoch of `echo`: the source, the driver, the transform and the prefetch."""
+"""One epoch of `echo`, or with `steps` all of them: from the source's batches to the loop's."""
 
-import copy
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-from echo_bench.echoing.adapters.layout import length
+from echo_bench.echoing.adapters.copying import copied
 from echo_bench.echoing.adapters.levels import Batches, Examples
 from echo_bench.echoing.adapters.source import Source
-from echo_bench.echoing.arm import Arm
+from echo_bench.echoing.adapters.structure import PACKED, has_key
+from echo_bench.echoing.delivery import Counted, Delivery
 from echo_bench.echoing.driver import Driver
 from echo_bench.echoing.memory import check_buffer_fits
+from echo_bench.echoing.options import Options
 from echo_bench.echoing.pace import Pace
 from echo_bench.echoing.paced import PacedPlan
-from echo_bench.echoing.plan import Plan, Seed
-from echo_bench.echoing.prefetch import Prefetch
+from echo_bench.echoing.plan import Plan
+from echo_bench.echoing.ranks import rank
 from echo_bench.echoing.remembered import Remembered
-
-
-@dataclass(frozen=True)
-class Options:
-    """The checked arguments of `echo`."""
-
-    arm: Arm
-    buffer_size: int
-    batch_size: int | None
-    seed: int
-    transform: Callable[[Any], Any] | None
-    prefetch: int
-    steps: int | None
-    memory: int | str | None
-    spill: Path | None
-
-
-class Counted(NamedTuple):
-    """A batch, and the epoch's two counts once it is used."""
-
-    batch: Any
-    fresh_examples: int
-    reads: int
+from echo_bench.errors import InputError
 
 
 class Epoch:
     """`batches` yields `Counted`. Between two of them the epoch can pause, and save its state.
 
     Users keep these states in their checkpoints, so their keys stay as they are.
+
+    Args:
+        source: It has started its pass, or taken up that of `state`.
+        number: Decides the shuffle, with the seed.
+        skip: So many batches are echoed and thrown away first.
     """
 
     def __init__(
         self,
-        batches: Any,
+        source: Source,
         options: Options,
-        seed: Seed,
+        number: int,
         pace: Pace,
         remembered: Remembered | None,
         state: Any = None,
+        skip: int = 0,
     ) -> None:
-        saved = copy.deepcopy(state or {})
-        self._source = Source(batches, options.steps is not None, saved.get("source"))
-        self._source.ended = saved.get("ended", False)
-        self._options, self._pace, self._remembered = options, pace, remembered
+        saved = copied(state or {})
+        self.number, self.pace = number, pace
+        self._source, self._options, self._remembered = source, options, remembered
         # The state of the echo, until its first batch is asked for.
         self._saved = saved.get("mixer")
         self._started: _Echo | None = None
-        self._prefetch = Prefetch(self._run(seed), options.prefetch)
-        self._queued = deque(Counted(*each) for each in saved.get("queued", ()))
-        self.batches: Iterator[Counted] = itertools.chain(_emptying(self._queued), self._prefetch)
+        waiting = (Counted(*each) for each in saved.get("queued", ()))
+        seed = [options.seed, number, rank()[0]]
+        self._delivery = Delivery(self._run(skip), source, options, seed, waiting)
+        self.batches = iter(self._delivery)
+        self.has_next = self._delivery.has_next
 
     @property
     def examples(self) -> tuple[int, int]:
         """The examples read, and those of the first batch."""
-        return (self._started.reads, length(self._started.first)) if self._started else (0, 1)
+        return (self._started.reads, self._started.first_size) if self._started else (0, 1)
 
     def pause(self) -> None:
         # The later stage goes first, or its next request would start the earlier one again.
-        self._prefetch.pause()
+        self._delivery.pause()
         if self._started:
             self._started.ahead.pause()
 
     def close(self) -> None:
         """Frees the buffer and the source now. They are in cycles, which Python frees late."""
         self.pause()
+        self._delivery.close()
         if self._started:
             self._started.ahead.close()
-        self._prefetch = self.batches = Prefetch(iter(()), 0)
+        self.batches = iter(())
         self._started = self._saved = self._remembered = None
+        self._source.leave()
 
     def get_state(self) -> dict[str, Any]:
         self.pause()
@@ -95,22 +81,32 @@ class Epoch:
             "source": self._source.get_state(),
             "ended": self._source.ended,
             "mixer": self._started.get_state() if self._started else self._saved,
-            "queued": list(map(tuple, [*self._queued, *self._prefetch.ready])),
+            "queued": list(map(tuple, self._delivery.waiting)),
         }
-        return copy.deepcopy(state)
+        return copied(state)
 
-    def _run(self, seed: Seed) -> Iterator[Counted]:
-        saved, transform = self._saved, self._options.transform
+    def _run(self, skip: int) -> Iterator[Counted]:
+        saved, source, options = self._saved, self._source, self._options
         if not saved:
-            if (first := copy.deepcopy(next(filter(length, self._source), None))) is None:
+            length = source.loader.structure.length
+            if (first := copied(next(filter(length, source), None))) is None:
                 return
             saved = {"position": {}, "first": first, "pulled": 0, "pending": [first]}
-        self._started = _Echo(
-            self._source, self._options, seed, self._pace, self._remembered, saved
-        )
+        if options.spill and has_key(saved["first"], PACKED):
+            raise InputError(
+                "Examples that are not collated cannot go to disk. Leave out spill, or echo the "
+                'collated arrays: leave out augment, and give layout="stacked".'
+            )
+        seed = [options.seed, self.number] if self.number else options.seed
+        self._started = _Echo(source, options, seed, self.pace, self._remembered, saved)
         self._saved = None
-        for each in self._started:
-            yield each._replace(batch=transform(each.batch)) if transform else each
+        for each, is_short in self._started:
+            if not (skip or (is_short and source.loader.drop_last)):
+                yield each
+                continue
+            skip = max(skip - 1, 0)
+            if self._remembered and self._remembered.plan:
+                self._remembered.plan.policy.skip_losses()
 
 
 class _Echo:
@@ -120,16 +116,17 @@ class _Echo:
         self,
         source: Source,
         options: Options,
-        seed: Seed,
+        seed: int | list[int],
         pace: Pace,
         remembered: Remembered | None,
         saved: Any,
     ) -> None:
         arm, position = options.arm, saved["position"]
-        self.first = remembered.first_batch(saved["first"]) if remembered else saved["first"]
+        self._first = remembered.first_batch(saved["first"]) if remembered else saved["first"]
         self._pace, self._has_buffer, moves = pace, not remembered, position.get("moves", 0)
-        kind = Batches if arm.where.whole_batches else Examples
-        level = self._level = kind(self.first, options.batch_size)
+        kind = Batches if options.whole_batches else Examples
+        level = self._level = kind(self._first, source.loader.structure, options.batch_size)
+        self.first_size = level.length(self._first)
         plan: Plan
         if remembered:
             plan, self._buffer = remembered.open(level, pace, resumed=bool(position))
@@ -152,7 +149,8 @@ class _Echo:
         if isinstance(plan, PacedPlan):
             plan.available = self._feed.available
 
-    def __iter__(self) -> Iterator[Counted]:
+    def __iter__(self) -> Iterator[tuple[Counted, bool]]:
+        """Each batch, and whether it is short."""
         driver, level = self._driver, self._level
         for _, columns in driver.batches(self._buffer, self._feed):
             batch, size = level.batch(columns)
@@ -163,18 +161,18 @@ class _Echo:
             self._fresh = min(
                 fresh if self._has_buffer else level.examples(driver.taken), self.reads
             )
-            yield Counted(batch, self._fresh, self.reads)
+            yield Counted(batch, self._fresh, self.reads, index), size < level.batch_size
 
     def get_state(self) -> dict[str, Any]:
         """Plain data. The plan is left out, since a new driver finds its place without it."""
-        driver, rest = self._driver, self._level.rest()
+        driver, level, rest = self._driver, self._level, self._level.rest()
         position = {"moves": driver.moves, "drained": driver.drained, "taken": driver.taken}
         counts = {"used": self._used, "fresh_examples": self._fresh, "reads": self.reads}
         return {
             "position": position | counts,
-            "first": self.first,
+            "first": self._first,
             # The rest of a batch was counted as read, and will be again.
-            "pulled": self._pulled_before + self._level.pulled() - sum(map(length, rest)),
+            "pulled": self._pulled_before + level.pulled() - sum(map(level.length, rest)),
             "pending": [*rest, *self.ahead.ready, *self._pending],
             "buffer": self._buffer.columns if self._has_buffer else None,
         }

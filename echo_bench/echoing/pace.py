@@ -1,6 +1,5 @@
 """The pace: how many fresh reads come before the next batch."""
 
-import copy
 import math
 import numbers
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeVar
 
+from echo_bench.echoing.adapters.copying import copied
 from echo_bench.echoing.prefetch import Prefetch
 from echo_bench.errors import InputError
 
@@ -28,14 +28,36 @@ def reads_for(uses: int, factor: Fraction) -> int:
 
 @dataclass(frozen=True)
 class Fixed:
-    """Every read is used `factor` times. It is an exact fraction, so that counts never drift."""
+    """Every read is used `factor` times. It is an exact fraction, so that counts never drift.
+
+    A fraction gives some reads one use more than others. If the source repeats itself every
+    `period` reads, those uses move on by one read in each pass, and by `turn` reads in the first.
+    """
 
     factor: Fraction = Fraction(1)
+    period: int = 0
+    turn: int = 0
     follows_timing = False
     record = ""
 
     def __str__(self) -> str:
         return f"{float(self.factor):.15g}"
+
+    def uses_before(self, reads: Any) -> Any:
+        """The uses of the first `reads` reads. It takes a number or an array."""
+        if not self.period:
+            return reads * self.factor.numerator // self.factor.denominator
+        passes, rest = divmod(reads, self.period)
+        uses, turn = math.floor(self.period * self.factor), passes + self.turn
+        return passes * uses + (rest + turn) * uses // self.period - turn * uses // self.period
+
+    def reads_for(self, uses: int) -> int:
+        """The fewest reads that give this many uses."""
+        if not self.period:
+            return reads_for(uses, self.factor)
+        passes, rest = divmod(uses, total := math.floor(self.period * self.factor))
+        turn, factor = passes + self.turn, Fraction(total, self.period)
+        return passes * self.period + reads_for(rest + math.floor(turn * factor), factor) - turn
 
     def start(self, record: str = "") -> "Fixed":
         """The pace of one run."""
@@ -92,7 +114,7 @@ class Auto:
         self, chunks: Iterator[T], weight: Callable[[T], int], batch: int, first: int = 0
     ) -> Prefetch[T]:
         # The source may reuse its arrays.
-        ahead = Prefetch(map(copy.deepcopy, chunks), _READ_AHEAD * batch, weight)
+        ahead = Prefetch(map(copied, chunks), _READ_AHEAD * batch, weight)
         self.follow(lambda count: ahead.has(first + count * batch))
         return ahead
 

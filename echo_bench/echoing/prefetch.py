@@ -65,6 +65,11 @@ class Prefetch(Generic[T]):
                 self._changed.wait(_GRACE_SECONDS - busy)
             return True
 
+    def start(self) -> None:
+        """Works ahead before the first request."""
+        with self._changed:
+            self._start()
+
     def pause(self) -> None:
         """Ends the thread, after the item that it is working on. The next request goes on."""
         with self._changed:

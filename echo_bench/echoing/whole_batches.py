@@ -1,9 +1,8 @@
 """The plan of the batch arm: examples are shuffled into batches, and those are echoed whole."""
 
-from fractions import Fraction
-
 import numpy as np
 
+from echo_bench.echoing.pace import Fixed
 from echo_bench.echoing.plan import Move, Plan, Seed
 from echo_bench.echoing.policies.shuffle import ShufflePlan
 
@@ -18,7 +17,7 @@ class BatchPlan:
         kept: dict[int, Move] = {}
         self._kept = kept
         self._examples = ShufflePlan(
-            Fraction(1),
+            Fixed(),
             buffer_size,
             batch_size,
             seed,

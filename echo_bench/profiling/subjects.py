@@ -18,10 +18,8 @@ from echo_bench import user_code
 from echo_bench.config.cells import Hardware, expand
 from echo_bench.config.request import Request
 from echo_bench.data.splits import Reading, Split, as_split
-from echo_bench.echoing.adapters.layout import Layout, length
-from echo_bench.echoing.adapters.source import count_batches, is_iterable
 from echo_bench.echoing.memory import size_of
-from echo_bench.echoing.stream import echo
+from echo_bench.echoing.call import echo
 from echo_bench.errors import InputError, unknown
 from echo_bench.profiling.stages import Stages, seconds_per_call, seconds_per_example
 from echo_bench.settings import Extent

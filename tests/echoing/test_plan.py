@@ -48,7 +48,7 @@ def gaps(reads):
 def test_the_plan_equals_the_slow_recipe_given_the_same_draws(factor, buffer_size, batch, seed):
     bits = np.random.PCG64(seed)
     slow = repeat_then_shuffle(factor, buffer_size, lambda n: (bits.random_raw() >> 32) * n >> 32)
-    plan = ShufflePlan(factor, buffer_size, batch, seed)
+    plan = ShufflePlan(Fixed(factor), buffer_size, batch, seed)
     for _ in range(40):
         move = next(plan)
         assert list(zip(move.reads, move.uses, strict=True)) == [next(slow) for _ in range(batch)]
@@ -56,7 +56,7 @@ def test_the_plan_equals_the_slow_recipe_given_the_same_draws(factor, buffer_siz
 
 @pytest.mark.parametrize("factor", [2, Fraction(5, 2), 8])
 def test_copies_are_spaced_as_by_an_independent_repeat_then_shuffle(factor):
-    plan = ShufflePlan(Fraction(factor), 200, 50, seed=0)
+    plan = ShufflePlan(Fixed(Fraction(factor)), 200, 50, seed=0)
     ours = gaps(np.concatenate([next(plan).reads for _ in range(400)]))
 
     def theirs(buffer_size):
@@ -131,4 +131,4 @@ def test_spaced_copies_lie_about_a_buffer_apart_in_the_papers_memory(factor):
 
 
 def test_the_buffer_has_at_most_an_eighth_more_rows_than_slots():
-    assert ShufflePlan(Fraction(4), 100_000, 1024, 0).capacity <= 112_501
+    assert ShufflePlan(Fixed(Fraction(4)), 100_000, 1024, 0).capacity <= 112_501

@@ -1,13 +1,14 @@
 """The two levels of `echo`: how a user's batches become rows of the buffer, and batches again."""
 
-import copy
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from echo_bench.echoing.adapters.layout import Layout, length
+from echo_bench.echoing.adapters.copying import copied
+from echo_bench.echoing.adapters.layout import Layout
+from echo_bench.echoing.adapters.structure import Structure
 from echo_bench.echoing.buffer import Buffer, Columns, Feed, rebatched
 from echo_bench.echoing.memory import size_of
 
@@ -20,13 +21,12 @@ class Examples:
         batch_weight: The `weight` of the source's batches that make one of those.
     """
 
-    weight = staticmethod(length)
-
-    def __init__(self, first: Any, batch_size: int | None) -> None:
-        self.rows = self.batch_weight = self.batch_size = batch_size or length(first)
-        self._layout = Layout(first)
+    def __init__(self, first: Any, structure: Structure, batch_size: int | None) -> None:
+        self._layout = Layout(first, structure.way(first))
         self._like = self._layout.flatten(first)
-        self.row_bytes = size_of(self._like) // length(first)
+        self.length = self.weight = self._layout.length
+        self.rows = self.batch_weight = self.batch_size = batch_size or self.length(first)
+        self.row_bytes = size_of(self._like) // self.length(first)
 
     def buffer(self, capacity: int, spill: Path | None = None) -> Buffer:
         return Buffer(capacity, self._like, self._layout.names, spill)
@@ -57,15 +57,17 @@ class Batches:
 
     rows = 1
 
-    def __init__(self, first: Any, batch_size: int | None) -> None:
-        self._cut = Examples(first, batch_size) if batch_size else None
+    def __init__(self, first: Any, structure: Structure, batch_size: int | None) -> None:
+        self._cut = Examples(first, structure, batch_size) if batch_size else None
+        self.length = self._cut.length if self._cut else structure.length
+        structure.check_length(first)
         self._pulled = 0
         self.batch_weight = batch_size or 1
-        self.batch_size = batch_size or length(first)
-        self.row_bytes = size_of(first) * self.batch_size // length(first)
+        self.batch_size = batch_size or self.length(first)
+        self.row_bytes = size_of(first) * self.batch_size // self.length(first)
 
     def weight(self, batch: Any) -> int:
-        return length(batch) if self._cut else min(length(batch), 1)
+        return self.length(batch) if self._cut else min(self.length(batch), 1)
 
     def buffer(self, capacity: int, spill: Path | None = None) -> Buffer:
         return Buffer(capacity, _as_row(None), ["batch"])
@@ -77,8 +79,8 @@ class Batches:
         return Feed(self._as_they_come(batches))
 
     def batch(self, columns: Columns) -> tuple[Any, int]:
-        batch = copy.deepcopy(columns[0][0])
-        return batch, length(batch)
+        batch = copied(columns[0][0])
+        return batch, self.length(batch)
 
     def pulled(self) -> int:
         return self._cut.pulled() if self._cut else self._pulled
@@ -91,9 +93,9 @@ class Batches:
 
     def _as_they_come(self, batches: Iterator[Any]) -> Iterator[Columns]:
         for batch in batches:
-            if size := length(batch):
+            if size := self.length(batch):
                 self._pulled += size
-                yield _as_row(copy.deepcopy(batch))
+                yield _as_row(copied(batch))
 
 
 def _as_row(batch: Any) -> Columns:

@@ -3,11 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 
-from echo_bench.echoing.pace import Auto, reads_for
+from echo_bench.echoing.pace import Auto, Fixed
 from echo_bench.echoing.plan import NO_ROWS, USE_BITS, Move, Plan, Seed
 from echo_bench.echoing.policy import Buffered, Stage
 
@@ -26,13 +25,13 @@ def held(buffer_size: int) -> int:
 class ShufflePlan:
     """Repeats each read, then shuffles the copies as tf.data does.
 
-    Read r is copied floor((r + 1) * factor) - floor(r * factor) times. The copies pass through
-    `buffer_size` slots, where each arrival evicts the copy in a slot drawn at random.
+    Each read has as many copies as the pace gives it uses. The copies pass through `buffer_size`
+    slots, where each arrival evicts the copy in a slot drawn at random.
     """
 
     def __init__(
         self,
-        factor: Fraction,
+        pace: Fixed,
         buffer_size: int,
         batch_size: int,
         seed: Seed,
@@ -40,7 +39,7 @@ class ShufflePlan:
         most_pinned: int = 0,
         least_planned: int = 0,
     ) -> None:
-        self._factor = factor
+        self._fixed = pace
         self._batch_size = batch_size
         self._held = held(buffer_size)
         self._pinned = pinned
@@ -65,7 +64,7 @@ class ShufflePlan:
         return self._moves.popleft()
 
     def reads(self, moves: int) -> int:
-        return reads_for(self._held + moves * self._batch_size, self._factor)
+        return self._fixed.reads_for(self._held + moves * self._batch_size)
 
     def drain(self, move: Move, reads: int) -> np.ndarray:
         order = np.random.Generator(self._bits).permutation(len(self._slots))
@@ -78,7 +77,7 @@ class ShufflePlan:
 
     def _plan_block(self) -> None:
         done = self._copies
-        first_read = reads_for(done, self._factor)
+        first_read = self._fixed.reads_for(done)
         missing = self._held - len(self._slots)
         fill, arrivals = self._arrive(missing + self._block)
         if missing:
@@ -87,21 +86,21 @@ class ShufflePlan:
         filled = 0
         for start in range(0, self._block, self._batch_size):
             batch = slice(start, start + self._batch_size)
-            needed = reads_for(done + missing + batch.stop, self._factor) - first_read
+            needed = self._fixed.reads_for(done + missing + batch.stop) - first_read
             self._moves.append(Move(fill[filled:needed], rows[batch], reads[batch], uses[batch]))
             filled = needed
 
     def _arrive(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows of the new reads among the next `count` copies, and those copies."""
         start, self._copies = self._copies, self._copies + count
-        first, stop = reads_for(start, self._factor), reads_for(self._copies, self._factor)
+        first, stop = self._fixed.reads_for(start), self._fixed.reads_for(self._copies)
         fill = self._allocate(stop - first)
         # The read before `first` may have copies left, so it leads the list.
         reads = np.arange(first - 1, stop + 1)
         self._read_in_row[fill] = reads[1:-1]
         rows = np.concatenate(([self._last_row], fill))
         self._last_row = rows[-1]
-        begins = reads * self._factor.numerator // self._factor.denominator
+        begins = self._fixed.uses_before(reads)
         counts = np.diff(begins.clip(start, self._copies))
         copies = np.repeat((rows << USE_BITS) - begins[:-1], counts)
         return fill, copies + np.arange(start, self._copies)
@@ -156,7 +155,7 @@ class AutoPlan(ShufflePlan):
     def __init__(self, pace: Auto, buffer_size: int, batch_size: int, seed: Seed) -> None:
         recent: deque[_Group] = deque(maxlen=_RECENT)
         super().__init__(
-            Fraction(1),
+            Fixed(),
             buffer_size,
             batch_size,
             seed,
@@ -198,7 +197,7 @@ class Shuffle(Buffered):
         pace, sizes = stage.pace, (stage.memory, stage.batch_size)
         if isinstance(pace, Auto):
             return AutoPlan(pace, *sizes, stage.seed)
-        return ShufflePlan(pace.factor, *sizes, stage.seed, least_planned=stage.at_once)
+        return ShufflePlan(pace, *sizes, stage.seed, least_planned=stage.at_once)
 
 
 POLICY = Shuffle()

@@ -5,11 +5,10 @@ the oldest generation makes room for a new one. A read keeps about its place fro
 """
 
 import math
-from fractions import Fraction
 
 import numpy as np
 
-from echo_bench.echoing.pace import Pace, reads_for
+from echo_bench.echoing.pace import Fixed, Pace
 from echo_bench.echoing.plan import Move, Seed
 from echo_bench.echoing.policy import Buffered, Stage
 
@@ -20,10 +19,10 @@ _JITTER = 0.2
 class SpacedPlan:
     """Each read is used as often as in `ShufflePlan`. First uses keep the source's order."""
 
-    def __init__(self, factor: Fraction, buffer_size: int, batch_size: int, seed: Seed) -> None:
-        self._factor = factor
+    def __init__(self, pace: Fixed, buffer_size: int, batch_size: int, seed: Seed) -> None:
+        self._pace = pace
         self._batch_size = batch_size
-        self._generations = math.ceil(factor)
+        self._generations = math.ceil(pace.factor)
         self._size = max(buffer_size // self._generations, batch_size)
         # A batch that spans two laps still needs rows of the generation that is leaving.
         self.capacity = self._generations * self._size + batch_size
@@ -50,7 +49,7 @@ class SpacedPlan:
         return Move(fill, reads % self.capacity, reads, uses)
 
     def reads(self, moves: int) -> int:
-        paced = reads_for(moves * self._batch_size, self._factor)
+        paced = self._pace.reads_for(moves * self._batch_size)
         return min(paced + self.capacity, moves * self._batch_size)
 
     def drain(self, move: Move, reads: int) -> np.ndarray:
@@ -71,11 +70,11 @@ class SpacedPlan:
 
     def _lap(self) -> tuple[np.ndarray, np.ndarray]:
         """The reads of the next lap in their order, and which use of each it is."""
-        newest, size, factor = self._laps, self._size, self._factor
+        newest, size = self._laps, self._size
         self._laps += 1
         reads = np.arange(max(newest + 1 - self._generations, 0) * size, self._laps * size)
         uses = newest - reads // size
-        owed = np.diff(np.append(reads, reads[-1] + 1) * factor.numerator // factor.denominator)
+        owed = np.diff(self._pace.uses_before(np.append(reads, reads[-1] + 1)))
         reads, uses = reads[uses < owed], uses[uses < owed]
         jitter = ((self._bits.random_raw(len(reads)) >> 11) / 2**53 - 0.5) * _JITTER * size
         order = np.argsort(reads % size + jitter * (uses > 0), kind="stable")
@@ -87,7 +86,8 @@ class Spaced(Buffered):
     needs_fixed_factor = True
 
     def plan(self, stage: Stage) -> SpacedPlan:
-        return SpacedPlan(stage.pace.factor, stage.memory, stage.batch_size, stage.seed)
+        assert isinstance(stage.pace, Fixed)
+        return SpacedPlan(stage.pace, stage.memory, stage.batch_size, stage.seed)
 
     def least_buffer(self, pace: Pace, batch_size: int) -> int:
         return math.ceil(pace.factor) * batch_size

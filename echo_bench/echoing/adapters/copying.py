@@ -1,0 +1,61 @@
+"""Copies of batches and examples that share no memory with the source's."""
+
+import copy
+import dataclasses
+import io
+import pickle
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+
+def is_tensor(node: Any) -> bool:
+    return "torch" in sys.modules and isinstance(node, sys.modules["torch"].Tensor)
+
+
+def copied(batch: Any) -> Any:
+    """A deep copy. That of a slice of a tensor would otherwise hold the whole tensor."""
+    tensors = _tensors(batch) if "torch" in sys.modules else ()
+    return copy.deepcopy(batch, {id(x): x.clone() for x in tensors if not x.requires_grad})
+
+
+def _tensors(node: Any) -> Iterator[Any]:
+    if is_tensor(node):
+        yield node
+    elif isinstance(node, Mapping | list | tuple):
+        for entry in node.values() if isinstance(node, Mapping) else node:
+            if not isinstance(entry, int | float | str | bytes):
+                yield from _tensors(entry)
+    elif isinstance(node, np.ndarray) and node.dtype.hasobject:
+        yield from _tensors(node.tolist())
+    elif dataclasses.is_dataclass(node):
+        yield from _tensors([getattr(node, x.name, None) for x in dataclasses.fields(node)])
+
+
+def pack(example: Any) -> bytes | tuple[Any]:
+    """Bytes cross between processes in one piece, where each tensor would take a file handle."""
+    try:
+        _Pickler(file := io.BytesIO(), protocol=5).dump(example)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return (copied(example),)
+    return file.getvalue()
+
+
+def unpack(packed: bytes | tuple[Any]) -> Any:
+    """A new copy of the example."""
+    return pickle.loads(packed) if isinstance(packed, bytes) else copied(packed[0])
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, node: Any) -> Any:
+        if not is_tensor(node):
+            return NotImplemented
+        torch = sys.modules["torch"]
+        # NumPy's pickles are far faster than PyTorch's, for the tensors that it can hold.
+        if type(node) is torch.Tensor:
+            with suppress(TypeError, RuntimeError):
+                return torch.from_numpy, (node.numpy(),)
+        return node.detach().clone().__reduce_ex__(5)

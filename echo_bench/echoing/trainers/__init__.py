@@ -1,0 +1,1 @@
+"""The forms of the stream that other libraries' trainers accept. Each imports its library."""
