@@ -54,8 +54,8 @@ class FairPlan:
 
     @staticmethod
     def age_due(uses: np.ndarray) -> np.ndarray:
-        """In proportion, the age at which a read is used again. Each wait is longer."""
-        return uses * (uses + 1.0)
+        """In proportion, the age at which a read is used again. All its waits are equal."""
+        return uses * 1.0
 
     def _repeats(self, count: int, oldest: int, stop: int) -> np.ndarray:
         """Of different reads from `oldest` up to `stop`."""

@@ -1,4 +1,4 @@
-"""The fair policy's queues, with every wait between two uses as long as the last."""
+"""The fair policy's queues, with waits that grow in proportion to the uses."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from echo_bench.echoing.policy import Stage
 class Plan(FairPlan):
     @staticmethod
     def age_due(uses: np.ndarray) -> np.ndarray:
-        return uses * 1.0
+        return uses * (uses + 1.0)
 
 
 class Rule(Fair):
