@@ -9,8 +9,8 @@ from echo_bench.moved import MovedModules
 if TYPE_CHECKING:
     from echo_bench.api.python import sweep
     from echo_bench.data.dataset import Data
+    from echo_bench.echoing.loop.call import echo
     from echo_bench.echoing.policy import Policy
-    from echo_bench.echoing.call import echo
     from echo_bench.errors import InputError
     from echo_bench.models.pure import Model
     from echo_bench.models.task import Task
@@ -42,7 +42,7 @@ _MODULES = {
     "Policy": "echoing.policy",
     "Task": "models.task",
     "Workload": "workload",
-    "echo": "echoing.call",
+    "echo": "echoing.loop.call",
     "load": "report.frames",
     "sweep": "api.python",
 }

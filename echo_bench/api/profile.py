@@ -1,31 +1,34 @@
-"""`profile`: measures a workload or a loader, and says what to do about it."""
+"""`profile`: measures a workload or a loader, and says what to do about it.
 
+The light install can profile a loader, so whatever needs more is imported where it is used.
+"""
+
+from __future__ import annotations
+
+import importlib.util
 import logging
 import shlex
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from echo_bench import values
-from echo_bench.api.running import Run, running
-from echo_bench.config.request import Changes, resolve
-from echo_bench.echoing.arm import Arm, Where
+from echo_bench.echoing.arm import Arm
 from echo_bench.errors import InputError
-from echo_bench.profiling import advice, loaders, prediction, remedies
-from echo_bench.profiling.caching import how_to_cache
-from echo_bench.profiling.figure import write_profile
+from echo_bench.profiling import advice, remedies
+from echo_bench.profiling.own_loader import LoaderSubject
 from echo_bench.profiling.remedies import Remedy
 from echo_bench.profiling.stages import Stages
-from echo_bench.profiling.subjects import LoaderSubject, WorkloadSubject
-from echo_bench.report.comparison import comparisons
-from echo_bench.report.prediction import check_finished
-from echo_bench.report.results import Results
-from echo_bench.storage.files import as_path
-from echo_bench.study.folder import Folder
-from echo_bench.training import devices
+from echo_bench.storage.files import Location, as_path, write_json
 
-Subject = WorkloadSubject | LoaderSubject
+if TYPE_CHECKING:
+    from echo_bench.api.running import Run
+    from echo_bench.config.request import Changes
+    from echo_bench.profiling.subjects import WorkloadSubject
+    from echo_bench.report.results import Results
+
+    Subject = WorkloadSubject | LoaderSubject
+
 _PILOT = {"searches": 3, "trials": 8}
 _NO_WINNERS = (
     "Not every search of the pilot reached the target, so it tells nothing. Ease the target or "
@@ -53,41 +56,67 @@ def profile(
     if pilot and (study or step_time is not None):
         raise InputError("--pilot trains a workload. It takes no loader, and no --study.")
     duration = values.positive("--seconds", seconds)
-    if results := Results.read(Folder(study)) if study else None:
-        check_finished(results)
+    results = _finished(study) if study else None
     subject = _subject(name, changes, step_time, results)
     stages = subject.measure(duration)
-    # Examples that cannot be stacked cannot be mixed.
-    ragged = isinstance(subject, LoaderSubject) and subject.columns is None
-    found = advice.advise(stages, (Where.BATCH,)) if ragged else advice.advise(stages)
-    rows = loaders.compare(subject, duration / 4) if compare_loaders else None
-    notes, offered = list(_caveats(subject)), []
+    found = advice.advise(stages, subject.places)
+    rows = _compare(subject, duration / 4) if compare_loaders else None
+    notes, offered = list(subject.notes), []
     if found["arm"]:
-        offered += loaders.faster_readings(subject, stages, rows, duration / 4)
+        offered += remedies.faster_readings(subject.with_more_workers(), stages, rows, duration / 4)
     if pilot and found["arm"]:
         results = _run_pilot(name, changes, found["arm"], pilot)
         notes += [] if results else [_NO_WINNERS]
-    device_seconds = partial(subject.device_seconds, seconds=duration)
-    predicted = prediction.predict(results, stages, device_seconds) if results else None
+    predicted = _predict(results, subject, stages, duration) if results else None
     judged = predicted if predicted and predicted["choice"] else None
     remedy = _remedy(subject, stages, found, judged, offered)
     arm = remedy.arm and Arm.parse(remedy.arm)
     times = {cell["label"]: cell["seconds"] for cell in predicted["cells"]} if predicted else {}
     document = {
         "name": subject.name,
-        "devices": devices.describe(),
+        "devices": subject.devices,
         **found,
         "arm": remedy.arm,
-        "call": arm and advice.echo_call(arm, _buffer_size(subject, arm, results, judged)),
+        "call": arm
+        and advice.echo_call(arm, _buffer_size(subject, arm, results, judged), subject.source),
         "pilot": arm and _pilot_command(name if step_time is None else None, changes, arm),
         "prediction": predicted,
         "recommendation": remedies.as_document(remedy, times[judged["plain"]] if judged else None),
         "loaders": rows,
         "notes": notes,
     }
-    write_profile(folder, document)
-    _log.info("The figure is %s", folder / "profile.png")
+    write_json(folder / "profile.json", document)
+    if importlib.util.find_spec("matplotlib"):
+        _draw(folder, document)
     return document
+
+
+def _finished(study: str) -> Results:
+    from echo_bench.report.prediction import check_finished
+    from echo_bench.report.results import Results
+    from echo_bench.study.folder import Folder
+
+    check_finished(results := Results.read(Folder(study)))
+    return results
+
+
+def _compare(subject: Subject, seconds: float) -> list[dict[str, Any]]:
+    from echo_bench.profiling.loaders import compare
+
+    return compare(subject, seconds)
+
+
+def _predict(results: Results, subject: Subject, stages: Stages, seconds: float) -> dict[str, Any]:
+    from echo_bench.profiling.prediction import predict
+
+    return predict(results, stages, partial(subject.device_seconds, seconds=seconds))
+
+
+def _draw(folder: Location, document: dict[str, Any]) -> None:
+    from echo_bench.profiling.figure import write_figure
+
+    write_figure(folder, document)
+    _log.info("The figure is %s", folder / "profile.png")
 
 
 def _subject(
@@ -101,6 +130,9 @@ def _subject(
         return LoaderSubject(name, values.positive("--step-time", step_time))
     if step_time is not None:
         raise InputError("A workload's step is measured. Give --step-time with MODULE:FUNCTION.")
+    from echo_bench.config.request import resolve
+    from echo_bench.profiling.subjects import WorkloadSubject
+
     request = resolve(name, changes)
     if study and study.study.workload != request.name:
         raise InputError(f"{study.where} is a study of {study.study.workload}, not {request.name}.")
@@ -109,6 +141,11 @@ def _subject(
 
 def _run_pilot(name: str, changes: Changes, arm: str, run: Run) -> Results | None:
     """It is an ordinary study, so the same command resumes it."""
+    from echo_bench.api.running import running
+    from echo_bench.report.comparison import comparisons
+    from echo_bench.report.results import Results
+    from echo_bench.study.folder import Folder
+
     with running(name, {**_PILOT, **changes, "arms": f"none,{arm}"}, run) as runner:
         runner.run(run.observer)
     results = Results.read(Folder(run.out))
@@ -124,7 +161,7 @@ def _remedy(
 ) -> Remedy:
     if not found["arm"]:
         return remedies.nothing("Echoing cannot help here: the device hardly waits for its input.")
-    caching = how_to_cache(subject)
+    caching = subject.how_to_cache()
     if predicted:
         studied = remedies.of_study(predicted, caching or "Cache the data.")
         return remedies.choose([*offered, studied], studied)
@@ -154,15 +191,3 @@ def _pilot_command(name: str | None, changes: Changes, arm: Arm) -> str:
         words += [f"--{key}", value] if key in ("data", "cache") else ["--set", f"{key}={value}"]
     sizes = " ".join(f"--{key} {value}" for key, value in _PILOT.items())
     return f"{shlex.join(words)} --arms none,{arm} {sizes} --confirm 1 --out runs/pilot"
-
-
-def _caveats(subject: Subject) -> Iterator[str]:
-    if isinstance(subject, LoaderSubject):
-        yield (
-            "If the loader augments, its repeats are identical, which helps less. Move the "
-            "augmentation into echo's `transform`, or into the step."
-        )
-        return
-    yield from subject.workload.notes
-    if devices.platform() == "cpu":
-        yield "The step ran on the CPU. On an accelerator it is shorter, and R is larger."

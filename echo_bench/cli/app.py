@@ -10,6 +10,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from importlib import metadata
 from typing import NoReturn
 
 import typer
@@ -29,6 +30,11 @@ from echo_bench.cli import (
 )
 from echo_bench.cli.options import Command
 from echo_bench.errors import InputError, OutOfMemory
+
+_LIGHT = (
+    "The light install has only `echo` and the profile of your own loader. For the rest, run this "
+    "in your clone of echo-bench: pip install ."
+)
 
 app = typer.Typer(
     help="Measure whether data echoing helps your training, where, and by how much.",
@@ -74,6 +80,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, prog_name="echo-bench", obj=arguments)
     except InputError as error:
         _fail(f"Error: {error}", 2)
+    except ModuleNotFoundError as error:
+        if not metadata.version("echo-bench").endswith("+light"):
+            _fail(traceback.format_exc(), 1)
+        _fail(f"Error: {error}. {_LIGHT}", 2)
     except OutOfMemory as error:
         _fail(f"Error: {error}", 1)
     except OSError as error:

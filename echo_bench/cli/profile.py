@@ -38,19 +38,23 @@ def profile(
 ) -> None:
     """Measure where the time goes, and say whether and how to echo."""
     from echo_bench.api import profile as api
-    from echo_bench.cli.running import displayed
 
     changed = changes(sets, data=data, cache=cache)
     with ExitStack() as showing:
-        run = showing.enter_context(displayed(context, f"{out}/pilot")) if pilot else None
-        for each in () if pilot else (stdout_reserved(), spinner("Measuring")):
-            showing.enter_context(each)
+        run = None
+        if pilot:
+            from echo_bench.cli.running import displayed
+
+            run = showing.enter_context(displayed(context, f"{out}/pilot"))
+        else:
+            showing.enter_context(stdout_reserved())
+            showing.enter_context(spinner("Measuring"))
         document = api.profile(name, changed, out, step_time, seconds, study, loaders, run)
     (print_json if as_json else _print)(document)
 
 
 def _print(document: dict[str, Any]) -> None:
-    from echo_bench.profiling.figure import STAGE_NAMES
+    from echo_bench.profiling.stages import STAGE_NAMES
 
     print(f"{document['name']} on {document['devices']}, a batch of {document['batch_size']:,}\n")
     times = document["seconds"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeVar
 
-from echo_bench.echoing.adapters.copying import copied
+from echo_bench.echoing.copying import copied
 from echo_bench.echoing.prefetch import Prefetch
 from echo_bench.errors import InputError
 

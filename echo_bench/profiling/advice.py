@@ -20,10 +20,10 @@ _WORTH_A_LATER_PLACE = 1.15
 _AMPLE_SAVING = 4
 # A factor of e usually gains about e to this power in reads, in the paper's studies and in ours.
 _USUAL_POWER = {Where.BEFORE_AUGMENT: 0.75, Where.AFTER_AUGMENT: 0.5, Where.BATCH: 0.3}
-_PLACES = (Where.BEFORE_AUGMENT, Where.AFTER_AUGMENT, Where.BATCH)
+PLACES = (Where.BEFORE_AUGMENT, Where.AFTER_AUGMENT, Where.BATCH)
 
 
-def advise(stages: Stages, places: tuple[Where, ...] = _PLACES) -> dict[str, Any]:
+def advise(stages: Stages, places: tuple[Where, ...] = PLACES) -> dict[str, Any]:
     """`most_saved` is the ratio of times if a repeat is worth as much as a fresh example."""
     times = {name: x for name, x in asdict(stages).items() if name not in ("batch_size", "on_cpu")}
     plain = stages.step_seconds(Where.NONE, 1)
@@ -64,10 +64,10 @@ def _arm(stages: Stages, place: Where) -> Arm:
     return Arm(place, as_pace(next(enough, _MOST_FACTOR)), policy)
 
 
-def echo_call(arm: Arm, buffer_size: int) -> str:
+def echo_call(arm: Arm, buffer_size: int, source: str = "loader") -> str:
     """The stage for the user's own loop. It keeps enough batches ready to last through a read."""
     timed, policy = arm.pace.follows_timing, arm.policy
-    words = ["loader", '"auto"' if timed else str(arm.pace)]
+    words = [source, '"auto"' if timed else str(arm.pace)]
     words += ['level="batch"'] * arm.where.whole_batches
     if isinstance(policy, PolicyFile):
         words.append(f"policy={policy.name.removesuffix('.py')}.policy")

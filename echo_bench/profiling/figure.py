@@ -5,24 +5,14 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from echo_bench.profiling.stages import HOST_STAGES
+from echo_bench.profiling.stages import HOST_STAGES, STAGE_NAMES
 from echo_bench.report.figures import style
 from echo_bench.storage import files
 
-STAGE_NAMES = {
-    "read": "reading",
-    "decode": "decoding",
-    "host_augment": "augmenting on the host",
-    "batch": "batching",
-    "transfer": "transfer",
-    "augment": "augmenting on the device",
-    "step": "the step",
-}
 _CASE = ("storage", "workers", "batch_size", "classes")
 
 
-def write_profile(folder: files.Location, document: dict[str, Any]) -> None:
-    files.write_json(folder / "profile.json", document)
+def write_figure(folder: files.Location, document: dict[str, Any]) -> None:
     rows = document["loaders"] or []
     if rows:
         files.write_csv(folder / "loaders.csv", rows)

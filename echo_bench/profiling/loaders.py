@@ -13,13 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.data.splits import Arrays, Gathered, Indexable, Reading, Split
-from echo_bench.echoing.adapters.layout import length
+from echo_bench.data.splits import Arrays, Gathered, Indexable, Split, as_split
+from echo_bench.errors import InputError
 from echo_bench.profiling import peers
-from echo_bench.profiling.advice import LEAST_SAVING
-from echo_bench.profiling.remedies import Remedy, faster_reading
-from echo_bench.profiling.stages import Stages, seconds_per_example
-from echo_bench.profiling.subjects import LoaderSubject, WorkloadSubject
+from echo_bench.profiling.own_loader import LoaderSubject
+from echo_bench.profiling.stages import Sizes, seconds_per_example
+from echo_bench.profiling.subjects import WorkloadSubject, sizes_of
 from echo_bench.training import devices
 
 
@@ -31,7 +30,7 @@ class Case:
     classes: str = "all"
 
 
-Starts = Iterator[tuple[str, Case, Callable[[], Iterator[Any]]]]
+Starts = Iterator[tuple[str, Case, Callable[[], Sizes]]]
 
 
 def compare(subject: WorkloadSubject | LoaderSubject, seconds: float) -> list[dict[str, Any]]:
@@ -42,67 +41,14 @@ def compare(subject: WorkloadSubject | LoaderSubject, seconds: float) -> list[di
         step = step_at(case.batch_size)
         step()
         began = time.perf_counter()
-        with closing(start()) as batches:  # type: ignore[type-var]
-            next(batches)
+        with closing(start()) as sizes:
+            next(sizes)
             start_up = time.perf_counter() - began
-            alone = seconds_per_example(map(length, batches), seconds)
-            stepping = seconds_per_example(map(length, batches), seconds, step)
+            alone = seconds_per_example(sizes, seconds)
+            stepping = seconds_per_example(sizes, seconds, step)
         rates = {"examples_a_second": 1 / alone, "with_step": 1 / stepping}
         rows.append({"loader": name, **asdict(case), "start_up_seconds": start_up, **rates})
     return rows
-
-
-def faster_readings(
-    subject: WorkloadSubject | LoaderSubject,
-    stages: Stages,
-    rows: list[dict[str, Any]] | None,
-    seconds: float,
-) -> list[Remedy]:
-    """The best of: more workers, and the other loaders among the `rows` of `compare`."""
-    found = []
-    for what, start in _with_more_workers(subject):
-        with closing(start()) as batches:  # type: ignore[type-var]
-            # Workers deliver in bursts, and the first of those hold what was read during start-up.
-            next(batches)
-            sizes = map(length, batches)
-            timings = [seconds_per_example(sizes, seconds) * stages.batch_size for _ in range(4)]
-        found.append(faster_reading(stages, what, timings[1:]))
-    for row in rows or ():
-        if rows and all(row[key] == rows[0][key] for key in ("storage", "batch_size", "classes")):
-            what = f"Read with {row['loader']} and {row['workers']} workers."
-            ratio = rows[0]["examples_a_second"] / row["examples_a_second"]
-            found.append(faster_reading(stages, what, [stages.source * ratio]))
-    # Fewer workers will do unless more are clearly better.
-    best = max((x.gain for x in found), default=0)
-    return [x for x in found if x.gain * LEAST_SAVING > best][:1]
-
-
-def _with_more_workers(
-    subject: WorkloadSubject | LoaderSubject,
-) -> Iterator[tuple[str, Callable[[], Iterator[Any]]]]:
-    if isinstance(subject, WorkloadSubject):
-        train, pipeline = subject.trainer.train, subject.trainer.pipeline
-        for count in _more(pipeline.workers) if train.streamed or train.source else ():
-            reading = Reading(0, pipeline.batch_size, workers=count)
-            yield f"Read with more workers: --set workers={count}.", partial(train.stream, reading)
-    elif name := _workers_parameter(subject):
-        usual = getattr(subject.loader, "num_workers", subject.parameters[name].default)
-        for count in _more(usual if isinstance(usual, int) else 0):
-            yield f"Read with {name}={count}.", partial(_start, subject, **{name: count})
-
-
-def _more(workers: int) -> list[int]:
-    """One for each core, and more than that for reads that mostly wait."""
-    cores = min(os.cpu_count() or 1, 32)
-    return sorted({x for x in (cores, min(4 * max(workers, cores), 64)) if x > workers})
-
-
-def _workers_parameter(subject: LoaderSubject) -> str | None:
-    return next((x for x in ("workers", "num_workers") if x in subject.parameters), None)
-
-
-def _start(subject: LoaderSubject, **options: Any) -> Iterator[Any]:
-    return subject.batches(subject.make(**options), **options)
 
 
 def _of_workload(subject: WorkloadSubject) -> Starts:
@@ -114,7 +60,7 @@ def _of_workload(subject: WorkloadSubject) -> Starts:
 
 
 def _of_loader(subject: LoaderSubject) -> Starts:
-    start, workers = partial(_start, subject), _workers_parameter(subject)
+    start, workers = subject.sizes, subject.workers_parameter
     usual = Case(getattr(subject.loader, "num_workers", None), subject.batch_size, "its own")
     yield subject.name, usual, start
     for count in _worker_counts(os.cpu_count() or 1) if workers else ():
@@ -123,9 +69,18 @@ def _of_loader(subject: LoaderSubject) -> Starts:
     for size in _other_sizes(subject.batch_size) if "batch_size" in subject.parameters else ():
         case = replace(usual, batch_size=size)
         yield subject.name, case, partial(start, batch_size=size)
-    if split := subject.examples():
+    if split := _examples(subject.loader):
         cores = min(os.cpu_count() or 1, 32)
         yield from _over_cases({"its own": split}, _labels(split), cores, subject.batch_size)
+
+
+def _examples(loader: Any) -> Split | None:
+    """The data set behind a DataLoader, which other loaders can then read too."""
+    try:
+        split = as_split(getattr(loader, "dataset", None))
+        return split if split.size and split.sample else None
+    except InputError:
+        return None
 
 
 def _over_cases(
@@ -140,13 +95,13 @@ def _over_cases(
     ]
     loaders = peers.installed()
 
-    def start(loader: peers.Loader, case: Case) -> Iterator[Any]:
+    def start(loader: peers.Loader, case: Case) -> Sizes:
         source: Any = storages[case.storage]
         if labels is not None and case.classes == "half":
             kept = np.flatnonzero(labels <= np.median(np.unique(labels)))
             indexable = isinstance(source, Indexable)
             source = source.subset(kept) if indexable else peers.Filtered(source, kept)
-        return loader(source, case.batch_size, case.workers or 0)
+        return sizes_of(loader(source, case.batch_size, case.workers or 0))
 
     for case in dict.fromkeys([usual, *(replace(usual, **each) for each in changes)]):
         # The others need to reach examples by index.

@@ -1,12 +1,16 @@
 """The ways to end a wait for input, what each is expected to save, and which one to take."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 from echo_bench.echoing.arm import Arm, Where
+from echo_bench.echoing.memory import host_memory
+from echo_bench.errors import format_bytes
 from echo_bench.profiling.advice import LEAST_SAVING, most_gain, usual_gain
-from echo_bench.profiling.stages import Stages
+from echo_bench.profiling.stages import Sizes, Stages, seconds_per_example
 
 # Where a run's epochs are not known: the fewest that a cache can help, a usual count, and many.
 _EPOCHS = (2, 10, 100)
@@ -35,6 +39,36 @@ def nothing(why: str) -> Remedy:
     return Remedy("nothing", "Change nothing.", why)
 
 
+def more_workers(workers: int) -> list[int]:
+    """One for each core, and more than that for reads that mostly wait."""
+    cores = min(os.cpu_count() or 1, 32)
+    return sorted({x for x in (cores, min(4 * max(workers, cores), 64)) if x > workers})
+
+
+def faster_readings(
+    ways: Iterable[tuple[str, Callable[[], Sizes]]],
+    stages: Stages,
+    rows: list[dict[str, Any]] | None,
+    seconds: float,
+) -> list[Remedy]:
+    """The best of other `ways` to read, and of the loaders among the `rows` of a comparison."""
+    found = []
+    for what, start in ways:
+        with closing(start()) as sizes:
+            # Workers deliver in bursts, and the first of those hold what was read during start-up.
+            next(sizes)
+            timings = [seconds_per_example(sizes, seconds) * stages.batch_size for _ in range(4)]
+        found.append(faster_reading(stages, what, timings[1:]))
+    for row in rows or ():
+        if rows and all(row[key] == rows[0][key] for key in ("storage", "batch_size", "classes")):
+            what = f"Read with {row['loader']} and {row['workers']} workers."
+            ratio = rows[0]["examples_a_second"] / row["examples_a_second"]
+            found.append(faster_reading(stages, what, [stages.source * ratio]))
+    # Fewer workers will do unless more are clearly better.
+    best = max((x.gain for x in found), default=0)
+    return [x for x in found if x.gain * LEAST_SAVING > best][:1]
+
+
 def faster_reading(stages: Stages, what: str, seconds: Sequence[float]) -> Remedy:
     """`seconds` are several timings of a batch, read in the other way."""
     plain = stages.step_seconds(Where.NONE, 1)
@@ -42,6 +76,12 @@ def faster_reading(stages: Stages, what: str, seconds: Sequence[float]) -> Remed
     mean = sum(seconds) / len(seconds)
     why = f"A batch then came in {1000 * mean:.3g} ms, against {1000 * stages.source:.3g}."
     return Remedy("workers", what, why, sum(gains) / len(gains), min(gains), max(gains))
+
+
+def in_memory(size: int, how: str) -> str | None:
+    """The sentence that recommends a cache, if so many bytes fit one."""
+    fits = 0 < size <= host_memory() / 2
+    return f"Keep the decoded data ({format_bytes(size)}) in memory, {how}." if fits else None
 
 
 def cache(stages: Stages, what: str, most_epochs: float | None) -> Remedy:

@@ -2,12 +2,23 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 
 from echo_bench.echoing.arm import Where
 
 HOST_STAGES = ("read", "decode", "host_augment", "batch", "transfer")
+STAGE_NAMES = {
+    "read": "reading",
+    "decode": "decoding",
+    "host_augment": "augmenting on the host",
+    "batch": "batching",
+    "transfer": "transfer",
+    "augment": "augmenting on the device",
+    "step": "the step",
+}
+# The number of examples in each batch that is read.
+Sizes = Generator[int, None, None]
 _LEAST_BATCHES = 8
 # A slow source gets this many times the usual time, to give those few batches.
 _MOST_OVERTIME = 20

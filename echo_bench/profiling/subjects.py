@@ -1,28 +1,30 @@
-"""What is profiled: a workload, or the user's own loader with a step time."""
+"""A workload, as the profiler times it."""
 
-import importlib
-import inspect
 import itertools
-import sys
-import time
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from echo_bench import user_code
 from echo_bench.config.cells import Hardware, expand
 from echo_bench.config.request import Request
-from echo_bench.data.splits import Reading, Split, as_split
-from echo_bench.echoing.memory import size_of
-from echo_bench.echoing.call import echo
-from echo_bench.errors import InputError, unknown
-from echo_bench.profiling.stages import Stages, seconds_per_call, seconds_per_example
+from echo_bench.data.cache import cache_folder, caching_in
+from echo_bench.data.origins import remote_bytes
+from echo_bench.data.splits import Reading, Split
+from echo_bench.echoing.adapters.structure import Structure
+from echo_bench.echoing.buffer import row_bytes
+from echo_bench.echoing.loop.call import echo
+from echo_bench.errors import format_bytes
+from echo_bench.profiling.advice import PLACES
+from echo_bench.profiling.remedies import in_memory, more_workers
+from echo_bench.profiling.stages import Sizes, Stages, seconds_per_call, seconds_per_example
 from echo_bench.settings import Extent
+from echo_bench.storage.files import is_url
 from echo_bench.study.records import Cell
 from echo_bench.training import devices
 from echo_bench.training.input.host_augment import HostAugment
@@ -31,11 +33,12 @@ from echo_bench.training.trainer import step_count
 from echo_bench.tuning.prepared import PreparedWorkload
 
 _BUFFERED_BATCHES = 16
-_MOST_BUFFERED_BYTES = 1_000_000_000
 
 
 class WorkloadSubject:
     """A workload's baseline. Remote data is read where it is, as a timed run would."""
+
+    places, source = PLACES, "loader"
 
     def __init__(self, request: Request) -> None:
         self.workload = PreparedWorkload(request)
@@ -45,14 +48,19 @@ class WorkloadSubject:
         self.trainer = self.workload.trainer(self.cell, timed=True)
         self.buffer_size, size = self.cell.settings.buffer_size, self.trainer.train.size
         self.most_epochs = self.cell.settings.budget / size if size else None
+        self.devices, self.notes = devices.describe(), list(self.workload.notes)
+        if devices.platform() == "cpu":
+            self.notes.append(
+                "The step ran on the CPU. On an accelerator it is shorter, and R is larger."
+            )
 
     def measure(self, seconds: float) -> Stages:
         trainer, pipeline, brief = self.trainer, self.trainer.pipeline, seconds / 4
         size, depth = pipeline.batch_size, pipeline.steps_per_call
         augment, step = self.device_seconds(self.cell, seconds)
-        with closing(trainer.train.stream(Reading(0, size, workers=pipeline.workers))) as chunks:
-            next(chunks)
-            source = size * seconds_per_example(map(length, chunks), seconds)
+        with closing(self._sizes(pipeline.workers)) as sizes:
+            next(sizes)
+            source = size * seconds_per_example(sizes, seconds)
         share, host_augment = _reading_share(trainer.train, brief), 0.0
         if pipeline.host_augment:
             batch = {name: x.repeat(size, axis=0) for name, x in trainer.train.sample.items()}
@@ -103,94 +111,31 @@ class WorkloadSubject:
         settings = replace(self.cell.settings, batch_size=batch_size, steps_per_call=1)
         return self.stepper(replace(self.cell, name=f"{batch_size}", settings=settings))
 
+    def with_more_workers(self) -> Iterator[tuple[str, Callable[[], Sizes]]]:
+        train, pipeline = self.trainer.train, self.trainer.pipeline
+        for count in more_workers(pipeline.workers) if train.streamed or train.source else ():
+            yield f"Read with more workers: --set workers={count}.", partial(self._sizes, count)
 
-class LoaderSubject:
-    """`module:function` or `file.py:function`, where the function returns the batches."""
+    def how_to_cache(self) -> str | None:
+        """The sentence that says where the data fits, if it does."""
+        train, data = self.trainer.train, self.execution.data or ""
+        size = (train.size or 0) * row_bytes(train.sample.values())
+        if (sentence := in_memory(size, "as the arm cache does")) or not is_url(data):
+            return sentence
+        with caching_in(self.execution.cache):
+            if 0 < (size := remote_bytes(data)) <= shutil.disk_usage(cache_folder()).free:
+                return f"Keep the data ({format_bytes(size)}) on a local disk, as --cache DIR does."
+        return None
 
-    most_epochs = None
-
-    def __init__(self, name: str, step_seconds: float) -> None:
-        self.name = name
-        self._step_seconds = step_seconds
-        self._function, self._file = _find_function(name)
-        self.parameters = inspect.signature(self._function).parameters
-        self.loader = self.make()
-        self._batches = self.batches(self.loader)
-        self._first = next(self._batches)
-        self.batch_size = length(self._first)
-        fitting = _MOST_BUFFERED_BYTES * self.batch_size // max(size_of(self._first), 1)
-        self.buffer_size = max(min(fitting, max(10_000, 32 * self.batch_size)), self.batch_size)
-        count = count_batches(self.loader)
-        self.decoded_bytes = count and count * size_of(self._first)
-        try:
-            self.columns: list[np.ndarray] | None = Layout(self._first).flatten(self._first)
-        except InputError:
-            self.columns = None
-
-    def make(self, **options: Any) -> Any:
-        try:
-            loader = self._function(**options)
-        except Exception as error:
-            raise user_code.blame(error, self._file, self.name) from error
-        if not is_iterable(loader):
-            raise InputError(f"{self.name} returned a {type(loader).__name__}. Return the batches.")
-        return loader
-
-    def batches(self, loader: Any, **options: Any) -> Iterator[Any]:
-        """Epoch after epoch."""
-        while True:
-            count = 0
-            try:
-                for batch in loader:
-                    count += 1
-                    yield batch
-            except Exception as error:
-                raise user_code.blame(error, self._file, "The loader") from error
-            if not count:
-                raise InputError(f"{self.name} gives no batches. Check its data.")
-            loader = self.make(**options) if isinstance(loader, Iterator) else loader
-
-    def measure(self, seconds: float) -> Stages:
-        read = self.batch_size * seconds_per_example(map(length, self._batches), seconds)
-        numbers = [x for x in self.columns or () if x.dtype.kind in "biuf"]
-        sending = _seconds_until_ready(lambda: jax.device_put(numbers), seconds / 4)
-        batching = _batching_seconds(self._first, seconds / 4) if self.columns else 0.0
-        return Stages(self.batch_size, read, None, 0.0, batching, sending, 0.0, self._step_seconds)
-
-    def device_seconds(self, cell: Cell, seconds: float) -> tuple[float, float]:
-        """No augmentation, and the given step in proportion to the cell's batch."""
-        return 0, self._step_seconds * cell.settings.batch_size / self.batch_size
-
-    def step_at(self, batch_size: int) -> Callable[[], object]:
-        """A pause that stands for the step, in proportion to the batch."""
-        return lambda: time.sleep(self._step_seconds * batch_size / self.batch_size)
-
-    def examples(self) -> Split | None:
-        """The data set behind a DataLoader, which other loaders can then read too."""
-        dataset = getattr(self.loader, "dataset", None)
-        try:
-            split = as_split(dataset)
-            return split if split.size and split.sample else None
-        except InputError:
-            return None
+    def _sizes(self, workers: int) -> Sizes:
+        reading = Reading(0, self.trainer.pipeline.batch_size, workers=workers)
+        return sizes_of(self.trainer.train.stream(reading))
 
 
-def _find_function(name: str) -> tuple[Callable[..., Any], Path]:
-    where, _, attribute = name.rpartition(":")
-    file = Path(where if where.endswith(".py") else f"{where.replace('.', '/')}.py").expanduser()
-    if file.is_file():
-        sys.path.append(str(Path.cwd()))
-        module = user_code.load_module(file := file.resolve())
-    else:
-        try:
-            module = importlib.import_module(where)
-        except (ImportError, ValueError, TypeError) as error:
-            raise InputError(f"Cannot import {where}: {error}. Check the name.") from error
-        file = Path(module.__file__ or where)
-    if not callable(function := getattr(module, attribute, None)):
-        functions = [key for key, value in vars(module).items() if inspect.isfunction(value)]
-        raise unknown("function", attribute, functions, where)
-    return function, file
+def sizes_of(batches: Any) -> Sizes:
+    """Closing it closes them."""
+    with closing(batches):
+        yield from map(Structure().length, batches)
 
 
 def _seconds_until_ready(call: Callable[[], object], seconds: float) -> float:
@@ -199,7 +144,8 @@ def _seconds_until_ready(call: Callable[[], object], seconds: float) -> float:
 
 def _batching_seconds(batch: Any, seconds: float) -> float:
     """Through a shuffle buffer, from memory."""
-    with echo(itertools.repeat(batch), 1, buffer_size=_BUFFERED_BATCHES * length(batch)) as stream:
+    size = _BUFFERED_BATCHES * Structure().length(batch)
+    with echo(itertools.repeat(batch), 1, buffer_size=size) as stream:
         return seconds_per_call(lambda: next(stream), seconds)
 
 

@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from echo_bench import InputError, echo
-from echo_bench.echoing import memory, remembered
+from echo_bench.echoing import memory
 from echo_bench.echoing.arm import Arm
+from echo_bench.echoing.loop import remembered
 from echo_bench.echoing.pace import Auto, Fixed
 from echo_bench.echoing.policies.fair import Fair, _most_overdue
 from tests.echoing.test_plan import random_pace
@@ -188,14 +189,11 @@ def check_resumes(make, after_batch=lambda stream, batch: None, epochs=3):
         for batch in stream:
             after_batch(stream, batch)
             batches.append(batch.tolist())
-            states.append((epoch, len(batches), pickle.dumps(stream.get_state()), None))
-        states.append((epoch + 1, len(batches), pickle.dumps(stream.get_state()), epoch))
-    for epoch, done, state, ended in states:
+            states.append((epoch, len(batches), pickle.dumps(stream.get_state())))
+        states.append((epoch + 1, len(batches), pickle.dumps(stream.get_state())))
+    for epoch, done, state in states:
         restored, rest = make(), []
         restored.set_state(pickle.loads(state))
-        # Between epochs, the source's order is the user's to restore.
-        if ended is not None and not restored._steps:
-            restored._batches.position = [ended, 0]
         # With `steps`, an epoch ends with its last batch.
         for _ in range(done // restored._steps if restored._steps else epoch, epochs):
             for batch in restored:

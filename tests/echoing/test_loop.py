@@ -13,7 +13,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from echo_bench import InputError, echo
-from echo_bench.echoing.adapters.source import Source
 from echo_bench.echoing.buffer import Buffer
 
 BATCHES = np.split(np.arange(38), range(4, 38, 4))
@@ -108,12 +107,19 @@ def test_no_thread_outlives_the_loop(options, leave):
 @pytest.mark.parametrize("whole", [False, True])
 def test_an_epoch_frees_its_buffer_and_its_source_without_the_collector(options, whole):
     def alive():
-        return sum(type(x) in (Buffer, Source) for x in gc.get_objects())
+        return sum(type(x) in (Buffer, Pass) for x in gc.get_objects())
+
+    class Pass(map):
+        pass
+
+    class Passes:
+        def __iter__(self):
+            return Pass(np.copy, BATCHES)
 
     gc.collect()
     gc.disable()
     try:
-        before, stream = alive(), echo(BATCHES, **{"factor": 2, "buffer_size": 4, **options})
+        before, stream = alive(), echo(Passes(), **{"factor": 2, "buffer_size": 4, **options})
         for _ in range(3):
             list(itertools.islice(stream, None if whole else 2))
         stream.close()

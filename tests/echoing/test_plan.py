@@ -124,7 +124,9 @@ def test_spaced_copies_lie_about_a_buffer_apart_in_the_papers_memory(factor):
         reads = np.concatenate([next(plan).reads for _ in range(1000)])
         return np.array(gaps(reads[20_000:]))
 
-    spaced, shuffled = (kind(Fraction(factor), 2000, 50, 0) for kind in (SpacedPlan, ShufflePlan))
+    spaced, shuffled = (
+        kind(Fixed(Fraction(factor)), 2000, 50, 0) for kind in (SpacedPlan, ShufflePlan)
+    )
     assert spaced.capacity <= shuffled.capacity
     assert distances(spaced).min() > 0.7 * 2000
     assert np.median(distances(shuffled)) < 0.7 * 2000

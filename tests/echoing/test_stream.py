@@ -110,7 +110,12 @@ def test_batches_may_change_shape_only_at_batch_level():
         ([], {"pace": ["10"]}, 'factor "auto"'),
         ([np.zeros(8)], {"spaced": True, "buffer_size": 15}, "at least 16"),
         (iter([np.zeros(8)]), {"steps": 3}, "ended after 2 of 3 steps"),
-        ([[[np.zeros(3), np.zeros(4)], [{}, {}]]], {}, "echo whole batches"),
+        ([[np.zeros((2, 3)), np.zeros(4)]], {}, 'level="batch"'),
+        ([np.zeros(2)], {"layout": "rows"}, "Unknown layout"),
+        ([np.zeros(2)], {"layout": "examples"}, "a batch is a ndarray"),
+        ([np.zeros(2)], {"augment": abs}, "batches are collated"),
+        ([], {"augment": abs, "level": "batch"}, "Use transform"),
+        ([], {"augment": 3}, "augment must be"),
     ],
 )
 def test_bad_input_is_named(batches, options, message):

@@ -7,9 +7,10 @@ import pytest
 import echo_bench
 from echo_bench.profiling import loaders, remedies
 from echo_bench.profiling.advice import advise
+from echo_bench.profiling.own_loader import LoaderSubject
 from echo_bench.profiling.prediction import predict
 from echo_bench.profiling.stages import Stages
-from echo_bench.profiling.subjects import LoaderSubject, WorkloadSubject
+from echo_bench.profiling.subjects import WorkloadSubject
 from echo_bench.report.results import Results
 from tests.running import BLOBS, run
 from tests.studies import store_study

@@ -11,7 +11,7 @@ from accelerate.utils import send_to_device, synchronize_rng_states
 from echo_bench.echoing.adapters.loader import Loader
 from echo_bench.echoing.adapters.pytorch import TorchLoader, unstarted_copy
 from echo_bench.echoing.adapters.structure import Structure
-from echo_bench.echoing.options import Options
+from echo_bench.echoing.loop.options import Options
 from echo_bench.errors import InputError
 
 

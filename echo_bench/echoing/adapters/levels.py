@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.echoing.adapters.copying import copied
 from echo_bench.echoing.adapters.layout import Layout
 from echo_bench.echoing.adapters.structure import Structure
 from echo_bench.echoing.buffer import Buffer, Columns, Feed, rebatched
+from echo_bench.echoing.copying import copied
 from echo_bench.echoing.memory import size_of
 
 
@@ -59,7 +59,7 @@ class Batches:
 
     def __init__(self, first: Any, structure: Structure, batch_size: int | None) -> None:
         self._cut = Examples(first, structure, batch_size) if batch_size else None
-        self.length = self._cut.length if self._cut else structure.length
+        self.length = self._cut.length if self._cut else structure.counter(first)
         structure.check_length(first)
         self._pulled = 0
         self.batch_weight = batch_size or 1

@@ -8,10 +8,10 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
-from echo_bench.echoing import generators
-from echo_bench.echoing.adapters.copying import unpack
 from echo_bench.echoing.adapters.structure import Structure, packed
-from echo_bench.echoing.options import Options
+from echo_bench.echoing.copying import unpack
+from echo_bench.echoing.loop import generators
+from echo_bench.echoing.loop.options import Options
 from echo_bench.errors import InputError
 
 # Grain's names, then those of PyTorch's StatefulDataLoader and of Hugging Face's streams.
@@ -39,10 +39,11 @@ class Loader:
     Attributes:
         drop_last: Whether a short batch is left out.
         shuffles: Whether it is known to have another order in each pass.
+        seeds_itself: Whether its state differs between processes even before its first pass.
         workers: The processes that collate after the echo.
     """
 
-    drop_last = False
+    drop_last = seeds_itself = False
     workers = 0
 
     def __init__(self, batches: Any, options: Options) -> None:
@@ -132,7 +133,8 @@ class Loader:
         if self._options.layout == "single":
             return (total, 1) if (total := count(batches)) else None
         if isinstance(batches, list | tuple):
-            sizes = [size for size in map(self.structure.length, batches) if size]
+            filled = list(filter(self.structure.length, batches))
+            sizes = list(map(self.structure.counter(filled[0]), filled)) if filled else []
             return sum(sizes), next(iter(sizes), 1)
         return self._count_by_index
 

@@ -13,7 +13,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from echo_bench.echoing.adapters.loader import Collation, Loader, Task, count
 from echo_bench.echoing.adapters.structure import PACKED, SIZE, WHOLE, Structure, has_key, packed
-from echo_bench.echoing.options import Options
+from echo_bench.echoing.loop.options import Options
 from echo_bench.echoing.policy import needs_losses
 
 _WORKER_SETTINGS = ("multiprocessing_context", "prefetch_factor", "persistent_workers", "timeout")
@@ -21,6 +21,8 @@ _WORKER_SETTINGS = ("multiprocessing_context", "prefetch_factor", "persistent_wo
 
 class TorchLoader(Loader):
     """Batches of the default collate function are taken apart again instead, which is faster."""
+
+    seeds_itself = True
 
     def __init__(self, loader: Any, options: Options) -> None:
         super().__init__(loader, options)
@@ -36,7 +38,9 @@ class TorchLoader(Loader):
         self._changes: dict[str, Any] = {"pin_memory": False} if collates else {}
         if collates and (options.augment or not as_arrays):
             whole = options.whole_batches and not options.batch_size
-            self._changes["collate_fn"] = partial(_with_size if whole else _apart, loader.collate_fn)
+            self._changes["collate_fn"] = partial(
+                _with_size if whole else _apart, loader.collate_fn
+            )
             self.collation = Collation(loader.collate_fn, options.augment)
         self.workers = 0 if needs_losses(options.arm.policy) else loader.num_workers
         self._pin = loader.pin_memory and torch.cuda.is_available()

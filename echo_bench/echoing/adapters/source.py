@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from echo_bench.echoing import generators
 from echo_bench.echoing.adapters.loader import (
     Loader,
     has_state,
@@ -14,7 +13,8 @@ from echo_bench.echoing.adapters.loader import (
     is_iterable,
     state_method,
 )
-from echo_bench.echoing.options import Options
+from echo_bench.echoing.loop import generators
+from echo_bench.echoing.loop.options import Options
 from echo_bench.errors import InputError
 
 _END = object()
@@ -60,7 +60,9 @@ class Source:
         # A restored state of the last pass, and of this one until a batch is read.
         self._carried: Any = None
         self._unread: Any = None
-        self._numbered = self._may_be_spent = False
+        # Whether this loader has started a pass, and whether `start` was given a number.
+        self._passed = self._numbered = False
+        self._may_be_spent = self._iterators_have_state = False
         self._reads = 0
 
     def __iter__(self) -> "Source":
@@ -92,11 +94,13 @@ class Source:
             self.loader.set_state(carried["state"])
             if carried["left"]:
                 self._restart(number)
-        self.before = carried
-        # Some loaders have no state before their first pass.
-        with suppress(Exception):
-            self.before = carried or (None if self._endless else self._state_of_loader())
+        saves = not (carried or self._endless)
+        self.before = self._state_of_loader(self._left) if saves and self._passed else carried
+        first = not self._passed
         self._open()
+        # Before its first pass a loader may have no state, and some have none before a batch.
+        with suppress(Exception):
+            self.before = self._state_of_loader(False) if saves and first else self.before
 
     def resume(self, state: Any, number: int | None, numbered: bool, ended: bool = False) -> None:
         """Takes up a pass at a result of `get_state`."""
@@ -104,7 +108,7 @@ class Source:
         self._numbered, self._unread, self.number = numbered, state, number
         if ended:
             self._carried = {"state": state, "left": False} if self._same else None
-            self.draws = False
+            self.draws, self._iterators_have_state = False, True
             return
         # A loader takes its state before it starts, and an iterator afterwards.
         if self.loader.has_state:
@@ -123,7 +127,7 @@ class Source:
 
     @property
     def has_state(self) -> bool:
-        own = self._unread is not None or has_state(self._iterator)
+        own = self._unread is not None or self._iterators_have_state
         return own or bool(self.loader and self.loader.has_state)
 
     def get_state(self) -> Any:
@@ -134,7 +138,9 @@ class Source:
 
     def between(self) -> Any:
         """What of the passes so far decides the next. It is for `carry`."""
-        return self._carried or (self._state_of_loader() if self._same else None)
+        if self._carried or not (self._same and (self._passed or self.loader.seeds_itself)):
+            return self._carried
+        return self._state_of_loader(self._left if self._iterator is None else not self.ended)
 
     def carry(self, between: Any) -> None:
         self._carried = copy.deepcopy(between)
@@ -144,10 +150,9 @@ class Source:
         # A function calls `set_epoch` itself.
         return is_iterable(self._batches) and self.loader.numbers_passes
 
-    def _state_of_loader(self) -> Any:
+    def _state_of_loader(self, left: bool) -> Any:
         if not self.loader.carries_state:
             return None
-        left = self._left if self._iterator is None else not self.ended
         return {"state": copy.deepcopy(self.loader.get_state()), "left": left}
 
     def _load(self, number: int | None) -> None:
@@ -156,7 +161,7 @@ class Source:
             iterable = self._batches()
             self._same = iterable is self._iterable
             if not self._same:
-                self._iterable, self._left = iterable, False
+                self._iterable, self._left, self._passed = iterable, False, False
                 self.loader = describe(iterable, self._options)
         if number is not None:
             self.loader.set_epoch(number)
@@ -165,6 +170,7 @@ class Source:
     def _open(self) -> None:
         with self._watched(self._endless):
             self._iterator, self.ended = self.loader.start(), False
+        self._passed, self._iterators_have_state = True, has_state(self._iterator)
         if self.number is None:
             self.number = self.loader.epoch
 

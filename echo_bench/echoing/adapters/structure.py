@@ -5,18 +5,16 @@ A list can be either: `[images, labels]` nests two columns, and `[image, image]`
 
 import numbers
 import warnings
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from echo_bench.echoing.adapters.copying import pack
+from echo_bench.echoing.copying import pack
 from echo_bench.errors import InputError
 
 LAYOUTS = ("stacked", "columns", "examples", "single")
-SINGLE = (
-    'Give batches, not single examples: a DataLoader with a batch size, say. Or add layout="single".'
-)
+SINGLE = 'Give batches, not single examples, as a DataLoader does. Or add layout="single".'
 # The keys of the dicts that stand for a batch inside the stage. Saved states hold them.
 PACKED = "echo_bench.examples"
 WHOLE, SIZE = "echo_bench.batch", "echo_bench.size"
@@ -66,8 +64,19 @@ class Structure:
                 return self.length((entry,) if _is_column_of_values(entry) else entry)
         raise InputError(f"A batch is {batch!r:.60}, which has no first axis. {SINGLE}")
 
+    def counter(self, first: Any) -> Callable[[Any], int]:
+        """`length`, but where a batch can be read in several ways, it is read as `first` is."""
+        way = next(iter(self._ways(first).values()), [()])[0]
+
+        def length(batch: Any) -> int:
+            sizes = [size for size, ways in self._ways(batch).items() if way in ways]
+            return sizes[0] if sizes else self.length(batch)
+
+        return length
+
     def check_length(self, batch: Any) -> None:
-        if len(sizes := self._ways(batch)) > 1:
+        sizes = self._ways(batch)
+        if sum(map(len, sizes.values())) > 1:
             counting = f"so `reads` and `fresh_examples` count {next(iter(sizes))}"
             warnings.warn(f"{_ambiguity(sizes)}, {counting}. {_CHOOSE}", stacklevel=1)
 

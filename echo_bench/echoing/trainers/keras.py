@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
-from echo_bench.echoing.options import Options
-from echo_bench.echoing.stream import EchoStream
+from echo_bench.echoing.loop.options import Options
+from echo_bench.echoing.loop.stream import EchoStream
 from echo_bench.errors import InputError
 
 

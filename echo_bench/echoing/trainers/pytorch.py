@@ -16,8 +16,8 @@ from torch.utils.data import BatchSampler, DataLoader
 
 from echo_bench.echoing.adapters.pytorch import resampled
 from echo_bench.echoing.adapters.source import is_prepared
-from echo_bench.echoing.options import Options
-from echo_bench.echoing.stream import EchoStream
+from echo_bench.echoing.loop.options import Options
+from echo_bench.echoing.loop.stream import EchoStream
 
 
 class EchoLoader(EchoStream, DataLoader):  # type: ignore[misc]

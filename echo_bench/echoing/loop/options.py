@@ -15,18 +15,18 @@ class Options:
     """`collated` takes a DataLoader's batches as they are, as the first release did."""
 
     arm: Arm
-    buffer_size: int
-    batch_size: int | None
-    seed: int
-    pace: tuple[str, ...]
-    transform: Callable[[Any], Any] | None
-    prefetch: int
-    steps: int | None
-    memory: int | str | None
-    spill: Path | None
-    augment: Callable[[Any], Any] | None
-    layout: str | None
-    save_buffer: bool | None
+    buffer_size: int = 1
+    batch_size: int | None = None
+    seed: int = 0
+    pace: tuple[str, ...] = ()
+    transform: Callable[[Any], Any] | None = None
+    prefetch: int = 0
+    steps: int | None = None
+    memory: int | str | None = None
+    spill: Path | None = None
+    augment: Callable[[Any], Any] | None = None
+    layout: str | None = None
+    save_buffer: bool | None = None
     collated: bool = False
 
     def __post_init__(self) -> None:

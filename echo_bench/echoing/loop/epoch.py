@@ -5,19 +5,19 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from echo_bench.echoing.adapters.copying import copied
 from echo_bench.echoing.adapters.levels import Batches, Examples
 from echo_bench.echoing.adapters.source import Source
 from echo_bench.echoing.adapters.structure import PACKED, has_key
-from echo_bench.echoing.delivery import Counted, Delivery
+from echo_bench.echoing.copying import copied
 from echo_bench.echoing.driver import Driver
+from echo_bench.echoing.loop.delivery import Counted, Delivery
+from echo_bench.echoing.loop.options import Options
+from echo_bench.echoing.loop.ranks import rank
+from echo_bench.echoing.loop.remembered import Remembered
 from echo_bench.echoing.memory import check_buffer_fits
-from echo_bench.echoing.options import Options
 from echo_bench.echoing.pace import Pace
 from echo_bench.echoing.paced import PacedPlan
 from echo_bench.echoing.plan import Plan
-from echo_bench.echoing.ranks import rank
-from echo_bench.echoing.remembered import Remembered
 from echo_bench.errors import InputError
 
 

@@ -12,12 +12,12 @@ from echo_bench import values
 from echo_bench.echoing.adapters.loader import is_instance, is_iterable
 from echo_bench.echoing.adapters.structure import LAYOUTS, Structure
 from echo_bench.echoing.arm import Arm, Where
-from echo_bench.echoing.options import Options
+from echo_bench.echoing.loop.options import Options
+from echo_bench.echoing.loop.stream import EchoStream
 from echo_bench.echoing.pace import as_pace
 from echo_bench.echoing.policies import POLICIES
 from echo_bench.echoing.policy import Policy, name_of
 from echo_bench.echoing.spill import spill_folder
-from echo_bench.echoing.stream import EchoStream
 from echo_bench.errors import InputError, unknown
 
 _DEFAULT_BUFFER_SIZES = {"example": 10_000, "batch": 1}

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.echoing import states
 from echo_bench.echoing.adapters.layout import as_array
 from echo_bench.echoing.adapters.source import Source
-from echo_bench.echoing.epoch import Epoch
-from echo_bench.echoing.lengths import count_batches, turned
-from echo_bench.echoing.options import Options
+from echo_bench.echoing.loop import states
+from echo_bench.echoing.loop.epoch import Epoch
+from echo_bench.echoing.loop.lengths import count_batches, turned
+from echo_bench.echoing.loop.options import Options
+from echo_bench.echoing.loop.ranks import check_equal_lengths, rank
+from echo_bench.echoing.loop.remembered import Remembered
 from echo_bench.echoing.pace import Fixed, Pace
 from echo_bench.echoing.policy import needs_losses
-from echo_bench.echoing.ranks import check_equal_lengths, rank
-from echo_bench.echoing.remembered import Remembered
 from echo_bench.errors import InputError
 
 
@@ -106,7 +106,9 @@ class EchoStream:
         plan = self._remembered and self._remembered.plan
         if plan and plan.policy.needs_losses:
             scores = np.asarray(as_array(losses.float() if hasattr(losses, "float") else losses))
-            plan.policy.record_losses(scores.mean()[None] if self._options.whole_batches else scores)
+            plan.policy.record_losses(
+                scores.mean()[None] if self._options.whole_batches else scores
+            )
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch. After an epoch's last, it is the next one's start."""

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.echoing.options import Options
-from echo_bench.echoing.ranks import rank
+from echo_bench.echoing.loop.options import Options
+from echo_bench.echoing.loop.ranks import rank
 from echo_bench.errors import InputError
 
 

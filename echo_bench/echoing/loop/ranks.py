@@ -2,7 +2,7 @@
 
 import sys
 
-from echo_bench.echoing.options import Options
+from echo_bench.echoing.loop.options import Options
 from echo_bench.errors import InputError
 
 

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from echo_bench.echoing import generators
 from echo_bench.echoing.adapters.loader import Task
 from echo_bench.echoing.adapters.source import Source
 from echo_bench.echoing.adapters.structure import PACKED, WHOLE, has_key
-from echo_bench.echoing.options import Options
+from echo_bench.echoing.loop import generators
+from echo_bench.echoing.loop.options import Options
 from echo_bench.echoing.prefetch import Prefetch
 
 

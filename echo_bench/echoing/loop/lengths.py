@@ -3,7 +3,7 @@
 import math
 
 from echo_bench.echoing.adapters.loader import Loader
-from echo_bench.echoing.options import Options
+from echo_bench.echoing.loop.options import Options
 from echo_bench.echoing.pace import Fixed
 
 # The examples of a pass and of its first batch.

@@ -1,0 +1,1 @@
+"""`echo()`: the stage in anyone's own training loop."""

@@ -1,0 +1,163 @@
+"""A user's own loader, timed against the step time that they state. It needs no JAX."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from echo_bench import user_code
+from echo_bench.echoing.adapters.layout import as_array
+from echo_bench.echoing.adapters.loader import count, is_iterable
+from echo_bench.echoing.adapters.source import Source
+from echo_bench.echoing.arm import Arm, Where
+from echo_bench.echoing.loop.call import echo
+from echo_bench.echoing.loop.options import Options
+from echo_bench.echoing.memory import size_of
+from echo_bench.echoing.pace import MAX_FACTOR
+from echo_bench.errors import InputError, unknown
+from echo_bench.profiling.advice import PLACES
+from echo_bench.profiling.remedies import in_memory, more_workers
+from echo_bench.profiling.stages import Sizes, Stages, seconds_per_call, seconds_per_example
+
+_MOST_BUFFERED_BYTES = 1_000_000_000
+
+
+class LoaderSubject:
+    """`module:function` or `file.py:function`, where the function returns the batches.
+
+    Attributes:
+        places: Where `echo` can stand. `measure` finds out whether it can mix the examples.
+        source: What the recommended call gives to `echo`.
+    """
+
+    most_epochs = None
+
+    def __init__(self, name: str, step_seconds: float) -> None:
+        self.name, self.places = name, PLACES
+        self._step_seconds = step_seconds
+        self._function, self._file = _find_function(name)
+        self.parameters = inspect.signature(self._function).parameters
+        self.loader = self.make()
+        self._one_pass = isinstance(self.loader, Iterator)
+        self.source = name.rpartition(":")[2] if self._one_pass else "loader"
+        self._batches = self._sized(self.loader)
+        self._first, self.batch_size = next(self._batches)
+        self._bytes = size_of(self._first)
+        fitting = _MOST_BUFFERED_BYTES * self.batch_size // max(self._bytes, 1)
+        self.buffer_size = max(min(fitting, max(10_000, 32 * self.batch_size)), self.batch_size)
+        self.notes = [
+            "If the loader augments, its repeats are identical, which helps less. Move the "
+            "augmentation into echo's `augment` or `transform`, or into the step."
+        ]
+        self._jax = importlib.util.find_spec("jax") and importlib.import_module("jax")
+
+    @property
+    def devices(self) -> str:
+        if not self._jax:
+            return "this machine"
+        return importlib.import_module("echo_bench.training.devices").describe()
+
+    @property
+    def workers_parameter(self) -> str | None:
+        return next((x for x in ("workers", "num_workers") if x in self.parameters), None)
+
+    def make(self, **options: Any) -> Any:
+        with self._blaming(self.name):
+            loader = self._function(**options)
+        if not is_iterable(loader):
+            raise InputError(f"{self.name} returned a {type(loader).__name__}. Return the batches.")
+        return loader
+
+    def sizes(self, **options: Any) -> Sizes:
+        """Those of the batches of a new loader."""
+        return (size for _, size in self._sized(self.make(**options), **options))
+
+    def measure(self, seconds: float) -> Stages:
+        with closing(self._batches):
+            read = self.batch_size * seconds_per_example((x for _, x in self._batches), seconds)
+        try:
+            batching = self._batching_seconds(seconds / 2)
+        except InputError as error:
+            batching, self.places = 0.0, (Where.BATCH,)
+            self.notes.append(f"As the batches are, only whole ones can be echoed. {error}")
+        sending = self._sending_seconds(seconds / 4) if self._jax else 0.0
+        return Stages(self.batch_size, read, None, 0.0, batching, sending, 0.0, self._step_seconds)
+
+    def device_seconds(self, cell: Any, seconds: float) -> tuple[float, float]:
+        """No augmentation, and the given step in proportion to the cell's batch."""
+        return 0, self._step_seconds * cell.settings.batch_size / self.batch_size
+
+    def step_at(self, batch_size: int) -> Callable[[], object]:
+        """A pause that stands for the step, in proportion to the batch."""
+        return lambda: time.sleep(self._step_seconds * batch_size / self.batch_size)
+
+    def with_more_workers(self) -> Iterator[tuple[str, Callable[[], Sizes]]]:
+        if name := self.workers_parameter:
+            usual = getattr(self.loader, "num_workers", self.parameters[name].default)
+            for more in more_workers(usual if isinstance(usual, int) else 0):
+                yield f"Read with {name}={more}.", partial(self.sizes, **{name: more})
+
+    def how_to_cache(self) -> str | None:
+        return in_memory((count(self.loader) or 0) * self._bytes, "before any augmentation")
+
+    def _sized(self, loader: Any, **options: Any) -> Any:
+        """Each batch with its size, epoch after epoch."""
+        while True:
+            source, any_batch = Source(loader, Options(Arm(Where.BATCH))), False
+            with self._blaming("The loader"):
+                source.start(None)
+                for batch in source:
+                    if size := source.loader.structure.length(batch):
+                        any_batch = True
+                        yield batch, size
+            if not any_batch:
+                raise InputError(f"{self.name} gives no batches. Check its data.")
+            loader = self.make(**options) if isinstance(loader, Iterator) else loader
+
+    def _batching_seconds(self, seconds: float) -> float:
+        """Mixes the loader's examples as the recommended call would, which may refuse them."""
+        source = self.make if self._one_pass else self.loader
+        mixed = partial(echo, policy="fair", memory=16 * self.batch_size, steps=sys.maxsize)
+        with mixed(source, 1) as stream:
+            seconds_per_example((1 for _ in stream), seconds)
+        with mixed(source, MAX_FACTOR) as stream:
+            return seconds_per_call(partial(next, stream), seconds / 2)
+
+    def _sending_seconds(self, seconds: float) -> float:
+        jax: Any = self._jax
+        arrays = [as_array(x) for x in jax.tree.leaves(self._first) if hasattr(x, "dtype")]
+        numbers = [x for x in arrays if x.dtype.kind in "biuf"]
+        return seconds_per_call(lambda: jax.block_until_ready(jax.device_put(numbers)), seconds)
+
+    @contextmanager
+    def _blaming(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            raise user_code.blame(error, self._file, what) from error
+
+
+def _find_function(name: str) -> tuple[Callable[..., Any], Path]:
+    where, _, attribute = name.rpartition(":")
+    file = Path(where if where.endswith(".py") else f"{where.replace('.', '/')}.py").expanduser()
+    if file.is_file():
+        sys.path.append(str(Path.cwd()))
+        module = user_code.load_module(file := file.resolve())
+    else:
+        try:
+            module = importlib.import_module(where)
+        except (ImportError, ValueError, TypeError) as error:
+            raise InputError(f"Cannot import {where}: {error}. Check the name.") from error
+        file = Path(module.__file__ or where)
+    if not callable(function := getattr(module, attribute, None)):
+        functions = [key for key, value in vars(module).items() if inspect.isfunction(value)]
+        raise unknown("function", attribute, functions, where)
+    return function, file
