@@ -44,9 +44,9 @@ def pack(example: Any) -> bytes | tuple[Any]:
     return file.getvalue()
 
 
-def unpack(packed: bytes | tuple[Any]) -> Any:
+def unpack(packed: bytes | memoryview | tuple[Any]) -> Any:
     """A new copy of the example."""
-    return pickle.loads(packed) if isinstance(packed, bytes) else copied(packed[0])
+    return copied(packed[0]) if isinstance(packed, tuple) else pickle.loads(packed)
 
 
 class _Pickler(pickle.Pickler):

@@ -54,6 +54,10 @@ class Prefetch(Generic[T]):
             # Its traceback holds this frame, and that cycle would keep the callers' buffers alive.
             del end
 
+    @property
+    def weight_ready(self) -> int:
+        return self._arrived - self._taken
+
     def has(self, total: int) -> bool:
         """Whether items of this weight, from the first one on, can be taken without a stall."""
         with self._changed:
@@ -88,7 +92,7 @@ class Prefetch(Generic[T]):
             self._source = iter(())
 
     def _is_full(self) -> bool:
-        return self._arrived - self._taken >= self._depth
+        return self.weight_ready >= self._depth
 
     def _start(self) -> None:
         if not (self._thread or self._end):

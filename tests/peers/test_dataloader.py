@@ -127,6 +127,13 @@ def test_every_view_differs_and_the_number_of_workers_changes_none(persistent):
     assert os.getpid() not in processes
 
 
+def test_large_examples_of_changing_size_reach_the_workers_whole():
+    data = [np.full(20_000 + 3000 * i, i) for i in range(24)]
+    stream = echo(DataLoader(data, 4, num_workers=2), 3, augment=lambda x: (x.mean(), len(x)))
+    seen = Counter((int(a), int(b)) for batch in stream for a, b in zip(*batch, strict=True))
+    assert seen == {(i, len(x)): 3 for i, x in enumerate(data)}
+
+
 def test_an_error_in_a_worker_reaches_the_loop():
     with pytest.raises(ZeroDivisionError):
         list(echo(DataLoader(range(8), 4, num_workers=1), 2, augment=lambda x: 1 / x))

@@ -10,8 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.test_docs import ROOT, blocks
-
 pytestmark = pytest.mark.peers
 one_and_two = pytest.mark.parametrize("ranks", [1, 2])
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "GLOO_SOCKET_IFNAME": "lo"}

@@ -6,17 +6,15 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils.data import BatchSampler, DataLoader, default_collate
+from torch.utils.data import BatchSampler, default_collate
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from echo_bench.echoing.adapters.loader import Collation, Loader, Task, count
 from echo_bench.echoing.adapters.structure import PACKED, SIZE, WHOLE, Structure, has_key, packed
+from echo_bench.echoing.adapters.workers import FromWorker, Workers
 from echo_bench.echoing.loop.options import Options
 from echo_bench.echoing.policy import needs_losses
-
-_WORKER_SETTINGS = ("multiprocessing_context", "prefetch_factor", "persistent_workers", "timeout")
 
 
 class TorchLoader(Loader):
@@ -44,7 +42,7 @@ class TorchLoader(Loader):
             self.collation = Collation(loader.collate_fn, options.augment)
         self.workers = 0 if needs_losses(options.arm.policy) else loader.num_workers
         self._pin = loader.pin_memory and torch.cuda.is_available()
-        self._pool: Any = None
+        self._workers: Workers | None = None
         # Workers that stay would keep the changes, for whoever iterates the loader next.
         if loader.persistent_workers and self._changes:
             self.batches = unstarted_copy(loader)
@@ -62,21 +60,8 @@ class TorchLoader(Loader):
         return item if has_key(item, PACKED) else super().as_batch(item)
 
     def collate_in_workers(self, tasks: Iterator[Task], seed: list[int]) -> Iterator[Any]:
-        """A second DataLoader does it, whose sampler gives the tasks themselves."""
-        if self._pool is None:
-            self._pool = DataLoader(
-                _Itself(),
-                batch_size=None,
-                sampler=_Tasks(),
-                collate_fn=self.collation,
-                num_workers=self.workers,
-                pin_memory=self._pin,
-                generator=torch.Generator(),
-                **{name: getattr(self.batches, name) for name in _WORKER_SETTINGS},
-            )
-        self._pool.sampler.tasks = tasks
-        self._pool.generator.manual_seed(np.random.SeedSequence(seed).generate_state(1).item())
-        return iter(self._pool)
+        self._workers = self._workers or Workers(self.batches, self.collation, self._pin)
+        return self._workers.run(tasks, seed)
 
     def deliver(self, batch: Any) -> Any:
         return pin_memory(batch) if self._pin else batch
@@ -147,22 +132,13 @@ def _iterates_plainly(loader: Any) -> bool:
 
 def _apart(collate: Callable[[Any], Any], examples: Any) -> Any:
     # A data set's `__getitems__` may give a whole batch at once.
-    return packed(examples) if isinstance(examples, list) else collate(examples)
+    if not isinstance(examples, list):
+        return collate(examples)
+    batch = packed(examples)
+    return {PACKED: FromWorker(batch[PACKED])} if torch.utils.data.get_worker_info() else batch
 
 
 def _with_size(collate: Callable[[Any], Any], examples: Any) -> Any:
     if not isinstance(examples, list):
         return collate(examples)
     return {SIZE: len(examples), WHOLE: collate(examples)}
-
-
-class _Itself(torch.utils.data.Dataset):
-    def __getitem__(self, task: Task) -> Task:
-        return task
-
-
-class _Tasks:
-    tasks: Iterator[Task]
-
-    def __iter__(self) -> Iterator[Task]:
-        return self.tasks

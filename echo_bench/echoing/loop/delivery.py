@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from echo_bench.echoing.adapters.loader import Task
@@ -30,11 +30,15 @@ class Delivery:
 
     Two threads that draw from one random generator give another result in every run. So the first
     batches are finished in the loop's own thread, which shows what the prefetching one may do.
+
+    Without `prefetch`, the next batch is still echoed beside the step if `is_read` says that its
+    data is there. Waiting for the loop to ask could then not make it any fresher.
     """
 
     def __init__(
         self,
         echoed: Iterator[Counted],
+        is_read: Callable[[], bool],
         source: Source,
         options: Options,
         seed: list[int],
@@ -43,6 +47,8 @@ class Delivery:
         self._echoed, self._source, self._options, self._seed = echoed, source, options, seed
         self._taken = deque(waiting)
         self._ahead: Prefetch[Counted] | None = None
+        self._is_read = is_read
+        self._next_one: Prefetch[Counted] | None = None
         self._transform_draws: bool | None = None
         self._workers: Iterator[Any] | None = None
         # So many of the first of `_taken` are with the workers.
@@ -50,7 +56,7 @@ class Delivery:
 
     @property
     def waiting(self) -> list[Counted]:
-        return [*self._taken, *(self._ahead.ready if self._ahead else ())]
+        return [*self._taken, *(each for ahead in self._threads() for each in ahead.ready)]
 
     def __iter__(self) -> Iterator[Counted]:
         while self.has_next():
@@ -61,24 +67,33 @@ class Delivery:
             self._sent = max(self._sent - 1, 0)
             if self._options.prefetch and not self._ahead:
                 self._consider_prefetching(is_packed)
+            if not (self._ahead or self._taken) and self._is_read():
+                self._next_one = Prefetch(itertools.islice(self._echoed, 1), 1)
+                self._next_one.start()
             yield each
 
     def has_next(self) -> bool:
         return bool(self._taken) or self._take()
 
     def pause(self) -> None:
-        if self._ahead:
-            self._ahead.pause()
+        for ahead in self._threads():
+            ahead.pause()
 
     def close(self) -> None:
-        if self._ahead:
-            self._ahead.close()
+        for ahead in self._threads():
+            ahead.close()
         self._echoed, self._workers = iter(()), None
         self._taken.clear()
 
+    def _threads(self) -> Iterator[Prefetch[Counted]]:
+        return filter(None, (self._next_one, self._ahead))
+
     def _take(self) -> bool:
         count = len(self._taken)
-        self._taken.extend(itertools.islice(self._ahead or self._echoed, 1))
+        self._taken.extend(itertools.islice(self._next_one or self._ahead or self._echoed, 1))
+        if self._next_one:
+            self._next_one.close()
+            self._next_one = None
         return len(self._taken) > count
 
     def _consider_prefetching(self, is_packed: bool) -> None:

@@ -18,6 +18,7 @@ from echo_bench.echoing.memory import check_buffer_fits
 from echo_bench.echoing.pace import Pace
 from echo_bench.echoing.paced import PacedPlan
 from echo_bench.echoing.plan import Plan
+from echo_bench.echoing.policy import needs_losses
 from echo_bench.errors import InputError
 
 
@@ -50,7 +51,7 @@ class Epoch:
         self._started: _Echo | None = None
         waiting = (Counted(*each) for each in saved.get("queued", ()))
         seed = [options.seed, number, rank()[0]]
-        self._delivery = Delivery(self._run(skip), source, options, seed, waiting)
+        self._delivery = Delivery(self._run(skip), self._is_read, source, options, seed, waiting)
         self.batches = iter(self._delivery)
         self.has_next = self._delivery.has_next
 
@@ -84,6 +85,12 @@ class Epoch:
             "queued": list(map(tuple, self._delivery.waiting)),
         }
         return copied(state)
+
+    def _is_read(self) -> bool:
+        if not self._started or needs_losses(self._options.arm.policy):
+            return False
+        # While its buffer grows, the shuffle policy takes two batches for each that it gives.
+        return self._started.ahead.weight_ready >= 2 * self._started.batch_weight
 
     def _run(self, skip: int) -> Iterator[Counted]:
         saved, source, options = self._saved, self._source, self._options
@@ -126,7 +133,7 @@ class _Echo:
         self._pace, self._has_buffer, moves = pace, not remembered, position.get("moves", 0)
         kind = Batches if options.whole_batches else Examples
         level = self._level = kind(self._first, source.loader.structure, options.batch_size)
-        self.first_size = level.length(self._first)
+        self.first_size, self.batch_weight = level.length(self._first), level.batch_weight
         plan: Plan
         if remembered:
             plan, self._buffer = remembered.open(level, pace, resumed=bool(position))

@@ -58,7 +58,8 @@ def plain(factor=2, **options):
 
 
 def stateful():
-    loader = StatefulDataLoader(range(16 * RANKS), 4, shuffle=True, collate_fn=torch.tensor)
+    # On several ranks Lightning shuffles, and would wrap torchdata's sampler in one with no state.
+    loader = StatefulDataLoader(range(16 * RANKS), 4, shuffle=RANKS == 1, collate_fn=torch.tensor)
     return echo(loader, 2, buffer_size=6)
 
 
