@@ -5,6 +5,7 @@ import json
 import pickle
 import pkgutil
 import shutil
+import tomllib
 import zipfile
 from contextlib import chdir
 from pathlib import Path
@@ -128,3 +129,12 @@ def test_every_built_in_model_is_listed_as_computing_what_the_release_did():
     files = (x.relative_to(package).with_suffix("") for x in package.glob("models/**/[a-z]*.py"))
     names = {".".join(file.parts) for file in files} | set(fingerprints.RELEASED_BLOCKS)
     assert {name: fingerprints.of_block(name) for name in names} == fingerprints.RELEASED_BLOCKS
+
+
+def test_the_light_install_has_the_same_version_and_no_dependency_of_its_own():
+    root = Path(__file__).parents[1]
+    full, light = (
+        tomllib.loads((x / "pyproject.toml").read_text())["project"] for x in (root, root / "light")
+    )
+    assert light["version"] == f"{full['version']}+light"
+    assert set(light["dependencies"]) < set(full["dependencies"])

@@ -20,7 +20,7 @@ _WORTH_A_LATER_PLACE = 1.15
 _AMPLE_SAVING = 4
 # A factor of e usually gains about e to this power in reads, in the paper's studies and in ours.
 _USUAL_POWER = {Where.BEFORE_AUGMENT: 0.75, Where.AFTER_AUGMENT: 0.5, Where.BATCH: 0.3}
-PLACES = (Where.BEFORE_AUGMENT, Where.AFTER_AUGMENT, Where.BATCH)
+PLACES: tuple[Where, ...] = (Where.BEFORE_AUGMENT, Where.AFTER_AUGMENT, Where.BATCH)
 
 
 def advise(stages: Stages, places: tuple[Where, ...] = PLACES) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+
+from tests.test_docs import ROOT, blocks
 
 pytestmark = pytest.mark.peers
 one_and_two = pytest.mark.parametrize("ranks", [1, 2])
