@@ -1,49 +1,13 @@
 """Real trainers, in processes of their own. The scripts print what each rank trained on."""
 
-import json
-import os
-import shutil
-import socket
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
-from tests.test_docs import ROOT, blocks
+from tests.peers.launching import launch
 
 pytestmark = pytest.mark.peers
 one_and_two = pytest.mark.parametrize("ranks", [1, 2])
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "GLOO_SOCKET_IFNAME": "lo"}
-
-
-def launch(script, folder, ranks=1, arguments=(), **variables):
-    """The last line that each rank printed, as JSON."""
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    job |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(ranks))
-    command = [
-        sys.executable,
-        Path(__file__).with_name("scripts") / script,
-        *(arguments or [folder]),
-    ]
-    processes, logs = [], [folder / f"{rank}.log" for rank in range(ranks)]
-    for rank, log in enumerate(logs):
-        place = job | {"RANK": str(rank), "LOCAL_RANK": str(rank)} if ranks > 1 else {}
-        env = os.environ | OFFLINE | {"OMP_NUM_THREADS": "1"} | variables | place
-        with log.open("w") as errors:
-            options = {"stdout": subprocess.PIPE, "stderr": errors, "cwd": folder, "text": True}
-            processes.append(subprocess.Popen(command, env=env, **options))
-    try:
-        printed = [process.communicate(timeout=400)[0] for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    for process, log in zip(processes, logs, strict=True):
-        assert process.returncode == 0, log.read_text()[-4000:]
-    return [json.loads(text.splitlines()[-1]) for text in printed]
 
 
 def examples(seen, epoch):
@@ -105,12 +69,6 @@ def test_hugging_faces_trainer(tmp_path, ranks):
         assert own["streamed"]["1"] == own["streamed"]["null"][2:]
 
 
-@pytest.mark.parametrize("backend", ["jax", "tensorflow", "torch"])
-def test_keras(tmp_path, backend):
-    (results,) = launch("with_keras.py", tmp_path, KERAS_BACKEND=backend, KERAS_HOME=str(tmp_path))
-    assert results == dict.fromkeys(results, [[2] * 10, [4] * 10])  # noqa: RUF024
-
-
 @one_and_two
 def test_webdataset_torchdata_and_grain(tmp_path, ranks):
     results = launch("with_loaders.py", tmp_path, ranks)
@@ -119,21 +77,3 @@ def test_webdataset_torchdata_and_grain(tmp_path, ranks):
         for own in (x[name] for x in results):
             assert own["length"] == 8
             assert own["resumed"] == [batch for _, batch in own["seen"][11:]]
-
-
-def test_the_manuals_recipes_run(tmp_path):
-    (script := tmp_path / "recipes.py").write_text(
-        "\n".join([*blocks("docs/trainers.md", "python"), "print(1)"])
-    )
-    assert launch(script, tmp_path, KERAS_HOME=str(tmp_path), KERAS_BACKEND="torch") == [1]
-
-
-def test_the_example_trains_on_photos_from_a_server(tmp_path, real_data):
-    for folder in (real_data / "flowers-128").glob("*/"):
-        (tmp_path / "photos" / folder.name).mkdir(parents=True)
-        for photo in sorted(folder.iterdir())[:30]:
-            shutil.copy(photo, tmp_path / "photos" / folder.name)
-    arguments = [tmp_path / "photos", "--seeds=1", "--epochs=1", "--target=1"]
-    script = ROOT / "examples/lightning_photos.py"
-    (echoed,) = launch(script, tmp_path, arguments=arguments, PYTHONPATH=str(ROOT))
-    assert (echoed["steps"], echoed["reads"]) == (16, 128)
