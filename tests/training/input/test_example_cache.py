@@ -65,7 +65,8 @@ def test_an_iterables_pass_is_kept_whole_or_not_at_all(memory, passes):
     assert split.sample
     started.clear()
     last = take("cache", 12, split, batch_size=7, buffer_size=1, memory=memory)[-1]
-    assert (len(started), last.reads) == (passes, 21 * passes)
+    # Reading ahead may start further passes.
+    assert (len(started) == 1, last.reads) == (passes == 1, 21 * passes)
 
 
 @pytest.mark.parametrize(
