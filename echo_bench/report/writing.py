@@ -4,6 +4,7 @@ The page needs no other file, no script and no network.
 """
 
 import base64
+from collections import defaultdict
 from collections.abc import Sequence
 from importlib import resources
 
@@ -36,7 +37,11 @@ def write_report(
                 "summary": summary,
                 "tables": tables(summary),
                 "winners": winners_table(summary),
-                "colours": {x.label: style.COLOURS[series.place(x)] for x in results.cells},
+                # A predicted cache has a row and no cell.
+                "colours": defaultdict(
+                    lambda: style.COLOURS["none"],
+                    {x.label: style.COLOURS[series.place(x)] for x in results.cells},
+                ),
                 "figures": [(text, _base64(own / f"{x}.png")) for x, text in captions.items()],
             }
         )
