@@ -120,7 +120,7 @@ class Delivery:
         batch = transform(batch) if transform else batch
         if watched:
             self._transform_draws = bool(transform) and before != generators.position()
-        return each._replace(batch=batch, number=None)
+        return Counted(batch, each.fresh_examples, each.reads)
 
     def _task(self, each: Counted) -> Task:
         return each.batch[PACKED], [*self._seed, each.number or 0]

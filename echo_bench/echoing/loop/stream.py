@@ -2,16 +2,16 @@
 
 import weakref
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from echo_bench.echoing.adapters.layout import as_array
 from echo_bench.echoing.adapters.source import Source
 from echo_bench.echoing.loop import states
+from echo_bench.echoing.loop.delivery import Counted
 from echo_bench.echoing.loop.epoch import Epoch
 from echo_bench.echoing.loop.lengths import count_batches, turned
 from echo_bench.echoing.loop.options import Options
@@ -20,6 +20,8 @@ from echo_bench.echoing.loop.remembered import Remembered
 from echo_bench.echoing.pace import Fixed, Pace
 from echo_bench.echoing.policy import needs_losses
 from echo_bench.errors import InputError
+
+T = TypeVar("T")
 
 
 class EchoStream:
@@ -188,17 +190,18 @@ class EchoStream:
             self._pause()
             self.epoch, self._yielded, self._over = self.epoch + 1, 0, True
             raise StopIteration
-        with self._closed_on_error():
-            if not self._open:
-                self._start()
-            each = next(self._open[0].batches, None)
-        if each is None:
+        if (each := self._closing_on_error(self._next_counted)) is None:
             self._source_ended()
             raise StopIteration
         self._yielded += 1
         self.fresh_examples = self._counts_before[0] + each.fresh_examples
         self.reads = self._counts_before[1] + each.reads
         return each.batch
+
+    def _next_counted(self) -> Counted | None:
+        if not self._open:
+            self._start()
+        return next(self._open[0].batches, None)
 
     def _source_ended(self) -> None:
         self.fresh_examples, self.reads, self._examples = self._final_counts()
@@ -222,16 +225,15 @@ class EchoStream:
         """Whether the last batch was its epoch's last. To know that, it may echo the next."""
         if self._steps or needs_losses(self._options.arm.policy):
             return self._yielded == self._length()
-        with self._closed_on_error():
-            return bool(self._open and self._yielded) and not self._open[0].has_next()
+        under_way = bool(self._open and self._yielded)
+        return under_way and not self._closing_on_error(self._open[0].has_next)
 
     def _length(self) -> int | None:
         return self._steps or count_batches(self._source.loader, self._examples, self._options)
 
-    @contextmanager
-    def _closed_on_error(self) -> Iterator[None]:
+    def _closing_on_error(self, call: Callable[[], T]) -> T:
         try:
-            yield
+            return call()
         except BaseException:
             self.close()
             raise

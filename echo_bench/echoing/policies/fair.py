@@ -68,24 +68,24 @@ class FairPlan:
             self._oldest_chosen = min(new[0, 0], left[0].min(initial=stop))
             order: np.ndarray = np.asarray(self._bits.random_raw(new.shape[1])) >> 1
             # What is left of the last choice shares a batch with the start of this one.
-            places = np.searchsorted(new[0], left[0]).clip(max=len(order) - 1)
+            places = np.minimum(new[0].searchsorted(left[0]), len(order) - 1)
             order[places[new[0, places] == left[0]]] |= 1 << 63
-            self._chosen = np.concatenate([left, new[:, order.argsort()]], axis=1)
+            self._chosen = np.concatenate([left, new.take(order.argsort(), axis=1)], axis=1)
         given, self._chosen = self._chosen[:, :count], self._chosen[:, count:]
         return given
 
     def _choose(self, count: int, oldest: int, stop: int) -> np.ndarray:
         """Moves the `count` most overdue reads to their next queue. They come in rising order."""
-        bounds = np.concatenate([self._starts, [self._queued, stop]]).clip(min=oldest)
-        starts, sizes, counts = bounds[:-1], np.diff(bounds), np.append(self._counts, 1)
+        bounds = np.maximum(np.concatenate([self._starts, [self._queued, stop]]), oldest)
+        starts, sizes, counts = bounds[:-1], _steps(bounds), np.concatenate([self._counts, [1]])
         taken = _most_overdue(self._reads - starts, sizes, self.age_due(counts), count)
-        reads = np.repeat(starts - taken.cumsum() + taken, taken) + np.arange(count)
-        chosen = np.stack([reads, np.repeat(counts, taken)])
+        reads = (starts - taken.cumsum() + taken).repeat(taken) + np.arange(count)
+        chosen = np.array([reads, counts.repeat(taken)])
         # Each queue splits in two, and neighbours with as many uses join.
-        starts = np.stack([starts, starts + taken], axis=1).ravel()
-        held = np.diff(starts, append=stop) > 0
-        starts, counts = starts[held], np.stack([counts + 1, counts], axis=1).ravel()[held]
-        first = np.diff(counts, prepend=0) != 0
+        starts = np.array([starts, starts + taken]).ravel("F")
+        held = _steps(np.concatenate([starts, [stop]])) > 0
+        starts, counts = starts[held], np.array([counts + 1, counts]).ravel("F")[held]
+        first = _steps(np.concatenate([[0], counts])) != 0
         self._starts, self._counts, self._queued = starts[first], counts[first], stop
         return chosen
 
@@ -94,6 +94,11 @@ class FairPlan:
         self._turns += count
         laps, reads = np.divmod(np.arange(self._turns - count, self._turns), self._reads)
         return np.stack([reads, laps + 1])
+
+
+def _steps(values: np.ndarray) -> np.ndarray:
+    """`np.diff`, which on a few queues spends its time checking arguments."""
+    return values[1:] - values[:-1]
 
 
 def _most_overdue(ages: np.ndarray, sizes: np.ndarray, due: np.ndarray, count: int) -> np.ndarray:
@@ -105,10 +110,10 @@ def _most_overdue(ages: np.ndarray, sizes: np.ndarray, due: np.ndarray, count: i
     thresholds = np.concatenate([ages / due, (ages - sizes) / due])
     order = np.argsort(-thresholds, kind="stable")
     thresholds, rates = thresholds[order], np.concatenate([due, -due])[order].cumsum()
-    totals = np.append(0, (rates[:-1] * -np.diff(thresholds)).cumsum())
-    at = min(int(np.searchsorted(totals, count)), len(totals) - 1) - 1
+    totals = np.concatenate([[0], (rates[:-1] * -_steps(thresholds)).cumsum()])
+    at = min(int(totals.searchsorted(count)), len(totals) - 1) - 1
     threshold = thresholds[at] - (count - totals[at]) / max(rates[at], 1)
-    taken = np.minimum((ages - threshold * due).clip(min=0).astype(np.int64), sizes)
+    taken = np.minimum(np.maximum(ages - threshold * due, 0).astype(np.int64), sizes)
     while short := count - taken.sum():
         overdue = np.where(taken < sizes, (ages - taken) / due, 0)
         taken[np.argsort(-overdue, kind="stable")[: min(short, np.count_nonzero(overdue))]] += 1
