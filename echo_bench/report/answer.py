@@ -40,11 +40,12 @@ def _on_target(summary: Summary) -> str:
     text = f"{_verdict(summary, first)} {_method(summary, first)}"
     if not first["name"]:
         return text
-    gains = [_measured(each, each["echoing"]) for each in comparisons]
-    low, high = (end(x["read_gain"] for x in gains) for end in (min, max))
+    pairs = [(each, _measured(each, each["echoing"])) for each in comparisons]
+    gains = [own[_like_for_like(each, own)[0]] for each, own in pairs]
+    low, high = min(gains), max(gains)
     others = (
         f" Over all {len(gains)} comparisons the gain is from {low:.2f} to {high:.2f}, and "
-        f"echoing is shown to help in {sum(map(_is_sure, gains))}."
+        f"echoing is shown to help in {sum(_is_sure(*pair) for pair in pairs)}."
     )
     return f"With {first['name']}: {text}{others * (len(gains) > 1)}"
 
@@ -53,20 +54,23 @@ def _verdict(summary: Summary, comparison: dict[str, Any]) -> str:
     label, baseline = comparison["echoing"], comparison["baseline"]
     own, other = (_measured(comparison, each) for each in (label, baseline))
     cell = next(x for x in summary["cells"] if x["label"] == label)
-    gain, goal = own["read_gain"], f"{summary['metric']} {cell['target']:g}".replace("_", " ")
+    key, count = _like_for_like(comparison, own)
+    gain, goal = own[key], f"{summary['metric']} {cell['target']:g}".replace("_", " ")
     change = f"{gain:.2f} times fewer" if gain >= 1 else f"{1 / gain:.2f} times more"
     rival = {"none": "no echoing", "cache": "a cache"}.get(baseline, baseline)
-    sure = _how_sure(own["read_gain_interval"], cell["searches"], ".2f", "of the gain ")
-    counts = f"{own['reads']:,.0f} against {other['reads']:,.0f}"
-    claim = f"reached {goal} on {change} reads than {rival} ({counts}; {sure})."
+    sure = _how_sure(own[f"{key}_interval"], cell["searches"], ".2f", "of the gain ")
+    counts = f"{own[count]:,.0f} against {other[count]:,.0f}"
+    claim = f"reached {goal} on {change} {count.replace('_', ' ')} than {rival} ({counts}; {sure})."
+    if count != "reads":
+        claim += f" Its memory also served as a cache, so it took only {own['reads']:,.0f} reads."
     if comparison["confirmed"]:
         claim += _on_time(comparison, cell["searches"])
     if comparison["met_at_first_evaluation"]:
         return f"No gain is known, as the target was met at the first evaluation. {label} {claim}"
-    if _is_sure(own):
+    if _is_sure(comparison, own):
         return f"{label} is best: it {claim}"
     arms = (_measured(comparison, x["label"]) for x in comparison["arms"])
-    if any(map(_is_sure, arms)):
+    if any(_is_sure(comparison, x) for x in arms):
         return f"{label} tuned best, but is not shown to help: it {claim}"
     return f"No arm is shown to help. The best, {label}, {claim}"
 
@@ -107,8 +111,16 @@ def _measured(comparison: dict[str, Any], label: str) -> dict[str, Any]:
     return (arm["reruns"] or {}) if comparison["confirmed"] else arm
 
 
-def _is_sure(measured: dict[str, Any]) -> bool:
-    return (measured.get("read_gain_interval") or [1])[0] > 1
+def _like_for_like(comparison: dict[str, Any], measured: dict[str, Any]) -> tuple[str, str]:
+    """The keys of a gain and its count. Reads that a memory saved count only against a cache."""
+    cached = any(x["arm"] == "cache" for x in comparison["arms"])
+    saved = (measured.get("reads") or 0) < (measured.get("fresh_examples") or 0)
+    return ("gain", "fresh_examples") if saved and not cached else ("read_gain", "reads")
+
+
+def _is_sure(comparison: dict[str, Any], measured: dict[str, Any]) -> bool:
+    key, _ = _like_for_like(comparison, measured)
+    return (measured.get(f"{key}_interval") or [1])[0] > 1
 
 
 def _on_quality(summary: Summary) -> str:

@@ -29,7 +29,9 @@ class Comparison:
 
     @property
     def echoing(self) -> CellResult:
-        return min((x for x in self.best if x.echoes), key=_cost)
+        """Reads that a policy's memory saved count only if a cache could save them too."""
+        cached = any(x.arm.cached for x in self.best)
+        return min((x for x in self.best if x.echoes), key=_cost if cached else _uncached_cost)
 
     def fastest(self) -> tuple[CellResult, CellResult] | None:
         """The baseline and the echoing cell whose reruns took the least time."""
@@ -56,6 +58,15 @@ def fits_in_memory(results: Results, result: CellResult) -> bool:
 def _cost(result: CellResult) -> tuple[float, float]:
     """Caches that hold all the data tie in reads."""
     return mean_reads(result), statistics.fmean(result.column("step"))
+
+
+def uncached_reads(result: CellResult) -> list[float]:
+    """Each winner's reads, had its memory not served those of a later epoch."""
+    return list(map(max, result.column("reads"), result.column("fresh_examples")))
+
+
+def _uncached_cost(result: CellResult) -> tuple[float, float]:
+    return statistics.fmean(uncached_reads(result)), _cost(result)[1]
 
 
 def comparisons(results: Results) -> list[Comparison]:

@@ -71,6 +71,15 @@ def test_time_is_compared_between_the_fastest_cells_though_others_read_less():
     assert "fastest baseline, none batch_size=512, was 2.00 (0.0500 s against 0.100 s;" in answer
 
 
+def test_reads_that_a_memory_saved_count_only_against_a_cache():
+    arms = [cell("none", 8000), cell("fair:2", 1000, fill=-3000), cell("fair:4", 1000, fill=-1000)]
+    answer = summarize(study(*arms))["answer"]
+    assert "fair:4 is best: it reached accuracy 0.9 on 4.00 times fewer fresh examples" in answer
+    assert "only 1,000 reads" in answer
+    with_cache = summarize(study(*arms, cell("cache", 1000, fill=-7000)))["answer"]
+    assert "1.00 times fewer reads than a cache" in with_cache
+
+
 def test_the_best_echoing_cell_is_set_against_the_best_baseline_even_a_hidden_one():
     results = study(*BATCHES, studied=["batch_size"])
     assert summarize(results)["cells"][1]["gain"] == pytest.approx(137 / 41.5)

@@ -12,7 +12,7 @@ import numpy as np
 from echo_bench.config.space import extremes
 from echo_bench.echoing.policy import name_of
 from echo_bench.report import coverage, paper
-from echo_bench.report.comparison import mean_reads
+from echo_bench.report.comparison import mean_reads, uncached_reads
 from echo_bench.report.results import CellResult, Results
 from echo_bench.report.statistics import spread
 
@@ -101,7 +101,7 @@ def policies(results: Results) -> Rows:
         ]
         if result.echoes or result is min(rivals, key=mean_reads):
             row = _of(results, result, but="buffer_size") | {"series": name, "x": result.factor}
-            yield row | spread(result.column("reads"))
+            yield row | spread(uncached_reads(result) if result.echoes else result.column("reads"))
 
 
 def against_setting(results: Results, key: str) -> Rows:
