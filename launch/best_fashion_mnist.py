@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.workload = "fashion_mnist"
-    config.arms = ["none", "cache", "before_augment:6"]
+    config.arms = ["none", "cache", "before_augment:6", "fair:auto"]
     config.grid = {"batch_size": [128, 512]}
     config.width = 128
     config.target = 0.86

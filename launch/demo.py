@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.workload = "digits"
-    config.arms = ["none", "batch:2", "after_augment:2", "before_augment:2", "before_augment:4"]
+    config.arms = ["none", "batch:4", "after_augment:4", "before_augment:4", "fair:4"]
     config.searches = 5
     config.trials = 16
     return config

@@ -84,7 +84,7 @@ def test_help_imports_nothing_heavy():
 def test_a_small_demo_prints_every_arm_and_where_the_figures_are(tmp_path):
     result = run("demo", *sets(searches=1, trials=4, target=0.85), "--out", tmp_path)
     rows = [line.split() for line in result.stdout.splitlines() if " 1/1 " in line]
-    arms = ["none", "batch:2", "after_augment:2", "before_augment:2", "before_augment:4"]
+    arms = ["none", "batch:4", "after_augment:4", "before_augment:4", "fair:4"]
     assert [row[0] for row in rows] == arms
     assert str(tmp_path / "report") in result.stdout
     assert "Devices: " in result.stderr
