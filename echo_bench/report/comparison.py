@@ -2,6 +2,7 @@
 
 import statistics
 from dataclasses import dataclass
+from functools import cached_property
 
 from echo_bench.report.results import CellResult, Results
 from echo_bench.settings import DEFAULT_MEMORY, Settings
@@ -14,12 +15,19 @@ class Comparison:
 
     Attributes:
         name: The studied values that tell it from the study's other comparisons.
-        best: For each arm, its cell with the fewest mean reads among those that always won.
     """
 
     name: str
     cells: list[CellResult]
-    best: list[CellResult]
+
+    @cached_property
+    def best(self) -> list[CellResult]:
+        """For each arm, its cell with the fewest mean reads among those that always won."""
+        complete = [x for x in self.cells if x.complete]
+        return [
+            min((x for x in complete if x.cell.arm == arm), key=self._cost)
+            for arm in dict.fromkeys(x.cell.arm for x in complete)
+        ]
 
     @property
     def baseline(self) -> CellResult:
@@ -29,9 +37,7 @@ class Comparison:
 
     @property
     def echoing(self) -> CellResult:
-        """Reads that a policy's memory saved count only if a cache could save them too."""
-        cached = any(x.arm.cached for x in self.best)
-        return min((x for x in self.best if x.echoes), key=_cost if cached else _uncached_cost)
+        return min((x for x in self.best if x.echoes), key=self._cost)
 
     def fastest(self) -> tuple[CellResult, CellResult] | None:
         """The baseline and the echoing cell whose reruns took the least time."""
@@ -40,6 +46,15 @@ class Comparison:
         baseline = next((x for x in timed if x.arm.is_baseline), None)
         echoing = next((x for x in timed if x.echoes), None)
         return (baseline, echoing) if baseline and echoing else None
+
+    def _cost(self, result: CellResult) -> tuple[float, float]:
+        """Reads that a policy's memory saved count only if a cache could save them too.
+
+        Steps come second, since caches that hold all the data tie in reads.
+        """
+        cached = any(x.arm.cached and x.complete for x in self.cells)
+        reads = result.column("reads") if cached else uncached_reads(result)
+        return statistics.fmean(reads), statistics.fmean(result.column("step"))
 
 
 def mean_reads(result: CellResult) -> float:
@@ -55,18 +70,9 @@ def fits_in_memory(results: Results, result: CellResult) -> bool:
     return cell.train_examples <= (examples_in(memory or DEFAULT_MEMORY, cell.example_bytes) or 0)
 
 
-def _cost(result: CellResult) -> tuple[float, float]:
-    """Caches that hold all the data tie in reads."""
-    return mean_reads(result), statistics.fmean(result.column("step"))
-
-
 def uncached_reads(result: CellResult) -> list[float]:
     """Each winner's reads, had its memory not served those of a later epoch."""
     return list(map(max, result.column("reads"), result.column("fresh_examples")))
-
-
-def _uncached_cost(result: CellResult) -> tuple[float, float]:
-    return statistics.fmean(uncached_reads(result)), _cost(result)[1]
 
 
 def comparisons(results: Results) -> list[Comparison]:
@@ -76,16 +82,12 @@ def comparisons(results: Results) -> list[Comparison]:
         cell = x.cell
         key = cell.fingerprints.get("data"), cell.settings.variant, x.rule.metric, x.rule.target
         groups.setdefault(key, []).append(x)
-    found = []
-    for cells in groups.values() if results.has_target else ():
-        complete = [x for x in cells if x.complete]
-        best = [
-            min((x for x in complete if x.cell.arm == arm), key=_cost)
-            for arm in dict.fromkeys(x.cell.arm for x in complete)
-        ]
-        if any(x.arm.is_baseline for x in best) and any(x.echoes for x in best):
-            found.append(Comparison(_name(results, cells) * (len(groups) > 1), cells, best))
-    return found
+    named = (Comparison(_name(results, x) * (len(groups) > 1), x) for x in groups.values())
+    return [
+        each
+        for each in (named if results.has_target else ())
+        if any(x.arm.is_baseline for x in each.best) and any(x.echoes for x in each.best)
+    ]
 
 
 def _name(results: Results, cells: list[CellResult]) -> str:

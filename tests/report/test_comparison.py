@@ -80,6 +80,18 @@ def test_reads_that_a_memory_saved_count_only_against_a_cache():
     assert "1.00 times fewer reads than a cache" in with_cache
 
 
+def test_an_arms_best_cell_is_chosen_by_saved_reads_only_against_a_cache():
+    arms = [
+        cell("none", 8000, batch_size=32),
+        cell("fair:4", 1000, fill=-3000, batch_size=32),
+        cell("fair:4", 1500, fill=-500, batch_size=64),
+    ]
+    cache = cell("cache", 2000, fill=-6000, batch_size=32)
+    for cells, size in ((arms, 64), ([*arms, cache], 32)):
+        (comparison,) = summarize(study(*cells, studied=["batch_size"]))["comparisons"]
+        assert comparison["echoing"] == f"fair:4 batch_size={size}"
+
+
 def test_the_best_echoing_cell_is_set_against_the_best_baseline_even_a_hidden_one():
     results = study(*BATCHES, studied=["batch_size"])
     assert summarize(results)["cells"][1]["gain"] == pytest.approx(137 / 41.5)
