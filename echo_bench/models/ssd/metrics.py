@@ -1,14 +1,11 @@
-"""COCO's average precision and recall, computed by pycocotools."""
+"""COCO's average precision and recall, computed by hotcoco, a faster pycocotools."""
 
-import contextlib
-import io
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from hotcoco import COCO, COCOeval
 
 # In the order of `COCOeval.stats`.
 METRICS = (
@@ -24,8 +21,7 @@ def coco_metrics(rows: Mapping[str, np.ndarray], by_size: bool = True) -> dict[s
         rows: One row for each image: its (width, height) as `size`; its objects as `boxes`,
             `labels`, `crowd` and `areas`; and `found_boxes`, `found_labels` and `found_scores`.
             Boxes are shares of the size, areas are in pixels, and label -1 is padding.
-        by_size: Whether to score small, medium and large objects too, which takes four times
-            as long.
+        by_size: Whether to give the metrics of small, medium and large objects too.
     """
     scale = np.tile(rows["size"], 2)[:, None].astype(np.float64)
     truth = _annotations(
@@ -35,14 +31,11 @@ def coco_metrics(rows: Mapping[str, np.ndarray], by_size: bool = True) -> dict[s
         rows["found_boxes"] * scale, rows["found_labels"], score=rows["found_scores"]
     )
     labels = sorted({annotation["category_id"] for annotation in truth})
-    # pycocotools has no switch for its printing.
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(*(_index(x, len(scale), labels) for x in (truth, found)), "bbox")
-        if not by_size:
-            del evaluation.params.areaRng[1:], evaluation.params.areaRngLbl[1:]
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
+    evaluation = COCOeval(*(_index(x, len(scale), labels) for x in (truth, found)), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    # Unlike `summarize`, this sets `stats` and prints nothing.
+    evaluation.summary_lines()
     return {
         name: float(value) if value >= 0 else math.nan
         for name, value in zip(METRICS, evaluation.stats, strict=True)
@@ -54,7 +47,7 @@ def _annotations(boxes: np.ndarray, labels: np.ndarray, **more: np.ndarray) -> l
     real = labels >= 0
     corners, sizes = boxes[real][:, :2], boxes[real][:, 2:] - boxes[real][:, :2]
     columns = {
-        "id": 1 + np.arange(real.sum()),  # pycocotools takes an id of 0 for "unmatched"
+        "id": 1 + np.arange(real.sum()),  # COCO takes an id of 0 for "unmatched"
         "image_id": real.nonzero()[0],
         "category_id": labels[real],
         # Undoes float32's rounding, which would tip an IoU that is exactly at a threshold.
@@ -67,12 +60,10 @@ def _annotations(boxes: np.ndarray, labels: np.ndarray, **more: np.ndarray) -> l
 
 
 def _index(annotations: list[dict[str, Any]], images: int, labels: list[int]) -> COCO:
-    # `COCO.loadRes` fails on an empty list, which is what an untrained model finds.
-    index = COCO()
-    index.dataset = {
-        "images": [{"id": image} for image in range(images)],
-        "categories": [{"id": label} for label in labels],
-        "annotations": annotations,
-    }
-    index.createIndex()
-    return index
+    return COCO(
+        {
+            "images": [{"id": image} for image in range(images)],
+            "categories": [{"id": label, "name": str(label)} for label in labels],
+            "annotations": annotations,
+        }
+    )
