@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep policies_fashion_mnist --data IDX_FOLDER --out DIR
 Hardware: one or two CPU cores.
-Cost: about 1 hour on one core.
+Cost: about 20 minutes on one core.
 """
 
 from ml_collections import ConfigDict
