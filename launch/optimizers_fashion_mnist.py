@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep optimizers_fashion_mnist --data IDX_FOLDER --out DIR
 Hardware: one or two CPU cores.
-Cost: about 25 minutes on one core.
+Cost: about 40 minutes on one core.
 """
 
 from ml_collections import ConfigDict
