@@ -31,7 +31,9 @@ def coco_metrics(rows: Mapping[str, np.ndarray], by_size: bool = True) -> dict[s
         rows["found_boxes"] * scale, rows["found_labels"], score=rows["found_scores"]
     )
     labels = sorted({annotation["category_id"] for annotation in truth})
-    evaluation = COCOeval(*(_index(x, len(scale), labels) for x in (truth, found)), "bbox")
+    evaluation = COCOeval(
+        _index(truth, len(scale), labels), _index(found, len(scale), labels), "bbox"
+    )
     evaluation.evaluate()
     evaluation.accumulate()
     # Unlike `summarize`, this sets `stats` and prints nothing.
