@@ -56,12 +56,11 @@ def usual_gain(stages: Stages, arm: Arm) -> float:
 
 
 def _arm(stages: Stages, place: Where) -> Arm:
-    """With the smallest factor that all but ends the wait."""
-    least = stages.step_seconds(place, math.inf)
+    """With the factor that is expected to save most."""
     factors = [1.25, *(halves / 2 for halves in range(3, 2 * _MOST_FACTOR + 1))]
-    enough = (x for x in factors if stages.step_seconds(place, x) <= 1.05 * least)
     policy = POLICIES["fair" if place.augments_each_use else "shuffle"]
-    return Arm(place, as_pace(next(enough, _MOST_FACTOR)), policy)
+    arms = (Arm(place, as_pace(factor), policy) for factor in factors)
+    return max(arms, key=lambda arm: usual_gain(stages, arm))
 
 
 def echo_call(arm: Arm, buffer_size: int, source: str = "loader") -> str:

@@ -35,9 +35,11 @@ def batches(workers=0, batch_size=8):
         ({"transfer": 3}, "transfer", "batch:3", 3),
         ({"read": 7, "transfer": 1, "on_cpu": True}, "read", "fair:3.5", 3.5),
         ({"read": 100}, "read", "fair:16", 16),
+        # Each larger factor would save a little more of the batching, and repeat far more.
+        ({"batch": 1, "on_cpu": True}, "step", "batch:1.25", 2 / 1.8),
     ],
 )
-def test_the_advice_is_the_earliest_echo_that_ends_the_wait(times, bottleneck, arm, saved):
+def test_the_advice_is_the_echo_that_is_expected_to_save_most(times, bottleneck, arm, saved):
     found = advise(replace(IDLE, **times))
     assert (found["bottleneck"], found["arm"], found["most_saved"]) == (bottleneck, arm, saved)
 
