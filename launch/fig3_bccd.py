@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep fig3_bccd --data FOLDER_OF_BCCD --out DIR
 Hardware: one or two CPU cores.
-Cost: about 15 minutes on one core.
+Cost: about 20 minutes on one core, and 40 with --grid batch_size=4 --trials 32, as published.
 """
 
 from ml_collections import ConfigDict
