@@ -19,8 +19,8 @@ from echo_bench.data.batch import Batch, as_batch, count, pick, stack
 from echo_bench.errors import InputError
 
 Chunks = Generator[Batch, None, None]
-# Every read from storage happens inside one of these.
-OnClock = Callable[[], AbstractContextManager[object]]
+# Every read from storage happens inside one of these. Another stage gives its name as an argument.
+OnClock = Callable[..., AbstractContextManager[object]]
 _FINGERPRINT_SAMPLE = 16
 _SHUFFLED_AT_ONCE = 1 << 20
 

@@ -2,10 +2,13 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _LONGEST_SLEEP = 0.1
+# The clock's seconds when it was started, and the time then.
+_Ticking = tuple[float, float]
 
 
 class Clock:
@@ -31,8 +34,9 @@ class Clock:
         self._lap_start = time.perf_counter()
         self._running = threading.Event()
         self._released = False
-        # The clock's seconds when it was last started, and the time then.
-        self._ticking: tuple[float, float] | None = None
+        self._ticking: _Ticking | None = None
+        self._under_way: Counter[tuple[str, _Ticking | None]] = Counter()
+        self._changed = threading.Condition()
 
     def readings(self) -> dict[str, float]:
         return {name: x for name, x in vars(self).items() if name.endswith("seconds")}
@@ -45,9 +49,11 @@ class Clock:
     @contextmanager
     def running(self) -> Iterator[None]:
         with self.counting("seconds"):
-            self._ticking = self.seconds, time.perf_counter()
-            self._released = False
-            self._running.set()
+            with self._changed:
+                self._ticking = self.seconds, time.perf_counter()
+                self._released = False
+                self._running.set()
+                self._changed.notify_all()
             try:
                 yield
             finally:
@@ -62,15 +68,30 @@ class Clock:
             setattr(self, reading, getattr(self, reading) + time.perf_counter() - start)
 
     @contextmanager
-    def on_clock(self) -> Iterator[None]:
+    def on_clock(self, stage: str = "read") -> Iterator[None]:
         """Keeps a read on the clock, or readers would catch up during evaluation.
 
         The read starts only while the clock runs. If the clock stops meanwhile, its result is
-        held back until as much time has passed on the clock as the read took.
+        held back until as much time has passed on the clock as the read took. Until then the
+        stage starts no other read, which would find a shared link free when it should be busy.
         """
-        self._running.wait()
-        ticking = self._ticking
-        yield
+        with self._changed:
+            self._changed.wait_for(lambda: self._may_start(stage))
+            ticking = self._ticking
+            self._under_way[stage, ticking] += 1
+        try:
+            yield
+            self._hold_back(ticking)
+        finally:
+            with self._changed:
+                self._under_way -= Counter([(stage, ticking)])
+                self._changed.notify_all()
+
+    def _may_start(self, stage: str) -> bool:
+        earlier = any(x == stage and since != self._ticking for x, since in self._under_way)
+        return self._released or (self._running.is_set() and not earlier)
+
+    def _hold_back(self, ticking: _Ticking | None) -> None:
         if ticking and (self._ticking is not ticking or not self._running.is_set()):
             due = _reading(ticking)
             while self._running.wait() and not self._released:
@@ -80,10 +101,12 @@ class Clock:
 
     def release(self) -> None:
         """Lets readers go on although the clock is not running."""
-        self._released = True
-        self._running.set()
+        with self._changed:
+            self._released = True
+            self._running.set()
+            self._changed.notify_all()
 
 
-def _reading(ticking: tuple[float, float]) -> float:
+def _reading(ticking: _Ticking) -> float:
     """What the clock would show now, had it run on since it was started."""
     return ticking[0] + time.perf_counter() - ticking[1]

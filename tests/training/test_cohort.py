@@ -71,6 +71,29 @@ def test_no_read_starts_or_arrives_while_the_clock_is_stopped(under_way):
         reader.join()
 
 
+@pytest.mark.parametrize(("stage", "waits"), [("read", True), ("augment", False)])
+def test_after_a_stop_a_stage_waits_for_its_own_work_under_way(stage, waits):
+    clock, started, finish = Clock(), [threading.Event(), threading.Event()], threading.Event()
+
+    def work(number, stage):
+        with clock.on_clock(stage):
+            started[number].set()
+            finish.wait()
+
+    threads = [
+        threading.Thread(target=work, args=x, daemon=True) for x in enumerate(["read", stage])
+    ]
+    with clock.running():
+        threads[0].start()
+        started[0].wait()
+    with clock.running():
+        threads[1].start()
+        assert started[1].wait(0.05 if waits else 60) != waits
+        finish.set()
+        for thread in threads:
+            thread.join()
+
+
 def test_the_parts_of_a_trials_time_add_up_to_no_more_than_it_took(tmp_path):
     time = run("train", BLOBS, *sets(target=2), "--out", tmp_path, "--json").json["time"]
     parts = [time[key] for key in ("waiting", "stepping", "compiling", "evaluating")]

@@ -265,7 +265,7 @@ class _Shard:
         ids = move.reads << USE_BITS
         keys = (ids | move.uses if each_use else ids).view(np.uint64) ^ self._salt
         if self._augment and each_use:
-            with self._on_clock():
+            with self._on_clock("augment"):
                 batch = self._augment(batch, keys)
         copy_of = () if move.place is None else (move.place, int(move.reads[0]))
         writes = tuple(self._writes)
@@ -281,7 +281,7 @@ class _Shard:
         for chunk in chunks:
             if count := len(next(iter(chunk.values()))):
                 ids = np.fromiter(reads, np.uint64, count) << USE_BITS
-                with self._on_clock():
+                with self._on_clock("augment"):
                     augmented = self._augment(chunk, ids ^ self._salt)
                 yield augmented
 
