@@ -190,8 +190,12 @@ def _doubtful_gain(results: Results, result: CellResult) -> Iterator[str]:
         )
     # A policy with a memory also saves reads as a cache does.
     counts = _COUNTS if result.arm.has_buffer else ["fresh_examples"]
-    gains = (results.gain(result, x, reruns=y)[0] for x in counts for y in (False, True))
-    if any(round(each or 0, 2) > round(result.factor, 2) for each in gains):
+    if any(
+        round(results.gain(result, count, reruns=reruns)[0] or 0, 2)
+        > round(result.factor_of(reruns=reruns), 2)
+        for count in counts
+        for reruns in (False, True)
+    ):
         yield (
             "the gain is above the echo factor, as if a repeat were worth more than a fresh "
             "example. Suspect luck, or a baseline that is badly tuned or short of steps: add "

@@ -45,9 +45,17 @@ class CellResult:
     @property
     def factor(self) -> float:
         """The fixed factor, or the one that the winners realised. Without any, it is 1."""
-        if self.fixed_factor or not self.winners:
-            return self.fixed_factor or 1.0
-        return sum(self.column("examples")) / sum(self.column("fresh_examples"))
+        return self.factor_of(reruns=False)
+
+    def factor_of(self, *, reruns: bool) -> float:
+        """The fixed factor, or the one that the winners or their reruns realised."""
+        if self.fixed_factor:
+            return self.fixed_factor
+        uses, fresh = (
+            self.rerun_hits(count)[0] if reruns else self.column(count)
+            for count in ("examples", "fresh_examples")
+        )
+        return sum(uses) / sum(fresh) if fresh else 1.0
 
     @property
     def echoes(self) -> bool:

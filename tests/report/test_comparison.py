@@ -198,6 +198,16 @@ def test_a_gain_above_its_factor_is_warned_of(reads, reruns, expected):
     assert len(warned(results, "above the echo factor")) == expected
 
 
+@pytest.mark.parametrize(("rerun_factor", "expected"), [(2.5, 1), (3.5, 0)])
+def test_the_reruns_of_auto_are_judged_by_their_own_factor(rerun_factor, expected):
+    auto = cell("batch:auto", 5000, [[3000]] * 3)
+    for factor, trials in ((2, auto.searches), (rerun_factor, auto.stored_reruns)):
+        for one in (each for stored in trials for each in stored.values()):
+            one.curve["examples"] = [factor * x for x in one.curve["fresh_examples"]]
+    results = study(cell("none", 9000, [[9000]] * 3), auto)
+    assert len(warned(results, "above the echo factor")) == expected
+
+
 def test_a_target_that_was_met_at_the_first_evaluation_gives_no_gain():
     results = study(cell("none", 9000), cell("batch:2", 5000))
     results = results.with_rules(lambda result: replace(result.rule, target=0))
