@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import echo_bench
-from echo_bench.report.figures import style
+from echo_bench.report.figures import drawing, style
 from tests.running import run
 from tests.studies import store_study
 
@@ -53,6 +54,16 @@ def test_figures_are_revised_for_a_paper(tmp_path):
     image = Image.open(tmp_path / "paper/arms.png")
     assert (image.width, image.getpixel((0, 0))[:3]) == (650, (0, 0, 0))
     assert list(pd.read_csv(tmp_path / "paper/arms.csv")["ideal"]) == [300, 600]
+
+
+@pytest.mark.parametrize("width", [None, 6.5, 12])
+@pytest.mark.parametrize("settings", range(1, 6))
+def test_a_settings_counts_and_seconds_stand_side_by_side(settings, width):
+    parts = [[{"panel": str(x), "quantity": y}] for x in range(settings) for y in ("Reads", "Time")]
+    figure = drawing._figure(mock.Mock(shares=False), parts, width)
+    rows = [ax.get_subplotspec().rowspan for ax in figure.axes]
+    assert len(rows) == 2 * settings
+    assert rows[::2] == rows[1::2]
 
 
 @pytest.mark.parametrize(

@@ -131,8 +131,10 @@ def _figure(kind: Kind, parts: list[list[Row]], width: float | None) -> Figure:
     each = max(4.4 if len(parts) == 1 else 3.4, 0.72 * named + 0.7)
     usual = _COLUMNS if each < 5 else 2
     most = max(int(width / (0.6 * each)), 1) if width else usual
-    down = -(-len(parts) // most)
-    across = -(-len(parts) // down)
+    # One setting's panels for different quantities share a row.
+    together = min(len({rows[0].get("quantity") for rows in parts}), most)
+    down = -(-len(parts) // (most - most % together))
+    across = together * -(-len(parts) // (down * together))
     width = width or each * across
     titles = max(rows[0]["panel"].count(", ") + 1 for rows in parts)
     height = min(max(0.62 * width / across, 1.9), 2.65) + 0.15 * titles
