@@ -9,11 +9,11 @@ new setting's name before the setting came. It keeps that name, and the setting 
 """
 
 import copy
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from typing import Any, Literal, NamedTuple, Self
 
+from echo_bench import machine
 from echo_bench.echoing.arm import Arm
 from echo_bench.values import (
     Kind,
@@ -114,9 +114,7 @@ class Execution(_Group):
     cohort_size: int | None = setting(optional(whole(1)), None, "Trials on one input stream.")
     checkpoint_seconds: int = setting(whole(0), 600, "Time between checkpoints.")
     keep_weights: bool = setting(flag, False, "Keep the last weights of each search's winner.")
-    workers: int = setting(
-        whole(0, 1_024), min(os.cpu_count() or 1, 32), "Threads that read and decode."
-    )
+    workers: int = setting(whole(0, 1_024), machine.threads(), "Threads that read and decode.")
 
 
 @dataclass(frozen=True, kw_only=True)

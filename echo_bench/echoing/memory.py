@@ -1,18 +1,16 @@
-"""How much memory there is, and whether a buffer fits, before the system ends the process."""
+"""Whether a buffer fits in memory, found out before the system ends the process."""
 
 import os
 import pickle
 import re
-import resource
 import sys
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import psutil
 
 from echo_bench.errors import InputError, format_bytes
+from echo_bench.machine import host_memory
 
 # A row's share of the plan: its slot, its read's number, and room to plan the first fill.
 _PLAN_BYTES = 48
@@ -26,25 +24,6 @@ _RANKS = (
     "SLURM_STEP_TASKS_PER_NODE",
     "WORLD_SIZE",
 )
-
-
-def host_memory(root: Path = Path("/")) -> int:
-    """The bytes that this process may use: the machine's, or its container's or job's."""
-    limits = [psutil.virtual_memory().total, resource.getrlimit(resource.RLIMIT_AS)[0]]
-    for file in _limit_files(root):
-        if file.is_file() and (text := file.read_text().strip()).isdigit():
-            limits.append(int(text))
-    return min(limit for limit in limits if limit > 0)
-
-
-def _limit_files(root: Path) -> Iterator[Path]:
-    """Those of this process's control group and of all above it, in both versions."""
-    listing, groups = root / "proc/self/cgroup", root / "sys/fs/cgroup"
-    for line in listing.read_text().splitlines() if listing.is_file() else ():
-        own = Path(line.split(":", 2)[2].lstrip("/"))
-        for group in (own, *own.parents):
-            yield groups / group / "memory.max"
-            yield groups / "memory" / group / "memory.limit_in_bytes"
 
 
 def local_ranks() -> int:

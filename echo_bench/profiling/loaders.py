@@ -3,7 +3,6 @@
 One thing changes at a time: the workers, the batch size, filtering by class, or the storage.
 """
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from echo_bench import machine
 from echo_bench.data.splits import Arrays, Gathered, Indexable, Split, as_split
 from echo_bench.errors import InputError
 from echo_bench.profiling import peers
@@ -63,14 +63,14 @@ def _of_loader(subject: LoaderSubject) -> Starts:
     start, workers = subject.sizes, subject.workers_parameter
     usual = Case(getattr(subject.loader, "num_workers", None), subject.batch_size, "its own")
     yield subject.name, usual, start
-    for count in _worker_counts(os.cpu_count() or 1) if workers else ():
+    for count in _worker_counts(machine.cores()) if workers else ():
         case = replace(usual, workers=count)
         yield subject.name, case, partial(start, **{workers or "": count})
     for size in _other_sizes(subject.batch_size) if "batch_size" in subject.parameters else ():
         case = replace(usual, batch_size=size)
         yield subject.name, case, partial(start, batch_size=size)
     if split := _examples(subject.loader):
-        cores = min(os.cpu_count() or 1, 32)
+        cores = machine.threads()
         yield from _over_cases({"its own": split}, _labels(split), cores, subject.batch_size)
 
 

@@ -1,14 +1,13 @@
 """The ways to end a wait for input, what each is expected to save, and which one to take."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 from echo_bench.echoing.arm import Arm, Where
-from echo_bench.echoing.memory import host_memory
 from echo_bench.errors import format_bytes
+from echo_bench.machine import host_memory, threads
 from echo_bench.profiling.advice import LEAST_SAVING, most_gain, usual_gain
 from echo_bench.profiling.stages import Sizes, Stages, seconds_per_example
 
@@ -41,8 +40,8 @@ def nothing(why: str) -> Remedy:
 
 def more_workers(workers: int) -> list[int]:
     """One for each core, and more than that for reads that mostly wait."""
-    cores = min(os.cpu_count() or 1, 32)
-    return sorted({x for x in (cores, min(4 * max(workers, cores), 64)) if x > workers})
+    usual = threads()
+    return sorted({x for x in (usual, min(4 * max(workers, usual), 64)) if x > workers})
 
 
 def faster_readings(

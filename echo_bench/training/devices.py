@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from echo_bench.echoing.memory import host_memory
 from echo_bench.errors import InputError, OutOfMemory, format_bytes
+from echo_bench.machine import host_memory
 from echo_bench.models.pure import DEVICE_AXIS
 
 # PCI identifiers, from v3 to TPU7x.
@@ -28,6 +28,13 @@ def count() -> int:
 
 def platform() -> str:
     return jax.default_backend()
+
+
+def best_precision() -> str:
+    """bfloat16 where the device computes in it: TPUs, and NVIDIA's GPUs from Ampere on."""
+    capability = getattr(jax.local_devices()[0], "compute_capability", "")
+    ampere = re.fullmatch(r"([89]|\d\d)\.\d+", str(capability))
+    return "bfloat16" if platform() == "tpu" or ampere else "float32"
 
 
 def describe() -> str:

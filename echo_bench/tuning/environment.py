@@ -1,7 +1,6 @@
 """The versions and hardware that results came from."""
 
 import hashlib
-import os
 import platform
 from functools import cache
 from importlib import metadata
@@ -10,7 +9,7 @@ from typing import Any
 
 import jax
 
-from echo_bench.echoing.memory import host_memory
+from echo_bench.machine import cores, host_memory
 from echo_bench.training import devices
 
 _PACKAGES = ("echo-bench", "jax", "jaxlib", "libtpu", "flax", "optax", "numpy", "scipy", "grain")
@@ -25,7 +24,7 @@ def environment() -> dict[str, Any]:
             "devices": devices.describe(),
             "system": f"{platform.system()} {platform.machine()}",
             "processor": _processor(),
-            "cores": os.cpu_count(),
+            "cores": cores(),
             "memory_bytes": host_memory(),
         },
     }

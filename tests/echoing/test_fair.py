@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from echo_bench import InputError, echo
-from echo_bench.echoing import memory
 from echo_bench.echoing.arm import Arm
 from echo_bench.echoing.loop import remembered
 from echo_bench.echoing.pace import Auto, Fixed
@@ -240,20 +239,11 @@ def test_python_objects_count_at_their_size_and_their_column_grows():
     ],
 )
 def test_by_default_a_machines_ranks_share_a_quarter_of_its_ram(monkeypatch, variables, ranks):
-    monkeypatch.setattr(memory.os, "environ", variables)
+    monkeypatch.setattr("os.environ", variables)
     monkeypatch.setattr(remembered, "host_memory", lambda: 64_000_000)
     stream = echo([np.zeros((4, 952), np.uint8)], 2, policy="fair")
     assert len(list(stream)) == 2
     assert stream.get_state()["memory"]["capacity"] == 16_000 // ranks
-
-
-def test_a_jobs_limit_counts_as_the_ram(tmp_path):
-    (tmp_path / "proc/self").mkdir(parents=True)
-    (tmp_path / "proc/self/cgroup").write_text("0::/slurm/job_7/step_0\n")
-    (step := tmp_path / "sys/fs/cgroup/slurm/job_7/step_0").mkdir(parents=True)
-    (step / "memory.max").write_text("max\n")
-    (step.parent / "memory.max").write_text("5000000\n")
-    assert memory.host_memory(tmp_path) == 5_000_000
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import PIL
 
+from echo_bench import machine
 from echo_bench.data.batch import Batch, stack
 from echo_bench.data.cache import cache_folder, digest
 from echo_bench.data.images.decode import UnreadableImage
@@ -58,7 +58,7 @@ def _workers(source: Decoded) -> int:
         image, _ = source.images.read(int(source.indices[0]), _THUMBNAIL + 1)
         if max(image.size) <= _THUMBNAIL:
             return 1
-    return min(os.cpu_count() or 1, 16)
+    return min(machine.cores(), 16)
 
 
 def _decode_all(source: Decoded, keep: bool, skip: bool, workers: int) -> Batch:

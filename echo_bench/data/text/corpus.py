@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from echo_bench import machine
 from echo_bench.data.cache import cache_folder, digest
 from echo_bench.data.dataset import HOLD_OUT_SHARE, Data, hold_out_note
 from echo_bench.data.progress import Progress
@@ -101,7 +102,7 @@ def _tokenize(path: Path, files: TextFiles, options: TextOptions, folder: Path) 
 
     source = hashlib.sha256(json.dumps(sample).encode()).hexdigest()
     vocabulary = load_vocabulary(source, options.vocabulary_size, lambda: sample)
-    length, threads = options.sequence_length, min(os.cpu_count() or 1, 32)
+    length, threads = options.sequence_length, machine.threads()
     kept = _without(held, train.files, read)
     hashes = [
         write_tokens(folder / "train", examples(kept, vocabulary, length, threads)),

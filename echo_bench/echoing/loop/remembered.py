@@ -11,11 +11,12 @@ import numpy as np
 from echo_bench.echoing.adapters.levels import Batches, Examples
 from echo_bench.echoing.arm import Arm
 from echo_bench.echoing.buffer import Buffer, Feed
-from echo_bench.echoing.memory import buffer_bytes, check_buffer_fits, host_memory, local_ranks
+from echo_bench.echoing.memory import buffer_bytes, check_buffer_fits, local_ranks
 from echo_bench.echoing.pace import Pace
 from echo_bench.echoing.paced import PacedPlan
 from echo_bench.echoing.spill import DiskFull
 from echo_bench.errors import InputError, format_bytes
+from echo_bench.machine import host_memory
 from echo_bench.values import size_in_bytes
 
 # By default the ranks of one machine together take this share of its RAM, or of the free disk.
