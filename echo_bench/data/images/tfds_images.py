@@ -51,7 +51,11 @@ def read_tfds_images(dataset: Dataset) -> ImageSet:
             raise InputError(f"The image {name} has no label. Use a data set that has labels.")
         return labelled(record[label])
 
-    return image_set(dataset, dataset.by_split(), image, rest, dataset.features[label].names)
+    used = dataset.by_split()
+    # Where a test split's labels are secret, as ImageNet's are, TFDS gives -1 for each.
+    if "test" in used and used["test"][0][label] < 0:
+        del used["test"]
+    return image_set(dataset, used, image, rest, dataset.features[label].names)
 
 
 def image_set(

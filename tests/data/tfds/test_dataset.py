@@ -143,6 +143,7 @@ def test_imagenets_validation_split_is_used_and_a_bad_record_is_named(root):
     data = load_images(None, "imagenet2012", 8, 6, skip_unreadable=True)
     assert (levels(data.train), levels(data.validation)) == ([0, 1, 2, 3], [100, 101])
     assert data.classes[0] == "n01440764"
+    assert (data.test, "Other splits are not read: test." in data.notes) == (None, True)
 
 
 def test_the_supervised_keys_choose_among_several_labels(root):
