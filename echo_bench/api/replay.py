@@ -1,5 +1,6 @@
 """`replay`: runs a stored trial again, at its own seed and pace, and compares the curves."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +13,17 @@ from echo_bench.training.cohort import Cohort
 from echo_bench.tuning.prepared import PreparedWorkload
 from echo_bench.tuning.search import seed_of
 
+# A GPU adds in an order that varies from run to run, and training enlarges the differences.
+_GPU_TOLERANCE = 0.05
 
-def replay(name: str, file: str, changes: Changes, distributed: bool = False) -> dict[str, Any]:
+
+def replay(
+    name: str,
+    file: str,
+    changes: Changes,
+    distributed: bool = False,
+    tolerance: float | None = None,
+) -> dict[str, Any]:
     """The document that `replay --json` prints. Nothing is stored."""
     if distributed:
         hosts.connect()
@@ -36,9 +46,27 @@ def replay(name: str, file: str, changes: Changes, distributed: bool = False) ->
         with cohort.reading():
             while cohort.step < trial.steps and not cohort.spent:
                 cohort.advance()
-    compared = [column for column in trial.curve if not column.endswith("seconds")]
+    if tolerance is None:
+        tolerance = _GPU_TOLERANCE if devices.platform() == "gpu" else 0.0
+    compared = {name: x for name, x in trial.curve.items() if not name.endswith("seconds")}
+    gaps = {name: _gap(stored, again.curve.get(name, [])) for name, stored in compared.items()}
     return {
         "steps": trial.steps,
-        "different": [x for x in compared if again.curve.get(x) != trial.curve[x]],
+        "different": [name for name, gap in gaps.items() if not gap <= tolerance],
+        "equal": not any(gaps.values()),
+        "tolerance": tolerance,
         "curve": again.curve,
     }
+
+
+def _gap(stored: list[Any], again: list[Any]) -> float:
+    """The largest difference, as a share of the largest value. It is infinite if counts differ."""
+    if stored == again:
+        return 0.0
+    if len(stored) != len(again):
+        return math.inf
+    pairs = [pair for pair in zip(stored, again, strict=True) if pair[0] != pair[1]]
+    if not all(isinstance(value, float) for pair in pairs for value in pair):
+        return math.inf
+    largest = max(abs(value) for value in (*stored, *again) if value is not None)
+    return max(abs(first - second) for first, second in pairs) / largest

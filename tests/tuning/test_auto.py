@@ -29,7 +29,11 @@ def test_auto_trials_run_alone_survive_preemption_and_replay_exactly(tmp_path, m
         assert curve["fresh_examples"] == [16 * pace[:step].count("1") for step in curve["step"]]
         assert curve["fresh_examples"][-2] < 320 <= curve["fresh_examples"][-1]
         assert run("replay", SLOW, file, "--json").json["different"] == []
+    metric = {"validation/accuracy": [0.99 * x for x in curve["validation/accuracy"]]}
+    file.write_text(json.dumps(trial | {"curve": curve | metric}))
+    assert "differs in validation/accuracy." in run("replay", SLOW, file).stdout
+    assert "is within 0.02 of" in run("replay", SLOW, file, "--tolerance", 0.02).stdout
     file.write_text(json.dumps(trial | {"pace": ["1" * len(pace)]}))
-    assert run("replay", SLOW, file).code == 1
+    assert run("replay", SLOW, file, "--tolerance", 9).code == 1
     assert "not blobs" in run("replay", BLOBS, file).stderr
     assert "not a stored trial" in run("replay", SLOW, tmp_path / "study.json").stderr
