@@ -99,6 +99,13 @@ class Trainer:
         program.compile_seconds = time.perf_counter() - start
         return state, metrics
 
+    def step_bytes(self, program: Program, hparams: Mapping[str, float]) -> int:
+        """What a call takes of each device's memory while it runs, besides its arguments."""
+        batches = self.augmented(to_stack([self.blank], self.pipeline.steps_per_call))
+        (state,) = program.start(0, self.schedule_length, [hparams])
+        compiled = program.advance.lower(batches, step_count(1), state).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
 
 @cache
 def step_count(steps: int) -> jax.Array:

@@ -11,7 +11,7 @@ from echo_bench.data.splits import Indexed, Split
 from echo_bench.echoing.buffer import row_bytes
 from echo_bench.echoing.memory import check_buffer_fits
 from echo_bench.echoing.spill import spill_folder
-from echo_bench.errors import InputError
+from echo_bench.errors import InputError, OutOfMemory, format_bytes
 from echo_bench.settings import Config
 from echo_bench.study.records import Cell
 from echo_bench.training import devices
@@ -61,6 +61,20 @@ def on_this_machine(
         policies.rehearse(arm, config.policy_files, pipeline.shard_memory(0), size)
     _check_fits(pipeline, train)
     return pipeline
+
+
+def room_beside_buffer(pipeline: Pipeline, train: Split, step: int, trial: int) -> int:
+    """The bytes of a device that its part of the buffer and a step of `step` bytes leave."""
+    size = row_bytes(pipeline.buffered_sample(train).values())
+    buffer = pipeline.local_rows() * size // jax.local_device_count()
+    if (room := devices.memory() - buffer - step) < trial:
+        setting = "buffer_size" if pipeline.arm.has_buffer else "memory"
+        raise OutOfMemory(
+            f"The buffer takes {format_bytes(buffer)} of each device's "
+            f"{format_bytes(devices.memory())}, and training needs {format_bytes(step + trial)}. "
+            f"Leave out buffer_on_device, or lower {setting}."
+        )
+    return room
 
 
 def _check_fits(pipeline: Pipeline, train: Split) -> None:

@@ -83,8 +83,12 @@ class PreparedWorkload:
         trainer = self.trainer(cell, timed=timed)
         trials = {index: self.trial(cell, point) for index, point in points.items()}
         largest = max(self._state_bytes[trial.program] for trial in trials.values())
-        fitting = int(devices.memory() * _COHORT_MEMORY_SHARE) // largest
-        size = min(hosts.gather(self._execution.cohort_size or max(fitting, 1)))
+        room = int(devices.memory() * _COHORT_MEMORY_SHARE)
+        if trainer.pipeline.on_device:
+            step = max(self._step_bytes(cell, trial) for trial in trials.values())
+            left = pipelines.room_beside_buffer(trainer.pipeline, trainer.train, step, largest)
+            room = min(room, left)
+        size = min(hosts.gather(self._execution.cohort_size or max(room // largest, 1)))
         # Timing follows the speed of the step, which a cohort would multiply, and losses one trial.
         size = 1 if trainer.follows_timing or trainer.needs_losses else size
         return Cohort(trainer, seed, dict(list(trials.items())[:size]))
@@ -159,6 +163,10 @@ class PreparedWorkload:
             example_bytes=size,
         )
         return replace(cell, computations=self._computations(cell))
+
+    def _step_bytes(self, cell: Cell, trial: RunningTrial) -> int:
+        measure = partial(self.trainer(cell).step_bytes, trial.program, trial.hparams)
+        return self._once(["step bytes", id(trial.program)], cell.settings.named, measure)
 
     def _resolved(self, cell: Cell, point: Point, steps: int) -> tuple[Settings, Point, Point]:
         """A point's settings, its hyperparameters, and the settings that it chooses."""

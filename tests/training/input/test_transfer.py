@@ -5,11 +5,15 @@ import jax
 import numpy as np
 import pytest
 
+from echo_bench.config.cells import expand
+from echo_bench.config.request import resolve
 from echo_bench.data.splits import as_split
 from echo_bench.echoing.arm import Arm
+from echo_bench.errors import OutOfMemory
 from echo_bench.training import devices
 from echo_bench.training.input.pipeline import Echoed, Pipeline
 from echo_bench.training.input.transfer import send_all, sender, stacks
+from echo_bench.tuning.prepared import PreparedWorkload
 from tests.running import BLOBS, curves, finish, run, sets, start
 
 IDS = np.arange(5000, dtype=np.int32)
@@ -88,3 +92,21 @@ def test_host_augmentation_may_change_an_examples_shape_and_its_mistakes_are_nam
         assert message in run(*command, *options).stderr
     for arm in ("example:2", "after_augment:2"):
         assert run(*command, arm, "--json").json["trial"]["status"] == "reached"
+
+
+def test_a_buffer_on_the_device_leaves_room_for_the_trials(monkeypatch):
+    asked = {"arms": "example:2", "buffer_on_device": True, "buffer_size": 30_000}
+    request = resolve("digits", asked)
+    workload, (cell,) = PreparedWorkload(request), expand(request.workload, request.config)
+    points = {index: {"learning_rate": 0.1} for index in range(100)}
+    trainer, trial = workload.trainer(cell), workload.trial(cell, points[0])
+    row = trainer.pipeline.buffered_sample(trainer.train)
+    buffer = trainer.pipeline.local_rows() * sum(x.nbytes for x in row.values())
+    taken = buffer + trainer.step_bytes(trial.program, trial.hparams)
+    # Momentum takes as much as the weights.
+    state = 2 * trial.program.weight_bytes()
+    monkeypatch.setattr(devices, "memory", lambda: taken + int(2.5 * state))
+    assert len(workload.cohort(cell, 0, points).trials) == 2
+    monkeypatch.setattr(devices, "memory", lambda: taken + state // 2)
+    with pytest.raises(OutOfMemory, match="Leave out buffer_on_device, or lower buffer_size"):
+        workload.cohort(cell, 0, points)
