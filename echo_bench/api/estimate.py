@@ -29,7 +29,7 @@ def estimate(
     compiling and evaluation. Pruning lowers the steps, and cohorts the reads.
     """
     step_seconds = values.optional(values.positive)("--step-time", step_time)
-    request, hardware = resolve(name, changes), Hardware(accelerators, 1, devices.platform())
+    request, hardware = resolve(name, changes), Hardware(accelerators, 1, devices.best_precision())
     study = draft(request, Folder(out).find_study(), out, hardware)
     workload = PreparedWorkload(request)
     notes: dict[str, None] = {}

@@ -55,18 +55,21 @@ def plan(
     new = engine.launch(job)
     if new.workers < 1:
         raise InputError(f"--workers is {new.workers}, but must be at least 1.")
-    hardware = Hardware(*new.size(), new.platform)
+    hardware = Hardware(*new.size())
     _check_settings(job, hardware)
     needed, workers = new.files(job), new.unstarted()
     if dry_run:
         revision.draft(job.request, None, job.out, hardware)
         return Plan(new, job, needed, workers, new.start(workers))
     _check_stored(job, hardware)
-    leftovers = _leftovers(new)
-    workers = [worker for worker in new.status() if not worker.alive and not worker.done]
+    earlier = _find(new.out) if _record_path(new.out).exists() else new
+    leftovers = [] if earlier == new else _leftovers(earlier)
+    # The record of an equal launch knows better where its workers were started.
+    found = (earlier if earlier == new else new).status()
+    workers = [worker for worker in found if not worker.alive and not worker.done]
     if not workers:
         return Plan(new, job, needed, [], [])
-    commands = [command for command in new.start(workers) if command not in leftovers]
+    commands = [command for command in new.fitted().start(workers) if command not in leftovers]
     new.check(job)
     return Plan(new, job, needed, workers, [*leftovers, *commands])
 
@@ -171,21 +174,18 @@ def _find(out: str) -> Launch:
         ) from error
 
 
-def _leftovers(new: Launch) -> list[Command]:
+def _leftovers(earlier: Launch) -> list[Command]:
     """Deletes what is left of a different, earlier launch, which the new record will not name."""
-    path = _record_path(new.out)
-    if not path.exists() or (earlier := _find(new.out)) == new:
-        return []
     try:
         alive = [worker.name for worker in earlier.status() if worker.alive]
     except (InputError, CommandError) as error:
         raise InputError(
-            f"Cannot tell whether the earlier launch into {new.out} has ended. If it has, "
-            f"delete {path}. The cause: {error}"
+            f"Cannot tell whether the earlier launch into {earlier.out} has ended. If it has, "
+            f"delete {_record_path(earlier.out)}. The cause: {error}"
         ) from error
     if alive:
         raise InputError(
-            f"A launch with other options or code is still at work in {new.out} "
+            f"A launch with other options or code is still at work in {earlier.out} "
             f"({', '.join(alive)}). Wait for it, or stop it with `echo-bench launch cancel`."
         )
     return earlier.cancel()

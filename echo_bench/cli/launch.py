@@ -17,7 +17,7 @@ from echo_bench.errors import InputError, format_bytes
 if TYPE_CHECKING:
     from echo_bench.api.launch import Plan
 
-app = typer.Typer(help="Run a sweep on Slurm or on TPU pods.", no_args_is_help=True)
+app = typer.Typer(help="Run a sweep on Slurm, TPU pods or GKE.", no_args_is_help=True)
 
 # Parameters of `sweep`: those that a launch does not offer, and those that are settings.
 _NOT_OFFERED = ("shard", "distributed", "dry_run", "step_time", "accelerators", "as_json")

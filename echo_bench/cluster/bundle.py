@@ -19,13 +19,15 @@ from echo_bench.echoing.arm import policy_path
 from echo_bench.errors import InputError, format_bytes
 
 MAX_BYTES = 500_000_000
-EXTRAS = ("gcs", "tpu")
 
 
-def pack(job: Job, include: Sequence[str] = (), packages: Sequence[str] = ()) -> Job:
+def pack(
+    job: Job, include: Sequence[str] = (), packages: Sequence[str] = (), extra: str = "tpu"
+) -> Job:
     """The job with a bundle of this echo-bench, its requirements and the user's files.
 
     The files keep their places relative to the working folder, so relative paths stay true.
+    `extra` is the one that installs JAX for the hosts' accelerator.
     """
     user_files = UserFiles()
 
@@ -63,7 +65,7 @@ def pack(job: Job, include: Sequence[str] = (), packages: Sequence[str] = ()) ->
 
     wheel_name, wheel = build_wheel()
     in_s3 = str(job.request.config.execution.data).startswith("s3://")
-    extras = (*EXTRAS, "s3") if in_s3 else EXTRAS
+    extras = ("gcs", extra, "s3") if in_s3 else ("gcs", extra)
     lines = [f"./{wheel_name}", *requirements(extras), *user_files.requirements(packages)]
     listing = "".join(f"{line}\n" for line in dict.fromkeys(lines)).encode()
     bundle = _archive({Path(wheel_name): wheel, Path("requirements.txt"): listing} | own, folder)

@@ -11,6 +11,7 @@ from echo_bench.errors import InputError
 
 _REMEDIES = {
     "gcloud": "Install the Google Cloud CLI",
+    "kubectl": "Install it with `gcloud components install kubectl gke-gcloud-auth-plugin`",
     "sky": "Install it with `uv tool install --with pip 'skypilot[gcp]'`",
 }
 _STANDARD_ERROR = 2

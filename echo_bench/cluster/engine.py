@@ -33,8 +33,6 @@ class Launch(ABC):
 
     # Names the class in the stored record.
     kind: ClassVar[str]
-    # JAX's name for the workers' devices.
-    platform: ClassVar[str]
     # Whether starting costs money, so that the command asks first.
     billed: ClassVar[bool] = False
 
@@ -56,6 +54,10 @@ class Launch(ABC):
 
     def check(self, job: Job) -> None:  # noqa: B027
         """Looks for what else would fail only after the wait and the cost. A dry run skips it."""
+
+    def fitted(self) -> "Launch":
+        """With the defaults that only the cluster can tell, for `start`. A dry run skips it."""
+        return self
 
     @abstractmethod
     def describe(self, workers: Sequence[Worker]) -> str:

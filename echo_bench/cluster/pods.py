@@ -1,32 +1,33 @@
-"""What engines share whose workers are TPU pods. Scripts, code and logs pass through the bucket."""
+"""What engines share whose workers are pods. Scripts, code and logs pass through the bucket."""
 
 import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
+from echo_bench.cluster.accelerators import Gpus
 from echo_bench.cluster.commands import script
-from echo_bench.cluster.engine import Engine, Launch, Option
+from echo_bench.cluster.engine import Engine, Launch, Option, Worker
 from echo_bench.cluster.job import Job
 from echo_bench.errors import InputError
 from echo_bench.storage import files
 
 HOST_SCRIPT = "~/.echo-bench/host.sh"
+COORDINATOR_PORT = 8476
 # gcloud reads these in an object's name as wildcards and versions, and has no way to escape them.
 _SPECIAL = re.compile(r"[*?\[\]#\r\n]")
 
 Spot = Annotated[bool, Option("Use capacity that is cheaper and can be preempted.")]
+Runtime = Annotated[str | None, Option("The TPU runtime. By default, the type's own.", "VERSION")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class PodEngine(Engine):
     """An engine whose hosts share no files with this machine, and so are sent a bundle."""
 
-    runtime: Annotated[
-        str | None, Option("The TPU runtime. By default, the type's own.", "VERSION")
-    ] = None
+    accelerator: str | None
     include: Annotated[
         list[str] | None, Option("Also send this file or folder to hosts.", "PATH")
     ] = None
@@ -37,14 +38,13 @@ class PodEngine(Engine):
     def pack(self, job: Job) -> Job:
         from echo_bench.cluster.bundle import pack
 
-        return pack(job, self.include or (), self.packages or ())
+        extra = "cuda" if Gpus.parse(self.accelerator or "") else "tpu"
+        return pack(job, self.include or (), self.packages or (), extra)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pods(Launch):
     """A launch whose workers are pods, each running scripts/host.sh on all its hosts."""
-
-    platform = "tpu"
 
     def files(self, job: Job) -> dict[str, str | bytes]:
         if not self.out.startswith("gs://"):
@@ -87,8 +87,11 @@ class Pods(Launch):
     def logs(self, worker: int) -> Iterator[tuple[str, str]]:
         return self._read_logs(worker, first=0)
 
-    def latest_log(self, worker: int) -> str:
-        return "".join(text for _, text in self._read_logs(worker, first=-1))
+    def logged(self, worker: Worker) -> Worker:
+        """The worker as its latest log shows it, which any machine can read."""
+        log = "".join(text for _, text in self._read_logs(worker.index, first=-1))
+        done = bool(re.search(r"^\S+ Ended with exit code 0\.$", log, re.MULTILINE))
+        return replace(worker, done=done, detail=log.strip().rpartition("\n")[2])
 
     def _read_logs(self, worker: int, first: int) -> Iterator[tuple[str, str]]:
         folder = self._log_folder(worker)

@@ -27,20 +27,20 @@ MAX_EVALUATIONS = 100_000
 
 @dataclass(frozen=True)
 class Hardware:
-    """What a study runs on."""
+    """What a study runs on. `precision` is what `auto` stands for there."""
 
     devices: int
     hosts: int
-    platform: str
+    precision: str = "float32"
 
     @classmethod
     def present(cls) -> "Hardware":
-        return cls(devices.count(), hosts.count(), devices.platform())
+        return cls(devices.count(), hosts.count(), devices.best_precision())
 
 
 def expand(workload: Workload, config: Config, hardware: Hardware | None = None) -> list[Cell]:
     """The cells, without fingerprints. Without `hardware`, no device is touched."""
-    hardware = hardware or Hardware(1, 1, "cpu")
+    hardware = hardware or Hardware(1, 1)
     extent, files = config.extent, config.optimizer_files
     _check_grid(config)
     arms = [policies.loaded(Arm.parse(arm), config.policy_files) for arm in extent.arms]
@@ -113,7 +113,7 @@ def _completed(workload: Workload, given: Settings, config: Config, hardware: Ha
     """Works out the values that were left open."""
     precision, batch_size = given.precision, given.batch_size
     if precision == "auto":
-        precision = "bfloat16" if hardware.platform == "tpu" and workload.takes_dtype else "float32"
+        precision = hardware.precision if workload.takes_dtype else "float32"
     if precision != "float32" and not workload.takes_dtype:
         raise InputError(
             "precision is bfloat16, but the workload's `model` has no `dtype` parameter."

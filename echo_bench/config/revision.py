@@ -37,6 +37,9 @@ def draft(request: Request, stored: Study | None, where: str, hardware: Hardware
     if stored:
         check_same_workload(request.name, stored, where)
         config, shards = _continued(request, stored, where), stored.config.shared["shards"]
+        # A study keeps its precision on whatever hardware it goes on.
+        if len(precisions := {cell.settings.precision for cell in stored.cells}) == 1:
+            hardware = replace(hardware, precision=precisions.pop())
     extent = replace(
         config.extent, confirm=config.extent.confirm or int(config.extent.confirm_full)
     )

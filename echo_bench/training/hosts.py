@@ -9,11 +9,13 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from echo_bench import values
 from echo_bench.errors import InputError
 
 T = TypeVar("T")
 
 _VARIABLES = ("ECHO_BENCH_COORDINATOR", "ECHO_BENCH_PROCESSES", "ECHO_BENCH_PROCESS_ID")
+_PATIENCE = "ECHO_BENCH_CONNECT_SECONDS"
 # Messages are padded to a power of two of at least this, since each length compiles a collective.
 _LEAST_BYTES = 4096
 _HEADER_BYTES = 8
@@ -36,6 +38,8 @@ def connect() -> None:
             "coordinator_bind_address": address if loopback else None,
             "cluster_detection_method": "deactivate",
         }
+    if seconds := os.environ.get(_PATIENCE):
+        options["initialization_timeout"] = values.whole(1, 86_400)(_PATIENCE, seconds)
     try:
         jax.distributed.initialize(**options)
     except ValueError as error:

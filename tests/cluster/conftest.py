@@ -24,7 +24,7 @@ def _in_own_folder(tmp_path, monkeypatch):
 def tools():
     """What .ci/cluster has installed. A machine's own Slurm or gcloud is never used."""
     if "ECHO_BENCH_TEST_TOOLS" not in os.environ:
-        pytest.skip("needs the private Slurm, gcloud and SkyPilot that .ci/cluster sets up")
+        pytest.skip("needs the private Slurm and other programs that .ci/cluster sets up")
     routes = Path("/proc/net/route").read_text().splitlines()[1:]
     assert not routes, "A network is in reach. Run these tests through .ci/cluster."
     return Path(os.environ["ECHO_BENCH_TEST_TOOLS"])

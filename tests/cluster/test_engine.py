@@ -23,7 +23,6 @@ from echo_bench.cluster.engine import Engine, Launch, Option
 @dataclass(frozen=True, kw_only=True)
 class Copies(Launch):
     kind = "toy"
-    platform = "cpu"
 
     queue: str
 

@@ -1,15 +1,18 @@
 """The command line, as far as it goes without a cluster."""
 
+import io
 import re
 import shlex
 import subprocess
 import sys
+import tarfile
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from echo_bench.api import launch
+from echo_bench.cluster.engines.sky import Sky
 from echo_bench.cluster.engines.slurm import Slurm
 from echo_bench.errors import InputError
 from tests.cluster.helping import PLACE, own_workload, program
@@ -18,7 +21,8 @@ from tests.running import run
 NEW = ("tpu", *PLACE, "--accelerator", "v6e-16")
 EXISTING = ("tpu", *PLACE, "--existing", "a,b")
 SKY = ("sky", "--accelerator", "v5e-16")
-FORMS = [("slurm",), NEW, EXISTING, SKY]
+GKE = ("gke", "--context", "lab", "--accelerator", "v6e", "--topology", "4x4")
+FORMS = [("slurm",), NEW, EXISTING, SKY, GKE]
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +38,7 @@ def flags(*command):
     return set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", run(*command, "--help").stdout, re.MULTILINE))
 
 
-@pytest.mark.parametrize("form", ["slurm", "tpu", "sky"])
+@pytest.mark.parametrize("form", ["slurm", "tpu", "sky", "gke"])
 def test_every_option_of_sweep_is_offered_but_those_that_a_launch_sets(form):
     assert flags("sweep") - flags("launch", form) <= {
         *("--shard", "--distributed", "--json", "--step-time", "--accelerators")
@@ -93,6 +97,19 @@ def test_a_bad_sweep_is_refused_before_any_program_is_sought(form, study, option
         (NEW, ["--accelerator", "tpu7x-8"], "such as v6e-16"),
         (NEW, ["--accelerator", "v4-256"], "128 devices"),
         (SKY, ["--grid", "batch_size=64,24"], "batch_size 24"),
+        (NEW, ["--accelerator", "H100:8"], "`launch sky` take GPUs"),
+        (SKY, ["--accelerator", "H100:0"], "such as H100:8"),
+        (SKY, ["--accelerator", "H100:3", "--nodes", "2"], "6 devices"),
+        (SKY, ["--nodes", "2"], "--nodes is for GPUs"),
+        (GKE, ["--accelerator", "v6e-16"], "The size goes in --topology"),
+        (GKE, ["--accelerator", "tpu7x"], "such as 2x2x2, not 4x4"),
+        (GKE, ["--accelerator", "tpu7x", "--topology", "4x4x4"], "128 devices"),
+        (GKE, ["--topology", "1x2"], "No slice has"),
+        (GKE, ["--nodes", "2"], "cannot have 2 nodes"),
+        (GKE, ["--accelerator", "nvidia-l4:2"], "--topology is for TPUs"),
+        (GKE, ["--node-selector", "pool"], "KEY=VALUE"),
+        (GKE, ["--service-account=--all"], "not the name"),
+        (GKE, ["--data", "/data"], "not in a bucket"),
         (NEW, ["--zone", "us-east5"], "not a zone"),
         (NEW, ["--project", "My Project"], "not a project's ID"),
         (NEW, ["--existing", "a"], "either"),
@@ -142,6 +159,7 @@ def test_the_project_and_zone_may_come_from_gclouds_variables(monkeypatch):
 
 def test_python_submits_only_when_given_a_plan_and_prints_nothing(monkeypatch, capsys):
     program(Path("bin"), "squeue", "")
+    program(Path("bin"), "sinfo", "")
     program(Path("bin"), "sbatch", f'echo "$*" >{Path.cwd()}/submitted')
     monkeypatch.setenv("PATH", str(Path("bin").resolve()))
     plan = launch.plan(Slurm(workers=3), "digits", "a", {"trials": 7})
@@ -155,6 +173,36 @@ def test_python_submits_only_when_given_a_plan_and_prints_nothing(monkeypatch, c
     assert capsys.readouterr() == ("", "")
     with pytest.raises(InputError, match="at least 1"):
         launch.plan(Slurm(workers=0), "digits", "b")
+
+
+@pytest.mark.parametrize(
+    ("options", "cores"),
+    [
+        ({}, ["8"]),
+        ({"partition": "small"}, ["4"]),
+        ({"gpus": "2"}, ["16"]),
+        ({"gpus": "a100:8"}, ["96"]),
+        ({"sbatch": ["--gres=gpu:1,nvme:2"]}, ["8"]),
+        ({"gpus": "2", "cpus": 3}, ["3"]),
+        ({"gpus": "2", "sbatch": ["--cpus-per-gpu=6"]}, []),
+        ({"partition": "unknown"}, []),
+    ],
+)
+def test_a_slurm_worker_gets_its_gpus_share_of_a_nodes_cores(options, cores, monkeypatch):
+    nodes = "main*|96|gpu:a100:8(S:0-1),nvme:1 main*|32|gpu:4 main*|16|(null) small|4|(null)"
+    program(Path("bin"), "squeue", "")
+    program(Path("bin"), "sinfo", f"printf '%s\\n' {shlex.join(nodes.split())}")
+    monkeypatch.setenv("PATH", str(Path("bin").resolve()))
+    (command,) = launch.plan(Slurm(**options), "digits", "a").commands
+    assert re.findall(r"--cpus-per-task=(\d+)", str(command)) == cores
+
+
+@pytest.mark.parametrize(("accelerator", "extra"), [("v6e-8", "tpu"), ("L4:1", "cuda12")])
+def test_hosts_install_the_jax_for_their_accelerator(accelerator, extra):
+    plan = launch.plan(Sky(accelerator=accelerator), "digits", "gs://bucket/a", dry_run=True)
+    with tarfile.open(fileobj=io.BytesIO(plan.job.bundle)) as bundle:
+        needed = bundle.extractfile("requirements.txt").read().decode()
+    assert re.findall(r"jax\[(\w+)\]", needed) == [extra]
 
 
 def test_a_missing_program_is_named_and_nothing_is_written():

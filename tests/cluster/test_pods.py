@@ -1,5 +1,6 @@
 """The host's script, with stand-ins for gcloud, uv and the sweep."""
 
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -72,15 +73,26 @@ def test_hostile_names_reach_the_sweep_as_text(host):
     assert "Ended with exit code 0." in uploaded_log(host)
 
 
-@pytest.mark.parametrize("code", [0, 1, 2, 137])
-def test_a_new_pod_deletes_itself_however_the_sweep_ends(host, code):
+@pytest.mark.parametrize(("code", "runs"), [(0, 1), (1, 3), (2, 1), (137, 3)])
+def test_a_new_pod_deletes_itself_however_the_sweep_ends(host, code, runs):
     boot(host, NEW, f"exit {code}")
     until(host.is_idle)
+    assert host.runs == runs
     assert calls(host) == [
         "compute tpus queued-resources delete echo-a-1 --force --project=p --zone=us-east5-b "
         "--quiet --async"
     ]
     assert f"Ended with exit code {code}." in uploaded_log(host)
+
+
+def test_a_host_waits_for_one_that_restarts_and_does_not_delete_the_pod(host):
+    # JAX aborts a process that loses another host. The second run then waits for that one.
+    boot(host, NEW, f"(($(wc -l <~/runs) > 1)) || kill -ABRT $$; env >~/variables; {WAITING}")
+    until((host.home / "waiting").exists)
+    assert not calls(host)
+    waits = re.search(r"ECHO_BENCH_CONNECT_SECONDS=(\d+)", (host.home / "variables").read_text())
+    hours = re.search(r"(\d+)h bash .* install", (host.work / "running.sh").read_text())
+    assert int(waits[1]) > 3600 * int(hours[1])
 
 
 def test_a_new_pod_deletes_itself_when_installation_fails(host):
@@ -103,7 +115,7 @@ def test_a_pod_that_cannot_delete_itself_says_so_last(host):
 def test_an_existing_pod_is_never_deleted(host):
     boot(host, EXISTING, "exit 1")
     until(host.is_idle)
-    assert host.runs == 1
+    assert host.runs == 3
     assert not calls(host)
 
 
@@ -154,7 +166,9 @@ def test_a_scripts_variables_hold_any_text(text):
 
 @pytest.mark.cluster
 def test_the_scripts_pass_shellcheck(tools, host):
-    slurm = commands.script("slurm.sh", folder="/", workers="2", sweep=["echo-bench"])
+    slurm = commands.script(
+        "slurm.sh", folder="/", workers="2", saving_seconds="1", sweep=["echo-bench"]
+    )
     for script in (boot(host, NEW, "exit 0"), slurm):
         # Single quotes around a dollar sign are the point.
         subprocess.run(["shellcheck", "--exclude=SC2016", "-"], input=script, text=True, check=True)

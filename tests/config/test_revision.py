@@ -1,10 +1,14 @@
 """What resumes a stored study, and what is another study."""
 
 import json
+from unittest import mock
 
 import pytest
 
-from echo_bench.config import fingerprints
+from echo_bench.config import fingerprints, revision
+from echo_bench.config.cells import Hardware
+from echo_bench.config.request import resolve
+from echo_bench.training import devices
 from tests import pins
 from tests.running import BLOBS, contents, run, sets, verdict
 
@@ -127,3 +131,17 @@ def test_a_flag_narrows_the_grid_of_a_study_file(tmp_path):
     options = [*sets(batch_size=32), "--dry-run", "--json", "--out", tmp_path / "out"]
     (cell,) = run("sweep", tmp_path / "study.py", *options).json["cells"]
     assert cell["label"] == "none batch_size=32"
+
+
+@pytest.mark.parametrize(
+    ("capability", "precision"), [("7.5", "float32"), ("8.0", "bfloat16"), ("10.0", "bfloat16")]
+)
+def test_auto_is_the_cards_precision_and_a_stored_study_keeps_its_own(capability, precision):
+    with mock.patch("jax.local_devices", return_value=[mock.Mock(compute_capability=capability)]):
+        card = Hardware(1, 1, devices.best_precision())
+    request = resolve("text", {"arms": "none"})
+    new = revision.draft(request, None, "a", card)
+    assert new.cells[0].settings.precision == precision
+    for other in ("float32", "bfloat16"):
+        resumed = revision.draft(request, new, "a", Hardware(1, 1, other))
+        assert resumed.cells[0].settings.precision == precision

@@ -2,5 +2,5 @@
 
 import pkgutil
 
-_NAMES = ("slurm", "tpu", "sky")
+_NAMES = ("slurm", "tpu", "sky", "gke")
 ENGINES = {name: pkgutil.resolve_name(f"{__name__}.{name}:{name.title()}") for name in _NAMES}

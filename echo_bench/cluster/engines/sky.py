@@ -1,20 +1,34 @@
-"""TPU pods as SkyPilot's managed jobs, which it relaunches after a preemption."""
+"""TPU pods or GPU nodes as SkyPilot's managed jobs, which it relaunches after a preemption."""
 
+import getpass
 import json
 import re
+import socket
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
+from echo_bench.cluster.accelerators import TpuType
 from echo_bench.cluster.commands import Command, CommandError
 from echo_bench.cluster.engine import Launch, Option, Worker
 from echo_bench.cluster.job import Job
-from echo_bench.cluster.new_pods import BILLING, NewPods
-from echo_bench.cluster.pods import HOST_SCRIPT, PodEngine, Spot, check_zone
+from echo_bench.cluster.new_pods import BILLING, RESTARTS_AFTER_FAILURE, RUN_ME_AGAIN, NewPods
+from echo_bench.cluster.pods import (
+    COORDINATOR_PORT,
+    HOST_SCRIPT,
+    PodEngine,
+    Runtime,
+    Spot,
+    check_zone,
+)
+from echo_bench.errors import InputError
 
-_RUN_ME_AGAIN = 75
-# When one host is preempted first, the others fail as they would on a fault of the workload's.
-_RESTARTS_AFTER_FAILURE = 2
+_UNKNOWN = "UNKNOWN"
+# On a TPU, JAX finds the other hosts itself.
+_GPU_HOSTS = (
+    f"export ECHO_BENCH_COORDINATOR=${{SKYPILOT_NODE_IPS%%[[:space:]]*}}:{COORDINATOR_PORT} "
+    "ECHO_BENCH_PROCESSES=$SKYPILOT_NUM_NODES ECHO_BENCH_PROCESS_ID=$SKYPILOT_NODE_RANK && "
+)
 # SkyPilot's words when it has no controller yet, or has stopped an idle one.
 _NO_JOBS = "No in-progress managed jobs"
 
@@ -26,30 +40,44 @@ class ManagedJobs(NewPods):
     kind = "sky"
 
     zone: str | None
+    runtime: str | None
+    nodes: int = 1
+    # Only the SkyPilot of the user and machine that launched the jobs lists them.
+    origin: str | None = field(default=None, compare=False)
+
+    @property
+    def tpu(self) -> TpuType:
+        return TpuType.parse(self.accelerator, self.runtime)
+
+    def size(self) -> tuple[int, int]:
+        return (self.gpus.count * self.nodes, self.nodes) if self.gpus else (self.tpu.devices, 1)
 
     def files(self, job: Job) -> dict[str, str | bytes]:
         if self.zone:
             check_zone(self.zone)
+        if self.runtime if self.gpus else self.nodes > 1:
+            raise InputError("--runtime is for TPUs, and --nodes is for GPUs. Leave it out.")
         tasks = {f"task-{each.index}.yaml": self._task(each) for each in self.unstarted()}
         return super().files(job) | tasks
 
     def describe(self, workers: Sequence[Worker]) -> str:
+        size = f"{self.nodes} x {self.accelerator}" if self.gpus else self.tpu.name
         return "\n".join(
             [
                 f"For SkyPilot to create in {self.zone or 'any zone that has capacity'}:",
-                *(f"  {worker.name}: {self.description}" for worker in workers),
+                *(f"  {worker.name}: one {self.capacity} {size}" for worker in workers),
                 "  a small VM that controls the jobs, unless you have one. It stops when idle.",
                 f"{BILLING} SkyPilot deletes it when its work ends.",
             ]
         )
 
     def start(self, workers: Sequence[Worker]) -> list[Command]:
+        self._refuse_unknown(workers)
         launch = ["sky", "jobs", "launch", "--yes", "--detach-run"]
         return [Command([*launch, f"task-{worker.index}.yaml"], slow=True) for worker in workers]
 
     def status(self) -> list[Worker]:
-        jobs = self._jobs()
-        return [_seen(worker, jobs.get(worker.name)) for worker in self.unstarted()]
+        return self._workers(self._jobs())
 
     def logs(self, worker: int) -> Iterator[tuple[str, str]]:
         # An idle controller is stopped, and holds the logs. Refreshing starts it.
@@ -57,31 +85,54 @@ class ManagedJobs(NewPods):
             words = ["sky", "jobs", "logs", "--no-follow", "--tail=0", str(job["job_id"])]
             # Its exit code is the job's.
             yield f"SkyPilot job {job['job_id']}", Command(words).run(check=False)
+        else:
+            yield from super().logs(worker)
 
     def cancel(self) -> list[Command]:
         jobs = self._jobs()
-        alive = [each.name for each in self.unstarted() if _seen(each, jobs.get(each.name)).alive]
-        numbers = [str(jobs[name]["job_id"]) for name in alive]
+        self._refuse_unknown(workers := self._workers(jobs))
+        numbers = [str(jobs[worker.name]["job_id"]) for worker in workers if worker.alive]
         return [Command(["sky", "jobs", "cancel", "--yes", *numbers])] if numbers else []
+
+    def _workers(self, jobs: dict[str, dict[str, Any]]) -> list[Worker]:
+        workers = [_seen(self.logged(each), jobs.get(each.name)) for each in self.unstarted()]
+        # An ended job in another machine's list may be an older one of the same name.
+        listed = self.origin is None and any(each.name in jobs for each in workers)
+        if self.origin == _here() or listed or any(each.alive for each in workers):
+            return workers
+        detail = f"ask as {self.origin or 'the user who launched it'}"
+        return [x if x.done else replace(x, state=_UNKNOWN, detail=detail) for x in workers]
+
+    def _refuse_unknown(self, workers: Sequence[Worker]) -> None:
+        if names := [worker.name for worker in workers if worker.state == _UNKNOWN]:
+            raise InputError(
+                f"The SkyPilot here does not know whether {', '.join(names)} still run and are "
+                f"billed. Run this as {self.origin or 'the user who launched them'}, or look in "
+                f"the Cloud console. If they have ended, delete {self.out}/launch/launch.json."
+            )
 
     def _task(self, worker: Worker) -> str:
         import yaml
 
+        devices: dict[str, Any] = {"accelerators": self.accelerator}
+        if not self.gpus:
+            devices["accelerators"] = f"tpu-{self.tpu.name}"
+            devices["accelerator_args"] = {"runtime_version": self.tpu.runtime}
         task = {
             "name": worker.name,
+            "num_nodes": self.nodes,
             "resources": {
                 "infra": f"gcp/{self.zone.rpartition('-')[0]}/{self.zone}" if self.zone else "gcp",
-                "accelerators": f"tpu-{self.tpu.name}",
-                "accelerator_args": {"runtime_version": self.tpu.runtime},
+                **devices,
                 "use_spot": self.spot,
                 "job_recovery": {
-                    "recover_on_exit_codes": [_RUN_ME_AGAIN],
-                    "max_restarts_on_errors": _RESTARTS_AFTER_FAILURE,
+                    "recover_on_exit_codes": [RUN_ME_AGAIN],
+                    "max_restarts_on_errors": RESTARTS_AFTER_FAILURE,
                 },
             },
             # Not file_mounts, in whose paths SkyPilot expands variables.
             "setup": f"{self.fetch_script(worker.index)} && bash {HOST_SCRIPT} install",
-            "run": f"bash {HOST_SCRIPT} sweep",
+            "run": f"{_GPU_HOSTS if self.gpus else ''}bash {HOST_SCRIPT} attempt",
         }
         return yaml.safe_dump(task, sort_keys=False, width=10**6)
 
@@ -102,21 +153,27 @@ class ManagedJobs(NewPods):
 
 @dataclass(frozen=True, kw_only=True)
 class Sky(PodEngine):
-    """Run a sweep on spot TPU pods that SkyPilot relaunches after each preemption."""
+    """Run a sweep on spot TPU pods or GPUs that SkyPilot relaunches after each preemption."""
 
     launches = (ManagedJobs,)
 
-    accelerator: Annotated[str, Option("The pods' type, such as v6e-16.", "TYPE")]
+    accelerator: Annotated[str, Option("A TPU type such as v6e-16, or GPUs as H100:8.", "TYPE")]
+    nodes: Annotated[int, Option("GPU nodes that train each trial together.", "N", min=1)] = 1
+    runtime: Runtime = None
     zone: Annotated[str | None, Option("By default, any that has capacity.", "NAME")] = None
     spot: Spot = True
 
     def launch(self, job: Job) -> Launch:
-        return self.build(ManagedJobs, job)
+        return self.build(ManagedJobs, job, origin=_here())
+
+
+def _here() -> str:
+    return f"{getpass.getuser()}@{socket.gethostname()}"
 
 
 def _seen(worker: Worker, job: dict[str, Any] | None) -> Worker:
     if job is None:
-        return worker
+        return replace(worker, state="SUCCEEDED") if worker.done else worker
     state = job["status"]
     detail = f"job {job['job_id']}, recoveries: {job.get('recovery_count') or 0}"
     alive = not state.startswith(("SUCCEEDED", "CANCELLED", "FAILED"))

@@ -17,7 +17,10 @@ from echo_bench.storage.files import is_url
 
 # A worker gets this long to checkpoint before its time limit. Slurm may signal a minute early.
 _WARNING_SECONDS = 180
+_SAVING_SECONDS = 150
 _LEAST_MINUTES = 10
+_CORES_WITHOUT_GPUS = 8
+_SETS_CORES = ("--cpus-per-task", "--cpus-per-gpu", "--exclusive")
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 _OURS = ("--array", "--job-name", "--output", "--nodes", "--ntasks", "--ntasks-per-node", "--wrap")
 _ENDED = (
@@ -31,15 +34,13 @@ class JobArray(Launch):
     """Each task of the array is one worker, with one process on each of its nodes."""
 
     kind = "slurm"
-    platform = "gpu"
 
     log_folder: str
     nodes: int
     sbatch: list[str]
 
     def size(self) -> tuple[int, int]:
-        asked = re.findall(r"--gpus-per-node=(?:\S+:)?([1-9]\d*)", " ".join(self.sbatch))
-        return self.nodes * int(asked[-1] if asked else 1), self.nodes
+        return self.nodes * (self._gpus or 1), self.nodes
 
     def files(self, job: Job) -> dict[str, str | bytes]:
         if "\\" in self.log_folder:
@@ -50,8 +51,23 @@ class JobArray(Launch):
             _check_option(option)
         sweep = [sys.executable, "-P", "-m", "echo_bench", *job.arguments()]
         sweep += ["--distributed"] if self.nodes > 1 else []
-        text = script("slurm.sh", folder=job.folder, workers=str(self.workers), sweep=sweep)
-        return {"job.sbatch": text}
+        counts = {"workers": str(self.workers), "saving_seconds": str(_SAVING_SECONDS)}
+        return {"job.sbatch": script("slurm.sh", folder=job.folder, **counts, sweep=sweep)}
+
+    def fitted(self) -> Launch:
+        """Slurm's own default is one core, which cannot feed a GPU."""
+        if any(option.startswith(_SETS_CORES) for option in self.sbatch):
+            return self
+        asked = self._option("--partition")
+        listing = ["sinfo", "--noheader", "--exact", "--format=%P|%c|%G"]
+        shares = []
+        for line in Command(listing).run().splitlines():
+            partition, cores, resources = line.split("|")
+            # The default partition has a star.
+            if partition.rstrip("*") in asked.split(",") if asked else "*" in partition:
+                shares.append(self._share(int(cores), _count_gpus(resources)))
+        least = min(filter(None, shares), default=None)
+        return replace(self, sbatch=[f"--cpus-per-task={least}", *self.sbatch]) if least else self
 
     def check(self, job: Job) -> None:
         data = job.request.config.execution.data or ""
@@ -77,7 +93,7 @@ class JobArray(Launch):
             f"--nodes={self.nodes}",
             "--ntasks-per-node=1",
             "--requeue",
-            f"--signal=TERM@{_WARNING_SECONDS}",
+            f"--signal=B:USR1@{_WARNING_SECONDS}",
             "--chdir=/",
             f"--output={self.log_folder.replace('%', '%%')}/worker-%a.log",
             "--open-mode=append",
@@ -103,6 +119,20 @@ class JobArray(Launch):
     def cancel(self) -> list[Command]:
         alive = any(worker.alive for worker in self.status())
         return [Command(["scancel", *self._selection()])] if alive else []
+
+    def _option(self, flag: str) -> str:
+        return dict(option.partition("=")[::2] for option in self.sbatch).get(flag, "")
+
+    @property
+    def _gpus(self) -> int:
+        """On each node."""
+        return _count_gpus(f"gpu:{self._option('--gpus-per-node')},{self._option('--gres')}")
+
+    def _share(self, cores: int, gpus: int) -> int | None:
+        """A worker's part of the cores of a node, if the node can run it."""
+        if not self._gpus:
+            return min(cores, _CORES_WITHOUT_GPUS)
+        return max(cores * self._gpus // gpus, 1) if gpus >= self._gpus else None
 
     def _selection(self) -> list[str]:
         return [f"--name={self.name}", f"--user={getpass.getuser()}"]
@@ -133,6 +163,11 @@ class Slurm(Engine):
         # Slurm cannot write its logs to a bucket.
         logs = (job.folder, "runs", job.name) if is_url(job.out) else (job.out, "launch", "logs")
         return self.build(JobArray, job, log_folder=str(Path(*logs)), sbatch=sbatch)
+
+
+def _count_gpus(resources: str) -> int:
+    """In a list such as gpu:a100:4(S:0-1),nvme:1."""
+    return sum(map(int, re.findall(r"\bgpu:(?:[^:,(]+:)?(\d+)(?=[,(]|$)", resources)))
 
 
 def _check_option(option: str) -> None:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
+from echo_bench.cluster.accelerators import TpuType
 from echo_bench.cluster.commands import Command, CommandError
 from echo_bench.cluster.engine import Launch, Option, Worker
 from echo_bench.cluster.job import Job
 from echo_bench.cluster.new_pods import BILLING, NewPods
-from echo_bench.cluster.pods import HOST_SCRIPT, PodEngine, Pods, Spot, check_zone
+from echo_bench.cluster.pods import HOST_SCRIPT, PodEngine, Pods, Runtime, Spot, check_zone
 from echo_bench.errors import InputError
 from echo_bench.storage.files import is_url
 
@@ -54,9 +55,18 @@ class QueuedPods(NewPods, GcloudPods):
 
     kind = "queued-pods"
 
+    runtime: str | None
     service_account: str | None
     check_account: bool
     create_flags: list[str]
+
+    @property
+    def tpu(self) -> TpuType:
+        return TpuType.parse(self.accelerator, self.runtime)
+
+    def size(self) -> tuple[int, int]:
+        # Hosts divide the devices evenly, so their number adds no limit.
+        return self.tpu.devices, 1
 
     def files(self, job: Job) -> dict[str, str | bytes]:
         for option in self.create_flags:
@@ -90,7 +100,7 @@ class QueuedPods(NewPods, GcloudPods):
         lines = [f"To create in {self.project}, {self.zone}:"]
         for worker in workers:
             instead = f", in place of the {worker.state} one" if worker.state in _DEAD else ""
-            lines.append(f"  {worker.name}: {self.description}{instead}")
+            lines.append(f"  {worker.name}: one {self.capacity} {self.tpu.name}{instead}")
         return "\n".join([*lines, f"{BILLING} It deletes itself when its work ends."])
 
     def start(self, workers: Sequence[Worker]) -> list[Command]:
@@ -120,11 +130,9 @@ class QueuedPods(NewPods, GcloudPods):
         return [self._delete(worker.name) for worker in self.status() if worker.state not in gone]
 
     def _seen(self, worker: Worker, request: dict[str, Any] | None) -> Worker:
-        log = self.latest_log(worker.index)
-        done = bool(re.search(r"^\S+ Ended with exit code 0\.$", log, re.MULTILINE))
-        worker = replace(worker, done=done, detail=_last_line(log))
+        worker = self.logged(worker)
         if request is None:
-            return replace(worker, state="RELEASED" if log else "NONE")
+            return replace(worker, state="RELEASED" if worker.detail else "NONE")
         nodes = request.get("tpu", {}).get("nodeSpec", ())
         if [spec["node"].get("labels", {}).get(_LABEL) for spec in nodes] != [self.name]:
             return replace(worker, state=_FOREIGN)
@@ -218,7 +226,7 @@ class ExistingPods(GcloudPods):
         ]
 
     def _seen(self, worker: Worker, state: str) -> Worker:
-        worker = replace(worker, detail=_last_line(self.latest_log(worker.index)))
+        worker = replace(worker, detail=self.logged(worker).detail)
         if state != "READY":
             return replace(worker, state=state)
         try:
@@ -248,6 +256,7 @@ class Tpu(PodEngine):
     zone: Annotated[str, Option("Such as us-east5-b.", "NAME", envvar="CLOUDSDK_COMPUTE_ZONE")]
     accelerator: Annotated[str | None, Option("Create pods, such as v6e-16.", "TYPE")] = None
     existing: Annotated[str | None, Option("Use these pods, one worker on each.", "A,B")] = None
+    runtime: Runtime = None
     spot: Spot = False
     service_account: Annotated[str | None, Option("Who new pods run as.", "EMAIL")] = None
     account_check: Annotated[bool, Option("Check that pods may delete themselves.")] = True
@@ -274,7 +283,3 @@ class Tpu(PodEngine):
             return self.build(ExistingPods, job, workers=len(pods), pods=pods)
         flags = self.create_flag or []
         return self.build(QueuedPods, job, check_account=self.account_check, create_flags=flags)
-
-
-def _last_line(log: str) -> str:
-    return log.strip().rpartition("\n")[2]

@@ -1,10 +1,13 @@
 #!/bin/bash
-# Runs on every host of a pod: as its startup script, over ssh, or as a SkyPilot task.
+# Runs on every host of a pod: as its startup script, over ssh, as a SkyPilot task or in a container.
 
 export HOME=${HOME:-~}
 work=$HOME/.echo-bench
 PATH=$PATH:/snap/bin:$HOME/.local/bin:$work/uv/bin
 mkdir -p "$work" || exit
+remote_log=$logs/$(date -u +%Y%m%dT%H%M%SZ)-$HOSTNAME.log
+# A host waits for the others for longer than they may take to restart and install.
+export ECHO_BENCH_CONNECT_SECONDS=4200
 
 say() { echo "$(date -u +%FT%TZ) $*"; }
 
@@ -44,8 +47,7 @@ start() {
 }
 
 supervise() {
-  local code stopped=''
-  remote_log=$logs/$(date -u +%Y%m%dT%H%M%SZ)-$HOSTNAME.log
+  local code began failures=0 stopped=''
   trap 'stopped=yes' TERM
   say "Installing."
   upload_log
@@ -53,9 +55,15 @@ supervise() {
   code=$?
   while ((code == 0)) && [[ ! $stopped ]]; do
     say "Starting the sweep."
+    began=$SECONDS
     watched bash "$0" sweep
     code=$?
-    ((code == 75)) || break
+    [[ ! $stopped ]] || break
+    # When one host restarts, the sweep fails on all the others. So only bad input (2) is final,
+    # and three failures with no long run between them.
+    ((SECONDS - began < 2 * ECHO_BENCH_CONNECT_SECONDS)) || failures=0
+    ((code == 75 || (code != 0 && code != 2 && ++failures < 3))) || break
+    say "The sweep exited with $code, and will run again."
     code=0
   done
   # A host that is shutting down runs this script again when it is back, so it keeps the pod.
@@ -69,11 +77,25 @@ supervise() {
   [[ $stopped ]] || release
 }
 
-# Saves the log every minute while a command runs.
+# One run of the sweep, for an engine that shows its output and restarts it.
+attempt() {
+  # In a container, only this shell is signalled.
+  trap 'kill -TERM "$job"' TERM
+  : >"$work/log"
+  watched bash "$0" sweep > >(trap '' TERM && tee -a "$work/log") 2>&1
+  local code=$?
+  say "Ended with exit code $code." | tee -a "$work/log"
+  upload_log
+  return "$code"
+}
+
+# Saves the log every minute while a command runs. Only `wait` lets a trap run at once.
 watched() {
   "$@" &
-  local job=$!
-  until timeout 60 tail --pid="$job" -s 0.2 -f /dev/null; do upload_log; done
+  job=$!
+  until timeout 60 tail --pid="$job" -s 0.2 -f /dev/null; do upload_log; done &
+  while kill -0 "$job" 2>/dev/null; do wait "$job"; done
+  wait $!
   wait "$job"
 }
 

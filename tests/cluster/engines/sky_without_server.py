@@ -31,6 +31,7 @@ if verb == "launch":
     (resources,) = task.resources
     job = {"job_id": len(jobs) + 1, "job_name": task.name, "status": "PENDING"}
     parsed = {"setup": task.setup, "run": task.run, "spot": resources.use_spot}
+    parsed |= {"nodes": task.num_nodes}
     parsed |= {"zone": resources.zone, "accelerators": resources.accelerators}
     jobs.append({"record": job, "task": parsed | {"recovery": resources.job_recovery}})
 elif not jobs:

@@ -56,3 +56,37 @@ def test_launching_again_replaces_failed_jobs_and_cancel_spares_others(store):
     assert run("launch", "cancel", OUT).code == 0
     left = [job["record"]["status"] for job in json.loads(store.read_text())]
     assert left == ["CANCELLED", "FAILED_NO_RESOURCE", "RUNNING", "CANCELLED"]
+
+
+def test_gpu_nodes_find_each_other_and_a_finished_worker_is_not_launched_again(
+    store, cloud, make_host
+):
+    gpus = ("--accelerator", "H100:8", "--nodes", 2)
+    launch(*gpus)
+    (job,) = json.loads(store.read_text())
+    assert (job["task"]["accelerators"], job["task"]["nodes"]) == ({"H100": 8}, 2)
+    nodes = {"NODE_IPS": "127.0.0.5\n127.0.0.6", "NUM_NODES": "2", "NODE_RANK": "1"}
+    host = make_host(cloud=cloud, **{f"SKYPILOT_{name}": value for name, value in nodes.items()})
+    host.fake_sweep("echo $ECHO_BENCH_COORDINATOR $ECHO_BENCH_PROCESS_ID of $ECHO_BENCH_PROCESSES")
+    assert [host.shell("-c", job["task"][step]) for step in ("setup", "run")] == [0, 0]
+    # An idle controller stops, and then lists nothing.
+    store.unlink()
+    assert "127.0.0.5:8476 1 of 2" in run("launch", "logs", OUT).stdout
+    assert states(OUT) == ["SUCCEEDED"]
+    launch(*gpus)
+    assert json.loads(store.read_text() if store.exists() else "[]") == []
+    launch(*gpus, "--trials", 99)
+    assert states(OUT) == ["PENDING"]
+
+
+def test_another_machine_never_says_that_nothing_runs(store, monkeypatch):
+    launch()
+    store.unlink()
+    assert states(OUT) == ["NONE"]
+    monkeypatch.setattr("socket.gethostname", lambda: "another")
+    assert states(OUT) == ["UNKNOWN"]
+    again = ("launch", "sky", "digits", "--out", OUT, "--accelerator", "v6e-16", "--yes")
+    for command in (("launch", "cancel", OUT), again, (*again, "--trials", 99)):
+        done = run(*command)
+        assert (done.code, "does not know whether" in done.stderr) == (2, True)
+    assert not store.exists()

@@ -60,9 +60,10 @@ def test_an_array_finds_a_local_runs_winners_after_both_kinds_of_requeue(slurm):
     )
 
     tasks = [worker["name"] for worker in run("launch", "status", out, "--json").json["workers"]]
-    # Slurm requeues a job that it preempts. Before a time limit it only signals the sweep.
+    # Slurm requeues a job that it preempts. Before a time limit it only signals the script.
     subprocess.run(["scontrol", "requeue", tasks[0]], check=True)
-    subprocess.run(["scancel", "--signal=TERM", tasks[1]], check=True)
+    subprocess.run(["scancel", "--batch", "--signal=USR1", tasks[1]], check=True)
+    until(lambda: "time limit is near" in run("launch", "logs", out).stdout)
     Path("go").touch()
     until(lambda: states(out) == ["PENDING", "PENDING"])
     # A node refuses a job that comes back in the second in which its credential was revoked.
@@ -118,6 +119,21 @@ def test_a_cancelled_worker_has_time_to_save_and_is_not_requeued(slurm, monkeypa
     until(lambda: states("a") != ["RUNNING"] and states("a") != ["COMPLETING"])
     assert states("a") == ["CANCELLED"]
     assert "saved" in run("launch", "logs", "a").stdout
+
+
+@pytest.mark.cluster
+def test_a_worker_whose_checkpoint_outlasts_the_warning_is_requeued(slurm, monkeypatch):
+    saving = "trap 'touch saving' TERM; touch running; until [[ -e go ]]; do sleep 0.1; done"
+    monkeypatch.setattr(sys, "executable", str(program(Path.cwd(), "python", saving)))
+    monkeypatch.setattr("echo_bench.cluster.engines.slurm._SAVING_SECONDS", 2)
+    assert "--cpus-per-task=2 " in launch("digits", "--out", "a").stderr
+    until(Path("running").exists)
+    (task,) = run("launch", "status", "a", "--json").json["workers"]
+    subprocess.run(["scancel", "--batch", "--signal=USR1", task["name"]], check=True)
+    until(lambda: "Requeuing" in run("launch", "logs", "a").stdout and states("a") != ["RUNNING"])
+    assert Path("saving").exists()
+    Path("go").touch()
+    until(lambda: states("a") == ["PENDING"])
 
 
 @pytest.mark.cluster
