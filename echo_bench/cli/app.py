@@ -16,6 +16,7 @@ from typing import NoReturn
 import typer
 
 from echo_bench.cli import (
+    check,
     launch,
     listing,
     prepare,
@@ -47,6 +48,7 @@ app = typer.Typer(
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": sweep.demo,
     "list": listing.listing,
+    "check": check.check,
     "train": train.train,
     "sweep": sweep.sweep,
     "status": status.status,

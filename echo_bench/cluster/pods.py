@@ -34,6 +34,7 @@ class PodEngine(Engine):
     packages: Annotated[
         list[str] | None, Option("Also install this on hosts.", "PACKAGE", flag="--with")
     ] = None
+    check_first: Annotated[bool, Option("Run `echo-bench check` first.", flag="--check")] = False
 
     def pack(self, job: Job) -> Job:
         from echo_bench.cluster.bundle import pack
@@ -45,6 +46,8 @@ class PodEngine(Engine):
 @dataclass(frozen=True, kw_only=True)
 class Pods(Launch):
     """A launch whose workers are pods, each running scripts/host.sh on all its hosts."""
+
+    check_first: bool = False
 
     def files(self, job: Job) -> dict[str, str | bytes]:
         if not self.out.startswith("gs://"):
@@ -67,6 +70,7 @@ class Pods(Launch):
                 python="{}.{}".format(*sys.version_info),
                 folder=job.folder,
                 arguments=[*job.arguments(), "--distributed", "--shard", f"{index}/{self.workers}"],
+                check="yes" if self.check_first else "",
                 deletion=self.deletion(index),
             )
             for index in range(self.workers)

@@ -3,6 +3,7 @@
 import re
 import signal
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -93,6 +94,13 @@ def test_a_host_waits_for_one_that_restarts_and_does_not_delete_the_pod(host):
     waits = re.search(r"ECHO_BENCH_CONNECT_SECONDS=(\d+)", (host.home / "variables").read_text())
     hours = re.search(r"(\d+)h bash .* install", (host.work / "running.sh").read_text())
     assert int(waits[1]) > 3600 * int(hours[1])
+
+
+@pytest.mark.parametrize(("code", "runs", "last"), [(0, 2, "sweep"), (1, 1, "check")])
+def test_a_failed_check_ends_the_pod_before_the_sweep(host, code, runs, last):
+    boot(host, replace(NEW, check_first=True), f"[[ $4 == sweep ]] || exit {code}")
+    until(host.is_idle)
+    assert (host.runs, words(host.home / "arguments")[3], len(calls(host))) == (runs, last, 1)
 
 
 def test_a_new_pod_deletes_itself_when_installation_fails(host):

@@ -34,7 +34,11 @@ install() {
 }
 
 sweep() {
-  cd "$work/bundle/$folder" && exec "$work/venv/bin/python" -P -m echo_bench "${arguments[@]}"
+  local command=("$work/venv/bin/python" -P -m echo_bench)
+  cd "$work/bundle/$folder" || return
+  # A failed check is as final as bad input.
+  [[ ! $check ]] || "${command[@]}" check --distributed || return $(($? == 1 ? 2 : $?))
+  exec "${command[@]}" "${arguments[@]}"
 }
 
 # gcloud repeats a command whose connection breaks. The lock and the marker make that harmless.
