@@ -39,7 +39,7 @@ RELEASED_BLOCKS = {
     "models.resnet": "2a0c56dffcca06a3",
     "models.ssd.boxes": "51fdadfb4a55bed4",
     "models.ssd.loss": "4d5920d956e6e988",
-    "models.ssd.metrics": "34797ca40bf7bffc",
+    "models.ssd.metrics": "aac9dd7ef21b940b",
     "models.ssd.network": "c5b6fdd026240d00",
     "models.ssd.nms": "fbce66c4def4cb9f",
     "models.ssd.task": "d2349bd7be847b2d",
