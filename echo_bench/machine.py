@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-_MOST_THREADS = 32
+_MOST_THREADS = 128
 
 
 def cores(root: Path = Path("/")) -> int:

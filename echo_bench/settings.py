@@ -175,6 +175,14 @@ class Settings(_Group):
     precision: str = setting(
         choice(("auto", "float32", "bfloat16")), "auto", "The type to compute in.", compiled=True
     )
+    placement: str = setting(
+        choice(("auto", "all_devices", "one_device")),
+        "auto",
+        "Whether a trial runs on all devices, or each on one.",
+        compiled=True,
+        of_study=True,
+        yields_name=True,
+    )
     # These three may name files, so config/request.py finishes reading them.
     optimizer: str = setting(text, WORKLOADS, "A built-in optimizer, or a file.", compiled=True)
     schedule: str = setting(text, WORKLOADS, "The learning-rate schedule.", compiled=True)
@@ -203,6 +211,10 @@ class Settings(_Group):
     def echo_keys(self) -> list[str]:
         """The keys of the settings that say how an arm echoes."""
         return [key for name, key in _keys(self.yielded).items() if CELL_SETTINGS[name].of_echo]
+
+    @property
+    def placement_key(self) -> str:
+        return _keys(self.yielded)["placement"]
 
     @property
     def stop_value(self) -> float:

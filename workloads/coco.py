@@ -31,6 +31,7 @@ def data(
     backbone_weights: str = "",
     skip_unreadable: bool = False,
     splits: str | None = None,
+    record_order: str = "auto",
 ) -> Data:
     weights = weights_fingerprint(SSD_300, backbone_weights)
     return load_detection(
@@ -40,6 +41,7 @@ def data(
         SIZE,
         skip_unreadable=skip_unreadable,
         splits=splits,
+        record_order=record_order,
         fingerprint=weights,
     )
 

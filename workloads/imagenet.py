@@ -8,6 +8,7 @@ from flax import nnx
 from echo_bench import Data, Workload
 from echo_bench.data.images import load_images
 from echo_bench.data.images.augment import crop_and_flip, distort_colour
+from echo_bench.data.images.whole_crop import crop_whole_and_flip
 from echo_bench.models.resnet import RESNET_50, Layers, ResNet
 
 STORED_SIZE, SIZE = 256, 224
@@ -18,6 +19,8 @@ def data(
     keep_decoded: bool = True,
     skip_unreadable: bool = False,
     splits: str | None = None,
+    record_order: str = "auto",
+    crop: str = "whole",
 ) -> Data:
     return load_images(
         path,
@@ -28,6 +31,8 @@ def data(
         keep_decoded=keep_decoded,
         skip_unreadable=skip_unreadable,
         splits=splits,
+        record_order=record_order,
+        crop=crop,
     )
 
 
@@ -36,10 +41,15 @@ def model(data: Data, rngs: nnx.Rngs, dtype: Any, virtual_batch_size: int = 32) 
 
 
 def augment(
-    key: jax.Array, example: dict[str, jax.Array], smallest_crop: float = 0.12
+    key: jax.Array, example: dict[str, jax.Array], smallest_crop: float = 0.08
 ) -> dict[str, jax.Array]:
     crop_key, colour_key = jax.random.split(key)
-    image = crop_and_flip(crop_key, example["image"], SIZE, smallest_crop)
+    if "size" in example:
+        image = crop_whole_and_flip(
+            crop_key, example["image"], example["size"], SIZE, smallest_crop
+        )
+    else:
+        image = crop_and_flip(crop_key, example["image"], SIZE, smallest_crop)
     return {**example, "image": distort_colour(colour_key, image)}
 
 

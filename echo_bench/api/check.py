@@ -4,6 +4,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial, wraps
 from pathlib import Path
@@ -131,7 +132,9 @@ def _device_buffer() -> Outcome:
 def _checkpoint() -> Outcome:
     first, resumed, name = _trained(_digits()), _digits(), "checkpoint-000-000.zip"
     with tempfile.TemporaryDirectory() as folder:
-        checkpoint.save(Checkpoints(Path(folder)), name, first)
+        with closing(checkpoint.Saver(Checkpoints(Path(folder)), name)) as saver:
+            saver.save(first, set())
+            saver.wait()
         checkpoint.restore(Checkpoints(Path(folder)), name, resumed)
     _compare(_trained(first), _trained(resumed), "A resumed trial")
     return Outcome()

@@ -14,6 +14,7 @@ from echo_bench.report.results import Results
 from echo_bench.report.tables import plural
 from echo_bench.study.folder import Folder
 from echo_bench.training import devices, hosts
+from echo_bench.tuning import sharing
 from echo_bench.tuning.observer import Observer
 from echo_bench.tuning.runner import Runner
 from echo_bench.tuning.worker import Shard, Stopped
@@ -52,8 +53,9 @@ def running(name: str, changes: Changes, run: Run) -> Iterator[Runner]:
             how_to_install(extra),
         )
     # This comes after `connect`, in which JAX takes SIGTERM for itself.
-    with _handling(signal.SIGTERM, _stop_now):
-        runner = Runner(resolve(name, changes), Folder(run.out), shard, hours, earlier, run.command)
+    folder = Folder(run.out)
+    with _handling(signal.SIGTERM, _stop_now), sharing.compilation_cache(folder):
+        runner = Runner(resolve(name, changes), folder, shard, hours, earlier, run.command)
     _log.info("Devices: %s", devices.describe())
     for sentence in runner.workload.notes:
         _log.warning(sentence)

@@ -118,6 +118,11 @@ def _completed(workload: Workload, given: Settings, config: Config, hardware: Ha
         raise InputError(
             "precision is bfloat16, but the workload's `model` has no `dtype` parameter."
         )
+    if given.placement == "one_device" and hardware.hosts > 1:
+        raise InputError(
+            f"placement is one_device, which needs a single host, and there are {hardware.hosts}. "
+            "Run several workers with one host each, or start a study with all_devices."
+        )
     # A hyperparameter with a value of its own is not tuned, and nor is a studied setting.
     fixed = {key: 0 for key in given.named if key not in workload.options()}
     held = {*config.extent.grid, *config.variants[given.variant]}

@@ -17,11 +17,11 @@ from echo_bench.user_code import parse_with_neighbours
 RELEASED_WORKLOADS = {
     "ae4b7a0050038009": "0be33cc5d1d2598e",  # bccd
     "849f0f499905fc36": "abbf48b4ce2615c8",  # cifar10
-    "ce32ba299bfbed14": "031107df21ae9dd1",  # coco
+    "10aa5ed860b9e357": "031107df21ae9dd1",  # coco
     "da2dda9ebcdfa13c": "7e5aa382109a343a",  # digits
     "7272e044ad274801": "33dd2c9637301ab1",  # fashion_mnist
     "866d394f02469b8f": "20a695cc6f1af375",  # flowers
-    "ee4fa8c363280d34": "6658576597db8d54",  # imagenet
+    "ad9441a84c9b04c3": "6658576597db8d54",  # imagenet
     "cfbf06722653b69b": "6961b59afaded5f3",  # text
 }
 # The built-in models and augmentations, each with the hash of code that computes what the release
@@ -31,6 +31,7 @@ RELEASED_BLOCKS = {
     "data.detection.box_augment": "dce5f33bed384e26",
     "data.images.augment": "d79a1967fe72155e",
     "data.images.shift": "285c87951ed9e419",
+    "data.images.whole_crop": "6a4b71ef223c5f28",
     "models.dense": "9bf9a74e1f824cc0",
     "models.dropout": "6ab38259e44c72a5",
     "models.language": "968110c68887b5ba",

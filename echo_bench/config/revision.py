@@ -7,7 +7,7 @@ from typing import Any
 from echo_bench.config.cells import Hardware, expand
 from echo_bench.config.request import Request, distinct, overrides_without
 from echo_bench.errors import InputError
-from echo_bench.settings import Config, Extent, Settings
+from echo_bench.settings import Config, Extent, Settings, qualified
 from echo_bench.study.records import Cell, Study
 
 # A search tries at most this many points for each trial that it needs.
@@ -19,6 +19,9 @@ _FINGERPRINTED = {
     "optimizer": "the optimizer's source code",
     "policy": "the policy's source code",
 }
+# A stored study keeps its values of these, unless they are given. One that is older than such a
+# setting or option has the value here.
+_KEPT = {"record_order": "index", "crop": "centre", "smallest_crop": 0.12}
 _READ_DIFFERENTLY = (
     "another version of echo-bench stored it, and this one reads other examples from the data. "
     "If the files are the same, they are now read differently; `echo-bench prepare` shows how. "
@@ -44,6 +47,9 @@ def draft(request: Request, stored: Study | None, where: str, hardware: Hardware
         config.extent, confirm=config.extent.confirm or int(config.extent.confirm_full)
     )
     shared = {**config.shared, "shards": config.shared["shards"] or shards}
+    placement = qualified("placement") if qualified("placement") in shared else "placement"
+    if stored and shared[placement] == "auto":
+        shared[placement] = stored.cells[0].settings.placement
     config = replace(config, extent=extent, shared=shared)
     cells = expand(request.workload, config, hardware)
     if stored:
@@ -80,7 +86,9 @@ def _continued(request: Request, stored: Study, where: str) -> Config:
     kept = {} if "grid" in config.given and not config.extent.grid else old.grid
     grid = {key: x for key, x in kept.items() if key not in config.given} | dict(config.extent.grid)
     asked = replace(replace(config.extent, **unasked), grid=grid)
-    return replace(config, extent=_grown(old, asked, where))
+    stay = (key for key in _KEPT if key in config.shared and key not in config.given)
+    shared = {**config.shared, **{x: stored.config.shared.get(x, _KEPT[x]) for x in stay}}
+    return replace(config, extent=_grown(old, asked, where), shared=shared)
 
 
 def _with_stored_looks(cell: Cell, config: Config, stored: Study) -> Cell:
@@ -168,6 +176,7 @@ def difference(old: Cell, new: Cell) -> str | None:
     before, after = _deciding(old), _deciding(new)
     if isinstance(new.settings.memory, str):
         after = _deciding(replace(new, settings=replace(new.settings, memory=old.settings.memory)))
+    before = {key: x for key, x in _KEPT.items() if key in after} | before
     if "splits" not in before:  # The study is older than the option, so its data decides.
         after.pop("splits", None)
     for key in {**after, **before}:

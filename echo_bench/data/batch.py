@@ -1,6 +1,6 @@
 """A batch of training data: a dict of numeric arrays that share their first axis."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,12 @@ def count(batch: Batch) -> int:
     if first is None or any(other != first for other in others):
         raise InputError(f"the arrays of a batch must share their first axis, but have {lengths}.")
     return first
+
+
+def in_chunks(batch: Batch, size: int) -> Iterator[Batch]:
+    """An empty dict has none."""
+    starts = range(0, count(batch), size) if batch else ()
+    return (pick(batch, slice(start, start + size)) for start in starts)
 
 
 def stack(examples: Any) -> Batch:

@@ -3,15 +3,17 @@
 import hashlib
 import math
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from echo_bench import machine
 from echo_bench.errors import InputError
 
-# In place, every example of every epoch is a request. What is small is better copied once.
-DEFAULT_COPY_GB = 5
+# The rest of the disk is for checkpoints, and the rest of the memory for the buffer.
+_DISK_SHARE, _MEMORY_SHARE = 0.7, 0.5
 _chosen: ContextVar[str | None] = ContextVar("cache", default=None)
 
 
@@ -46,13 +48,21 @@ def caching_in(folder: str | None) -> Iterator[None]:
         _chosen.reset(token)
 
 
-def copy_limit() -> float:
-    """The bytes above which data that can be read in place is not copied."""
-    text = os.environ.get("ECHO_BENCH_COPY_GB") or DEFAULT_COPY_GB
+def copy_limit(copy: Path, *, in_memory: bool = False) -> float:
+    """The bytes above which data that can be read in place is not copied to `copy`.
+
+    A machine's disk is often slower than a bucket that is read in blocks. `in_memory` therefore
+    also asks that the system can keep the copy in its memory.
+    """
+    text = os.environ.get("ECHO_BENCH_COPY_GB")
     try:
-        gigabytes = float(text)
+        gigabytes = float(text or 0)
     except ValueError:
         gigabytes = math.nan
     if not gigabytes >= 0:
         raise InputError(f"ECHO_BENCH_COPY_GB is {text!r}. Set it to a number of 0 or more.")
-    return math.inf if _chosen.get() else gigabytes * 1e9
+    if _chosen.get() or text:
+        return math.inf if _chosen.get() else gigabytes * 1e9
+    copied = sum(x.stat().st_size for x in (copy, *copy.rglob("*")) if x.is_file())
+    disk = _DISK_SHARE * (shutil.disk_usage(cache_folder()).free + copied)
+    return min(disk, _MEMORY_SHARE * machine.host_memory()) if in_memory else disk

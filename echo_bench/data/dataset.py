@@ -24,7 +24,8 @@ class Data:
     - an indexable source: `len(source)` and `source[i]`, which reads and decodes one example and
       is called from several threads;
     - a restartable iterable of batches, or a function that returns an iterator of batches. If
-      that function has a parameter `seed`, it is given one to shuffle each epoch by.
+      that function has a parameter `seed`, it is given one to shuffle each epoch by. If it has
+      `skip_batches`, it is to leave out so many at the start, which makes resuming quick.
 
     Attributes:
         train: The examples to train on.

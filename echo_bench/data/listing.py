@@ -32,6 +32,10 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[str, os.D
             yield entry.name, entry
 
 
+def is_stray(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _STRAYS
+
+
 def composed(name: str) -> str:
     """A name with its accents in one form. macOS writes them apart from their letters."""
     return unicodedata.normalize("NFC", name)
@@ -40,8 +44,7 @@ def composed(name: str) -> str:
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            shown = [entry for entry in entries if not entry.name.startswith((".", "~$"))]
+            kept = [entry for entry in entries if not is_stray(entry.name)]
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}. Mend or move it.") from error
-    kept = (entry for entry in shown if entry.name.lower() not in _STRAYS)
     return sorted(kept, key=lambda entry: composed(entry.name))

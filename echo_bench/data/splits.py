@@ -4,23 +4,27 @@ import hashlib
 import inspect
 import itertools
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import grain
 import numpy as np
 
+from echo_bench.data import processes
 from echo_bench.data.batch import Batch, as_batch, count, pick, stack
+from echo_bench.data.threads import in_threads
 from echo_bench.errors import InputError
+
+if TYPE_CHECKING:
+    import grain
 
 Chunks = Generator[Batch, None, None]
 # Every read from storage happens inside one of these. Another stage gives its name as an argument.
 OnClock = Callable[..., AbstractContextManager[object]]
+# What reading has shown about where examples are. Merging two takes the larger of each number.
+Marks = dict[str, list[int]]
 _FINGERPRINT_SAMPLE = 16
 _SHUFFLED_AT_ONCE = 1 << 20
 
@@ -57,12 +61,32 @@ class Split(ABC):
         """Every example once, in chunks of about `chunk_size`."""
 
     def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
-        """The stream's examples at the rising positions `earlier`, then all from `start` on.
+        """The stream's examples at the rising positions `earlier`, then all from `start` on."""
+        first, stream = self._stream_before(reading, int(earlier[0]) if len(earlier) else start)
+        with closing(stream) as chunks:
+            yield from _select(chunks, earlier - first, start - first)
 
-        Without random access, this reads the stream again from its beginning.
-        """
-        with closing(self.stream(reading)) as chunks:
-            yield from _select(chunks, earlier, start)
+    def _stream_before(self, reading: Reading, position: int) -> tuple[int, Chunks]:
+        """The latest place up to `position` that `marks` can start at, and the stream from it."""
+        return 0, self.stream(reading)
+
+    @property
+    def in_place(self) -> bool:
+        """Whether it is read from remote storage, with no local copy."""
+        return getattr(self.source, "in_place", False)
+
+    @cached_property
+    def marks(self) -> Marks:
+        """A checkpoint keeps these, so that a stream resumes without reading from its start."""
+        return {}
+
+    def add_marks(self, marks: Marks) -> None:
+        for key, numbers in marks.items():
+            pairs = itertools.zip_longest(self.marks.get(key, ()), numbers, fillvalue=-1)
+            self.marks[key] = list(map(max, pairs))
+
+    def prepare(self, workers: int) -> None:  # noqa: B027
+        """Starts whatever reading with so many workers needs, before any clock runs."""
 
     def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Iterator[Batch]:
         """One of `parts` disjoint shares of a pass."""
@@ -112,6 +136,10 @@ class Indexed(Split):
     def take(self, rows: np.ndarray) -> Batch:
         """The examples with these indices."""
 
+    def take_among(self, rows: np.ndarray, workers: int) -> Batch:
+        """`take`, in one of so many threads."""
+        return self.take(rows)
+
     @abstractmethod
     def order(self, reading: Reading) -> Iterator[np.ndarray]:
         """The indices of one shard's stream, in parts of any size."""
@@ -135,9 +163,9 @@ class Indexed(Split):
 
         def read(rows: np.ndarray) -> tuple[np.ndarray, Batch]:
             with reading.on_clock():
-                return rows, self.take(rows) if len(rows) else {}
+                return rows, self.take_among(rows, reading.workers) if len(rows) else {}
 
-        return _in_threads(read, pieces, self._tasks(reading)[1])
+        return in_threads(read, pieces, self._tasks(reading)[1])
 
 
 class Gathered(Indexed):
@@ -200,8 +228,16 @@ class Arrays(Gathered):
         return [self.arrays[name] for name in sorted(self.arrays)]
 
 
+class Decoding(ABC):
+    """An indexable source whose decoding can go to other processes."""
+
+    @abstractmethod
+    def task(self, indices: np.ndarray) -> Callable[[], Batch]:
+        """Fetches these examples, and returns what decodes them. That must pickle."""
+
+
 class Indexable(Indexed):
-    """A source that reads and decodes one example a call. Grain's threads call it in parallel."""
+    """A source that reads and decodes one example a call. Threads call it in parallel."""
 
     _foreign = True
 
@@ -214,46 +250,45 @@ class Indexable(Indexed):
         return Indexable(self.source, indices if self._indices is None else self._indices[indices])
 
     def order(self, reading: Reading) -> Iterator[np.ndarray]:
-        order, size = self._order(reading), reading.chunk_size
+        order, size = shuffled(range(self.size), reading), reading.chunk_size
         for start in itertools.count(0, size):
             yield np.array([order[at] for at in range(start, start + size)])
 
     def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
-        def read(index: int) -> Batch:
-            with reading.on_clock():
-                return self._read(index)
-
-        order = self._order(reading)
-        refill = [grain.MapDataset.source(earlier.tolist()).map(order.__getitem__)]
-        for indices in (refill if len(earlier) else []) + [order[start:]]:
-            yield from self._in_chunks(indices.map(read), reading.chunk_size, reading.workers)
+        order, size = shuffled(range(self.size), reading), self._tasks(reading)[0]
+        later = (np.arange(at, at + size) for at in itertools.count(start, size))
+        places = itertools.chain(self.pieces([earlier], reading), later)
+        pieces = (np.array([order[at] for at in each.tolist()]) for each in places)
+        with closing(self.read(pieces, reading)) as read:
+            yield from (chunk for _, chunk in read)
 
     def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Iterator[Batch]:
-        return self.subset(np.arange(part, self.size, parts)).one_pass(chunk_size, workers)
+        reading = Reading(0, chunk_size, workers=workers)
+        pieces = self.pieces([np.arange(part, self.size, parts)], reading)
+        with closing(self.read(pieces, reading)) as read:
+            yield from (chunk for _, chunk in read)
 
     def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
-        if not self.size:
-            return iter(())
-        examples = grain.MapDataset.range(self.size).map(self._read)
-        return self._in_chunks(examples, chunk_size, workers)
+        return self.one_part(0, 1, chunk_size, workers)
+
+    def prepare(self, workers: int) -> None:
+        if isinstance(self.source, Decoding):
+            processes.start(workers)
 
     def take(self, rows: np.ndarray) -> Batch:
         return stack([self._read(row) for row in rows])
 
-    def _order(self, reading: Reading) -> grain.MapDataset:
-        # `.shuffle(seed)` would make seed 0's second epoch equal to seed 1's first.
-        order = grain.MapDataset.range(self.size).seed(reading.seed).shuffle().repeat()
-        return order[reading.shard :: reading.shards]
+    def take_among(self, rows: np.ndarray, workers: int) -> Batch:
+        if not isinstance(self.source, Decoding):
+            return self.take(rows)
+        task = self.source.task(rows if self._indices is None else self._indices[rows])
+        return processes.call(workers, task)
 
     def _tasks(self, reading: Reading) -> tuple[int, int]:
         return _task_size(reading.chunk_size, reading.workers), reading.workers
 
     def _read(self, index: int) -> Batch:
         return as_batch(self.source[int(index if self._indices is None else self._indices[index])])
-
-    @staticmethod
-    def _in_chunks(examples: grain.MapDataset, size: int, workers: int) -> Iterator[Batch]:
-        return read_ahead(examples.batch(_task_size(size, workers), batch_fn=stack), workers)
 
     def _identity(self) -> Iterable[np.ndarray]:
         for index in np.unique(np.linspace(0, self.size - 1, _FINGERPRINT_SAMPLE, dtype=int)):
@@ -262,40 +297,62 @@ class Indexable(Indexed):
 
 
 class Batches(Split):
-    """An iterable of batches that starts again for each epoch. The order is its own."""
+    """An iterable of batches that starts again for each epoch. The order is its own.
+
+    `marks` has the size of each batch of an epoch, by the epoch's seed, and whether that is all.
+    """
 
     _foreign = True
 
     def __init__(self, restart: Callable[..., Iterable[Any]]) -> None:
         self._restart = restart
-        self.seeded = "seed" in inspect.signature(restart).parameters
+        parameters = inspect.signature(restart).parameters
+        self.seeded, self._skips = "seed" in parameters, "skip_batches" in parameters
 
     def stream(self, reading: Reading) -> Chunks:
+        return self._from(reading, 0, 0, 0)
+
+    def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
+        return filter(count, self._epoch(0))
+
+    def _stream_before(self, reading: Reading, position: int) -> tuple[int, Chunks]:
+        wanted = position * reading.shards + reading.shard if self.marks and self.repeatable else 0
         seen = 0
         for epoch in itertools.count():
-            before, seed = seen, np.random.default_rng([reading.seed, epoch]).integers(2**31)
-            chunks = self._epoch(int(seed))
-            while True:
+            seed = _epoch_seed(reading, epoch)
+            ends = seen + np.cumsum([0, *self.marks.get(f"batches {seed}", ())])
+            if f"whole {seed}" not in self.marks or not seen < ends[-1] <= wanted:
+                break
+            seen = int(ends[-1])
+        skipped = int(np.searchsorted(ends[1:], wanted)) if self._skips else 0
+        seen = int(ends[skipped])
+        own = len(range(reading.shard, seen, reading.shards))
+        return own, self._from(reading, epoch, skipped, seen)
+
+    def _from(self, reading: Reading, first_epoch: int, skipped: int, seen: int) -> Chunks:
+        for epoch in itertools.count(first_epoch):
+            before, seed = seen, _epoch_seed(reading, epoch)
+            chunks, sizes = self._epoch(seed, skipped), self.marks.setdefault(f"batches {seed}", [])
+            for number in itertools.count(skipped):
                 with reading.on_clock():
                     if (chunk := next(chunks, None)) is None:
                         break
-                first = (reading.shard - seen) % reading.shards
-                seen += count(chunk)
-                yield pick(chunk, slice(first, None, reading.shards))
-            if seen == before:
+                sizes[number : number + 1] = [size := count(chunk)]
+                first, seen = (reading.shard - seen) % reading.shards, seen + size
+                if size:
+                    yield pick(chunk, slice(first, None, reading.shards))
+            if seen == before and not skipped:
                 raise InputError(
                     "The training data gave no batches when it was started again. "
                     "Pass a function that makes a new iterator each time it is called."
                 )
+            self.marks[f"whole {seed}"], skipped = [], 0
 
-    def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
-        return self._epoch(0)
-
-    def _epoch(self, seed: int) -> Iterator[Batch]:
-        for batch in self._restart(seed=seed) if self.seeded else self._restart():
-            chunk = as_batch(batch)
-            if count(chunk):
-                yield chunk
+    def _epoch(self, seed: int, skipped: int = 0) -> Iterator[Batch]:
+        given = {"seed": seed} if self.seeded else {}
+        given |= {"skip_batches": skipped} if self._skips else {}
+        for batch in self._restart(**given):
+            yield as_batch(batch)
 
     def _identity(self) -> Iterable[np.ndarray]:
         first = next(self.one_pass(1))
@@ -326,11 +383,18 @@ def as_split(source: Any) -> Split:
     )
 
 
-def read_ahead(items: grain.MapDataset, workers: int) -> Generator[Any, None, None]:
-    """The items in order, made by `workers` threads that stop when the generator is closed."""
-    options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 * workers)
-    with closing(iter(items.to_iter_dataset(options))) as iterator:
-        yield from iterator
+def shuffled(indices: range, reading: Reading) -> "grain.MapDataset":
+    """One shard's endless order of these, which can be looked up at any position."""
+    # Grain imports JAX, which the processes that decode have no need of.
+    import grain
+
+    # `.shuffle(seed)` would make seed 0's second epoch equal to seed 1's first.
+    order = grain.MapDataset.range(indices.start, indices.stop).seed(reading.seed).shuffle()
+    return order.repeat()[reading.shard :: reading.shards]
+
+
+def _epoch_seed(reading: Reading, epoch: int) -> int:
+    return int(np.random.default_rng([reading.seed, epoch]).integers(2**31))
 
 
 def _select(chunks: Iterator[Batch], earlier: np.ndarray, start: int) -> Iterator[Batch]:
@@ -348,22 +412,6 @@ def _select(chunks: Iterator[Batch], earlier: np.ndarray, start: int) -> Iterato
 def _task_size(chunk_size: int, workers: int) -> int:
     """A thread's task is a few examples, since a handover costs more than a small read."""
     return max(1, min(32, chunk_size // max(workers, 1)))
-
-
-def _in_threads(
-    read: Callable[[Any], Any], tasks: Iterator[Any], workers: int
-) -> Generator[Any, None, None]:
-    """`map`, in `workers` threads that run a little ahead."""
-    if not workers:
-        yield from map(read, tasks)
-        return
-    with ThreadPoolExecutor(workers, "echo-bench read") as pool:
-        started = (pool.submit(read, task) for task in tasks)
-        under_way = deque(itertools.islice(started, 2 * workers))
-        for future in started:
-            under_way.append(future)
-            yield under_way.popleft().result()
-        yield from (future.result() for future in under_way)
 
 
 def _has_length(source: Any) -> bool:

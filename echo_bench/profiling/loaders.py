@@ -55,7 +55,7 @@ def _of_workload(subject: WorkloadSubject) -> Starts:
     data, pipeline = subject.workload.data(subject.cell.settings.named), subject.trainer.pipeline
     storages = {"remote": data.streamed} if data.streamed else {}
     # Data that is read in place has no local copy.
-    storages |= {} if getattr(data.train.source, "in_place", False) else {"local": data.train}
+    storages |= {} if data.train.in_place else {"local": data.train}
     return _over_cases(storages, _labels(data.train), pipeline.workers, pipeline.batch_size)
 
 

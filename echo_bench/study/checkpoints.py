@@ -1,16 +1,21 @@
 """Checkpoints of running cohorts, and the kept weights of winners.
 
-A checkpoint is one zip file: it appears whole or not at all on any store, and has checksums.
+A checkpoint is a zip file, which appears whole or not at all on any store, and has checksums.
+Large arrays go before it, as **parts** that are written in parallel. It names them, so the last
+checkpoint stands until the next one's zip file replaces it.
 """
 
 import errno
+import itertools
 import json
 import logging
 import re
 import shutil
 import tempfile
+import uuid
 import zipfile
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +25,12 @@ from echo_bench.errors import InputError
 from echo_bench.storage import files
 
 _MANIFEST = "checkpoint.json"
+_CONTENTS, _FIRST_PART = "contents.json", "part"
 _NAME = re.compile(r"checkpoint-\d+-\d+\.zip")
+_PARTS = re.compile(r"checkpoint-(\d+)-(\d+)\.parts")
+_PART_BYTES = 16 << 20
+# Bytes by name.
+Contents = Mapping[str, memoryview]
 _log = logging.getLogger(__name__)
 
 
@@ -60,47 +70,61 @@ class Checkpoints:
                 found.append(self._manifest(name, archive))
         return found
 
-    def write(self, checkpoint: Checkpoint, save: Callable[[Path], object]) -> None:
-        """`save` puts the arrays into the local folder that it is given."""
+    def write(self, checkpoint: Checkpoint, contents: Contents) -> None:
+        folder, token = self._parts(checkpoint.name), uuid.uuid4().hex[:8]
+        first, *others = _in_parts(contents)
+
+        def write_part(number: int) -> tuple[str, int]:
+            name, content = f"{token}-{number:05d}", b"".join(others[number])
+            files.write_bytes(folder / name, content)
+            return name, zlib.crc32(content)
+
+        parts = dict(files.in_parallel(write_part, range(len(others))))
+        sizes = {name: len(content) for name, content in contents.items()}
         with (
-            _staged(save) as staged,
             files.writing(self._path / checkpoint.name) as file,
-            zipfile.ZipFile(file, "w") as archive,
+            zipfile.ZipFile(file, "w") as zipped,
         ):
             # A diverging trial's losses may be NaN, so this JSON is not strict.
-            archive.writestr(_MANIFEST, json.dumps(vars(checkpoint)))
-            for name, path in staged.items():
-                archive.write(path, name)
+            zipped.writestr(_MANIFEST, json.dumps(vars(checkpoint)))
+            zipped.writestr(_CONTENTS, json.dumps({"sizes": sizes, "parts": parts}))
+            zipped.writestr(_FIRST_PART, b"".join(first))
+        files.for_each(files.remove, [folder / x for x in files.names_in(folder) if x not in parts])
 
-    def read(self, name: str, restore: Callable[[Path], object]) -> Checkpoint | None:
-        """A checkpoint as it is now, or None if it is lost. `restore` is given its arrays."""
-        with tempfile.TemporaryDirectory() as folder:
-            checkpoint = None
-            with self._unless_lost(name), self._open(name) as archive:
-                archive.extractall(folder)
-                checkpoint = self._manifest(name, archive)
-            try:
-                if checkpoint:
-                    restore(Path(folder) / "arrays")
-            except Exception as error:
-                raise self._unusable(name, error) from error
+    def read(self, name: str, restore: Callable[[Contents], object]) -> Checkpoint | None:
+        """A checkpoint as it is now, or None if it is lost. `restore` is given its contents."""
+        checkpoint = None
+        with self._unless_lost(name), self._open(name) as archive:
+            contents = self._contents(name, archive)
+            checkpoint = self._manifest(name, archive)
+        try:
+            if checkpoint:
+                restore(contents)
+        except Exception as error:
+            raise self._unusable(name, error) from error
         return checkpoint
 
     def remove_covered(self, indices: set[int], but: str = "") -> None:
-        """Removes the checkpoints that hold no trial beyond `indices`."""
-        for checkpoint in self.list():
-            if checkpoint.indices <= indices and checkpoint.name != but:
-                files.remove(self._path / checkpoint.name)
+        """Removes the checkpoints that hold no trial beyond `indices`, and parts left by a kill."""
+        names = {x.name: x.indices for x in self.list()}
+        for match in filter(None, map(_PARTS.fullmatch, files.names_in(self._path))):
+            span = set(range(int(match[1]), int(match[2]) + 1))
+            names.setdefault(match[0].replace(".parts", ".zip"), span)
+        for name, held in names.items():
+            if held <= indices and name != but:
+                files.remove(self._path / name)
+                files.remove(self._parts(name))
 
     def clear(self) -> None:
         files.remove(self._path)
 
     def write_weights(self, trial: int, save: Callable[[Path], object]) -> None:
         folder = self._path / _weights_name(trial)
-        with _staged(save) as staged:
+        with tempfile.TemporaryDirectory() as scratch:
+            save(staged := Path(scratch, "arrays"))
             files.remove(folder)
-            for name, path in staged.items():
-                target = folder / name.removeprefix("arrays/")
+            for path in filter(Path.is_file, sorted(staged.rglob("*"))):
+                target = folder / path.relative_to(staged).as_posix()
                 with path.open("rb") as source, files.writing(target) as file:
                     shutil.copyfileobj(source, file)
 
@@ -108,6 +132,28 @@ class Checkpoints:
         for name in files.names_in(self._path):
             if name.startswith("weights-") and (but is None or name != _weights_name(but)):
                 files.remove(self._path / name)
+
+    def _parts(self, name: str) -> files.Location:
+        return self._path / name.replace(".zip", ".parts")
+
+    def _contents(self, name: str, archive: zipfile.ZipFile) -> Contents:
+        if _CONTENTS not in archive.namelist():  # Format version 1 has Orbax's files.
+            return {each: memoryview(archive.read(each)) for each in archive.namelist()}
+        listed = json.loads(archive.read(_CONTENTS))
+        sizes, parts = listed["sizes"], list(listed["parts"].items())
+        whole, first = memoryview(bytearray(sum(sizes.values()))), archive.read(_FIRST_PART)
+        whole[: len(first)] = first
+
+        def read_part(number: int) -> None:
+            part, checksum = parts[number]
+            if zlib.crc32(content := (self._parts(name) / part).read_bytes()) != checksum:
+                raise zipfile.BadZipFile(part)
+            start = len(first) * (number + 1)
+            whole[start : start + len(content)] = content
+
+        files.in_parallel(read_part, range(len(parts)))
+        ends = zip(sizes.items(), itertools.accumulate(sizes.values()), strict=True)
+        return {key: whole[end - size : end] for (key, size), end in ends}
 
     def _manifest(self, name: str, archive: zipfile.ZipFile) -> Checkpoint:
         try:
@@ -149,13 +195,18 @@ class Checkpoints:
             files.remove(self._path / name)
 
 
+def _in_parts(contents: Contents) -> list[list[memoryview]]:
+    """All bytes in order, as parts of one size. Only the last is shorter."""
+    parts, room = [list[memoryview]()], _PART_BYTES
+    for content in contents.values():
+        while len(content) > room:
+            parts[-1].append(content[:room])
+            parts.append([])
+            content, room = content[room:], _PART_BYTES
+        parts[-1].append(content)
+        room -= len(content)
+    return parts
+
+
 def _weights_name(trial: int) -> str:
     return f"weights-{trial:03d}"
-
-
-@contextmanager
-def _staged(save: Callable[[Path], object]) -> Iterator[dict[str, Path]]:
-    with tempfile.TemporaryDirectory() as folder:
-        save(Path(folder) / "arrays")
-        paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
-        yield {path.relative_to(folder).as_posix(): path for path in paths}

@@ -242,6 +242,8 @@ def _as_study(stored: dict[str, Any], version: int) -> Study:
         # Version 1 had no such setting, so the name is the workload's.
         if version == 1 and "memory" in values:
             values[qualified("memory")] = None
+        taken = version == 1 and "placement" in values
+        values.setdefault(qualified("placement") if taken else "placement", "all_devices")
     if version == 1 and "spill" in stored["config"]:
         stored["config"][qualified("spill")] = None
     cells = list(map(_as_cell, stored["cells"]))

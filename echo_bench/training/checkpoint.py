@@ -1,58 +1,99 @@
-"""Turns a cohort into a checkpoint and back, with Orbax. One host's state serves all."""
+"""Turns a cohort into a checkpoint and back. One host's state serves all."""
 
+import copy
+import io
 import json
+import tempfile
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from echo_bench.study.checkpoints import Checkpoint, Checkpoints
-from echo_bench.training import devices, hosts
+from echo_bench.study.checkpoints import Checkpoint, Checkpoints, Contents
+from echo_bench.training import hosts
 from echo_bench.training.clock import Clock
 from echo_bench.training.cohort import Cohort, RunningTrial
 
 _SAVED = ("curve", "losses", "loss_limit")
-_PLANS = "plans.npz"
+_PLANS, _MARKS, _LAYOUT = "plans.npz", "marks.json", "layout.json"
 
 
-def save(store: Checkpoints, name: str, cohort: Cohort) -> None:
-    trials = {str(i): {key: getattr(x, key) for key in _SAVED} for i, x in cohort.trials.items()}
-    readings, pace = cohort.clock.readings(), cohort.pace_records()
-    plans = cohort.feedback.states()
+class Saver:
+    """Writes one cohort's checkpoints while it trains on. All hosts must make the same calls.
 
-    def save_states(folder: Path) -> None:
-        for index, trial in cohort.trials.items():
-            _save_arrays(folder / str(index), {"leaves": jax.tree.leaves(trial.state)})
-        if plans:
-            _save_plain(folder / _PLANS, plans)
+    Attributes:
+        seconds: How long the last write took, on the first host.
+    """
 
-    checkpoint = Checkpoint(name, cohort.step, readings, cohort.size, trials, pace)
-    hosts.on_first(store.write, checkpoint, save_states)
+    def __init__(self, store: Checkpoints, name: str) -> None:
+        self._store, self._name, self.seconds = store, name, 0.0
+        self._thread = ThreadPoolExecutor(1, "echo-bench checkpoint")
+        self._writing: Future[None] | None = None
+
+    def save(self, cohort: Cohort, done: set[int]) -> None:
+        """Waits only for the arrays to reach the host, and for any write before this one.
+
+        Other checkpoints then go, if their trials are all in this one or `done`.
+        """
+        self.wait()
+        trials = {
+            str(i): {key: getattr(x, key) for key in _SAVED} for i, x in cohort.trials.items()
+        }
+        readings, pace = cohort.clock.readings(), cohort.pace_records()
+        plans, marks = cohort.feedback.states(), hosts.gather(cohort.trainer.train.marks.copy())
+        if hosts.index():
+            return
+        checkpoint = Checkpoint(self._name, cohort.step, readings, cohort.size, trials, pace)
+        checkpoint, plans = copy.deepcopy((checkpoint, plans))
+        states = jax.device_get({i: jax.tree.leaves(x.state) for i, x in cohort.trials.items()})
+
+        def write() -> None:
+            start = time.monotonic()
+            others = {_MARKS: json.dumps(marks).encode(), _PLANS: _pack_plain(plans)}
+            contents = _as_bytes(states) | {name: memoryview(x) for name, x in others.items()}
+            self._store.write(checkpoint, contents)
+            self._store.remove_covered(done | checkpoint.indices, self._name)
+            self.seconds = time.monotonic() - start
+
+        self._writing = self._thread.submit(write)
+
+    def wait(self) -> None:
+        """Returns once the last checkpoint is stored, or raises its error."""
+        writing, self._writing = self._writing, None
+        hosts.on_first(lambda: writing and writing.result())
+
+    def close(self) -> None:
+        self._thread.shutdown()
 
 
 def restore(store: Checkpoints, name: str, cohort: Cohort) -> None:
     """Moves a started cohort to where the checkpoint is. Leaves it alone if that is lost."""
-    stored: dict[int, list[Any]] = {}
+    stored: dict[Any, Any] = {_MARKS: [], _PLANS: None}
 
-    def read_states(folder: Path) -> None:
+    def read(contents: Contents) -> None:
+        leaves_of = _from_bytes if _LAYOUT in contents else _from_orbax
         for index, trial in cohort.trials.items():
-            leaves = _checkpointer().restore(folder.absolute() / str(index))["leaves"]
-            pairs = zip(leaves, jax.tree.leaves(trial.state), strict=True)
-            stored[index] = [np.asarray(blank) if x is None else x for x, blank in pairs]
-        if cohort.trainer.needs_losses:
-            cohort.feedback.saved = _load_plain(folder / _PLANS)
+            stored[index] = leaves_of(contents, index, jax.tree.leaves(trial.state))
+        if _LAYOUT in contents:
+            stored[_MARKS] = json.loads(bytes(contents[_MARKS]))
+            stored[_PLANS] = _unpack_plain(contents[_PLANS])
 
-    if (checkpoint := hosts.on_first(store.read, name, read_states)) is None:
+    if (checkpoint := hosts.on_first(store.read, name, read)) is None:
         return
     for index, trial in cohort.trials.items():
         leaves = hosts.on_first(stored.pop, index)
-        state = devices.replicate(jax.tree.unflatten(jax.tree.structure(trial.state), leaves))
+        state = jax.tree.unflatten(jax.tree.structure(trial.state), leaves)
+        state = jax.device_put(state, trial.state.counters.sharding)
         saved = checkpoint.trials[str(index)]
         cohort.trials[index] = RunningTrial(trial.program, trial.hparams, state, **saved)
     cohort.step, cohort.size = checkpoint.step, checkpoint.cohort_size
     cohort.paces = cohort.trainer.pipeline.paces(checkpoint.pace)
-    cohort.feedback.saved = hosts.on_first(lambda: cohort.feedback.saved)
+    cohort.feedback.saved, by_host = hosts.on_first(lambda: (stored[_PLANS], stored[_MARKS]))
+    for marks in by_host:
+        cohort.trainer.train.add_marks(marks)
     cohort.clock = Clock(**checkpoint.clock)
 
 
@@ -62,25 +103,58 @@ def save_weights(store: Checkpoints, index: int, trial: RunningTrial) -> None:
 
 
 def _save_arrays(folder: Path, tree: Any) -> None:
-    # Orbax refuses arrays without elements, so `restore` takes those from the new state.
+    # Orbax refuses arrays without elements.
     stored = jax.tree.map(lambda x: np.asarray(x) if x.size else None, tree)
     _checkpointer().save(folder.absolute(), stored)
 
 
-def _save_plain(path: Path, value: Any) -> None:
+def _layout(leaves: list[Any]) -> list[Any]:
+    return [[leaf.dtype.name, list(leaf.shape)] for leaf in leaves]
+
+
+def _as_bytes(states: dict[int, list[np.ndarray]]) -> dict[str, memoryview]:
+    layout = json.dumps({index: _layout(leaves) for index, leaves in states.items()})
+    return {_LAYOUT: memoryview(layout.encode())} | {
+        f"{index}/{number}": np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data
+        for index, leaves in states.items()
+        for number, leaf in enumerate(leaves)
+    }
+
+
+def _from_bytes(contents: Contents, index: int, like: list[Any]) -> list[np.ndarray]:
+    if json.loads(bytes(contents[_LAYOUT]))[str(index)] != _layout(like):
+        raise ValueError("its arrays have other shapes or types than the model's")
+    return [
+        np.frombuffer(contents[f"{index}/{number}"], leaf.dtype).reshape(leaf.shape).copy()
+        for number, leaf in enumerate(like)
+    ]
+
+
+def _from_orbax(contents: Contents, index: int, like: list[Any]) -> list[np.ndarray]:
+    """Reads format version 1, which leaves out arrays without elements."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in (x for x in contents if x.startswith(f"arrays/{index}/") and ".." not in x):
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(contents[name])
+        leaves = _checkpointer().restore(Path(folder, "arrays", str(index)))["leaves"]
+    return [np.asarray(blank) if x is None else x for x, blank in zip(leaves, like, strict=True)]
+
+
+def _pack_plain(value: Any) -> bytes:
     """Lists and dicts of numbers, text and arrays. Unlike a pickle, it runs no code when read."""
-    arrays = []
+    arrays, file = [], io.BytesIO()
 
     def numbered(array: np.ndarray | np.generic) -> dict[str, str]:
         arrays.append(array)
         return {"numpy array": f"arr_{len(arrays) - 1}"}
 
     document = json.dumps(value, default=numbered)
-    np.savez(path, *arrays, document=document)
+    np.savez(file, *arrays, document=document)
+    return file.getvalue()
 
 
-def _load_plain(path: Path) -> Any:
-    with np.load(path) as stored:
+def _unpack_plain(content: memoryview) -> Any:
+    with np.load(io.BytesIO(content)) as stored:
 
         def array(node: dict[str, Any]) -> Any:
             return stored[node["numpy array"]][()] if "numpy array" in node else node
@@ -89,7 +163,7 @@ def _load_plain(path: Path) -> Any:
 
 
 def _checkpointer() -> Any:
-    # Orbax takes seconds to import, and short runs never checkpoint.
+    # Orbax takes seconds to import, and most runs never need it.
     import orbax.checkpoint as ocp
 
     alone = ocp.options.MultiprocessingOptions(active_processes={jax.process_index()})

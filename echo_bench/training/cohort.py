@@ -1,11 +1,11 @@
 """The training loop: trials that advance together on one input stream."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import jax
@@ -47,6 +47,12 @@ class RunningTrial:
 
     def values(self, metric: str) -> list[Any]:
         return self.curve.get(metric_column(metric), [])
+
+    def advance(self, batches: Any, steps: int) -> jax.Array:
+        """Queues one call, and returns its losses."""
+        self.state, losses = self.program.advance(batches, step_count(steps), self.state)
+        losses.copy_to_host_async()
+        return devices.settle(losses)
 
     def record(self, progress: Mapping[str, float], metrics: Metrics, metric: str) -> None:
         if self.loss_limit is None:
@@ -115,6 +121,7 @@ class Cohort:
     def reading(self) -> Iterator[None]:
         """Keeps the input stream open, from the current step on."""
         trainer, pipeline, clock = self.trainer, self.trainer.pipeline, self.clock
+        trainer.train.prepare(pipeline.workers)
         # A refill after a restart is off the clock, so it must not wait for it.
         clock.release()
         # Only a trial that runs alone is timed; a cohort's readers may use the pauses.
@@ -137,24 +144,24 @@ class Cohort:
         trainer, looks, fresh = self.trainer, self.trainer.looks, self._fresh_examples()
         look = looks.next(self.step, fresh)
         stop = self.step + looks.steps_to(look, self.step, fresh)
-        pending: list[tuple[RunningTrial, jax.Array, int]] = []
-        in_flight: deque[jax.Array] = deque()
-        most, calls = devices.most_in_flight() * len(self.trials), 0
+        trials, calls = list(self.trials.values()), 0
+        placement, small = trials[0].program.placement, all(x.program.is_small for x in trials)
+        for trial, state in zip(trials, placement.arrange([x.state for x in trials]), strict=True):
+            trial.state = state
+        # The steps of each call, and each trial's losses in it.
+        pending: list[tuple[int, list[jax.Array]]] = []
         between_votes = _CALLS_BETWEEN_VOTES if hosts.count() > 1 else 1
         with self.clock.running():
             while self.step < stop:
                 with self.clock.counting("input_wait_seconds"):
                     stack = next(self._input)
                 batches = trainer.augmented(stack, self.step, self.paces.values())
-                count = step_count(stack.steps)
-                for trial in self.trials.values():
-                    trial.state, losses = trial.program.advance(batches, count, trial.state)
-                    pending.append((trial, losses, stack.steps))
-                    in_flight.append(losses)
-                    if trainer.needs_losses:
-                        self.feedback.record(np.asarray(losses)[1:])
-                    if len(in_flight) > most:
-                        in_flight.popleft().block_until_ready()
+                step = partial(RunningTrial.advance, batches=batches, steps=stack.steps)
+                pending.append((stack.steps, devices.side_by_side(step, trials, small)))
+                if trainer.needs_losses:
+                    self.feedback.record(np.asarray(pending[-1][1][0])[1:])
+                if len(pending) > (most := placement.most_in_flight):
+                    jax.block_until_ready(pending[-1 - most][1])
                 self.step += stack.steps
                 calls += 1
                 if self.step == stop:
@@ -162,9 +169,11 @@ class Cohort:
                     stop += looks.steps_to(look, self.step, fresh := self._fresh_examples())
                 if calls % between_votes == 0 and any(hosts.gather(wants_pause())):
                     break
-            jax.block_until_ready(list(in_flight))
-        for trial, losses, steps in pending:
-            trial.losses += np.asarray(losses)[:steps].tolist()
+            jax.block_until_ready([losses for _, losses in pending[-1:]])
+        # Their copies to the host began with each call.
+        for steps, by_trial in pending:
+            for trial, losses in zip(trials, by_trial, strict=True):
+                trial.losses += np.asarray(losses)[:steps].tolist()
         if self.step == stop:
             self._evaluate(fresh, stack.reads)
         self.clock.lap()
@@ -181,7 +190,8 @@ class Cohort:
     def _evaluate(self, fresh: Fraction, own_reads: int) -> None:
         trainer, pipeline, trials = self.trainer, self.trainer.pipeline, self.trials.values()
         with self.clock.counting("evaluation_seconds"):
-            results = trainer.evaluator([(each.program.measure, each.state) for each in trials])
+            measured = [(each.program.measure, each.state) for each in trials]
+            results = trainer.evaluator(measured, small=all(x.program.is_small for x in trials))
         self.fresh_examples = math.ceil(fresh)
         progress = {
             "step": self.step,

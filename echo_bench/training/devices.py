@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -14,9 +15,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from echo_bench.errors import InputError, OutOfMemory, format_bytes
-from echo_bench.machine import host_memory
+from echo_bench.machine import cores, host_memory
 from echo_bench.models.pure import DEVICE_AXIS
 
+Devices = tuple[Any, ...]
 # PCI identifiers, from v3 to TPU7x.
 _GOOGLE = "0x1ae0"
 _TPUS = ("0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076")
@@ -91,23 +93,40 @@ def idle_accelerator(root: Path = Path("/")) -> str | None:
 
 
 def settle(result: Any) -> Any:
-    """Waits for a result where no call may queue."""
-    return result if most_in_flight() else jax.block_until_ready(result)
+    """Waits for a result of several devices, where no call may queue."""
+    return result if most_in_flight() or _is_on_one(result) else jax.block_until_ready(result)
+
+
+def side_by_side(function: Callable[[Any], Any], items: Sequence[Any], small: bool) -> list[Any]:
+    """`map` for a function that calls the device.
+
+    A `small` model leaves most of a CPU's cores idle, and only calls from several threads overlap.
+    """
+    lanes = min(len(items), _lanes()) if small else 1
+    if lanes < 2:
+        return list(map(function, items))
+
+    def run(lane: int) -> list[Any]:
+        return jax.block_until_ready(list(map(function, items[lane::lanes])))
+
+    others = _threads().map(run, range(1, lanes))
+    results = [run(0), *others]
+    return [results[index % lanes][index // lanes] for index in range(len(items))]
 
 
 def replicate(tree: Any) -> Any:
     """A copy of the arrays on every device."""
-    return jax.device_put(tree, _sharding())
+    return jax.device_put(tree, sharding())
 
 
 def shard(tree: Any) -> Any:
     """Gives each device one entry of the arrays' first axis."""
-    return jax.device_put(tree, _sharding(DEVICE_AXIS))
+    return jax.device_put(tree, sharding(DEVICE_AXIS))
 
 
 def zeros(rows: int, like: Any) -> Any:
     """`rows` blank examples like those of a batch on each device, made there."""
-    lead, where = (jax.local_device_count(), rows), _sharding(DEVICE_AXIS)
+    lead, where = (jax.local_device_count(), rows), sharding(DEVICE_AXIS)
 
     def blank(x: np.ndarray) -> jax.Array:
         dtype = jax.dtypes.canonicalize_dtype(x.dtype)
@@ -135,36 +154,30 @@ def map_init(function: Callable[..., Any]) -> Any:
     """Compiles a function whose results every device holds."""
     # It runs once a trial, so optimising it would cost more than it saves.
     quickly = {"xla_backend_optimization_level": 0} if platform() == "cpu" else {}
-    return jax.jit(function, out_shardings=_sharding(), compiler_options=quickly)
+    return jax.jit(function, out_shardings=sharding(), compiler_options=quickly)
 
 
 def map_augment(function: Callable[..., Any]) -> Any:
     """Maps `(batches, keys) -> batches`."""
-    return _pmap(function, devices=jax.local_devices())
+    return pmap(function)
 
 
 @cache
 def map_local(function: Callable[..., Any], donated: tuple[int, ...] = ()) -> Any:
     """Maps a module's function over this host's devices, once for all callers."""
-    return _pmap(function, donated, devices=jax.local_devices())
+    return pmap(function, donated)
 
 
-def map_step(function: Callable[..., Any]) -> Any:
-    """Maps `(batches, count, state) -> (state, losses)`, reusing the state's memory."""
-    return _pmap(function, donated=(2,), in_axes=(0, None, None), out_axes=None)
-
-
-def map_measure(function: Callable[..., Any]) -> Any:
-    """Maps `(batch, state) -> rows`, on this host alone, so that hosts' shares may be uneven."""
-    return _pmap(function, in_axes=(0, None), devices=jax.local_devices())
-
-
-def _pmap(function: Callable[..., Any], donated: tuple[int, ...] = (), **options: Any) -> Any:
-    mapped = jax.pmap(function, DEVICE_AXIS, donate_argnums=donated, **options)
+def pmap(
+    function: Callable[..., Any], donated: tuple[int, ...] = (), on: Devices = (), **axes: Any
+) -> Any:
+    """Maps a function over these devices, by default all of this host's."""
+    on = on or tuple(jax.local_devices())
+    mapped = jax.pmap(function, DEVICE_AXIS, donate_argnums=donated, devices=on, **axes)
     # pmap walks its arguments in Python on every call, which only several hosts have need of.
     if jax.process_count() > 1:
         return mapped
-    results = _sharding() if options.get("out_axes", 0) is None else _sharding(DEVICE_AXIS)
+    results = sharding(on=on) if axes.get("out_axes", 0) is None else sharding(DEVICE_AXIS, on=on)
 
     # `jit(mapped)` would take over pmap's own `lower`, whose result a call cannot reuse.
     def call(*arguments: Any) -> Any:
@@ -173,7 +186,21 @@ def _pmap(function: Callable[..., Any], donated: tuple[int, ...] = (), **options
     return jax.jit(call, donate_argnums=donated, out_shardings=results)
 
 
+def _is_on_one(tree: Any) -> bool:
+    return all(len(leaf.devices()) == 1 for leaf in jax.tree.leaves(tree)[:1])
+
+
 @cache
-def _sharding(*axes: str) -> NamedSharding:
-    mesh = Mesh(np.array(jax.local_devices()), (DEVICE_AXIS,))
+def sharding(*axes: str, on: Devices = ()) -> NamedSharding:
+    mesh = Mesh(np.array(on or jax.local_devices()), (DEVICE_AXIS,))
     return NamedSharding(mesh, PartitionSpec(*axes))
+
+
+@cache
+def _lanes() -> int:
+    return cores() if platform() == "cpu" and count() == 1 else 1
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), "echo-bench trials")

@@ -4,17 +4,20 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
 from echo_bench.data.batch import Batch
+from echo_bench.data.read_once import ReadOnce
 from echo_bench.data.splits import Split
 from echo_bench.echoing.buffer import rebatch, row_bytes
 from echo_bench.training import devices, hosts
 from echo_bench.training.step import State, in_field
 
-# A validation set up to this size is read once, and stays on the devices.
+# A validation set up to this size stays on the devices.
 _MOST_KEPT_BYTES = 256_000_000
 _LONG_PASS_SECONDS = 300
 _log = logging.getLogger(__name__)
@@ -35,18 +38,23 @@ class Evaluator:
     ) -> None:
         self.split = split
         self._summarize = summarize
-        self._workers = workers
+        self._share = ReadOnce(split, hosts.index(), hosts.count(), workers)
         wanted = min(batch_size, split.size or batch_size)
         self.batch_size = -(-wanted // devices.count()) * devices.count() // hosts.count()
         self._kept: list[tuple[Any, int]] = []
 
-    def __call__(self, trials: Sequence[Measured], batches: int | None = None) -> list[Metrics]:
-        """Each trial's metrics, over the whole split or its first `batches`."""
+    def __call__(
+        self, trials: Sequence[Measured], batches: int | None = None, small: bool = False
+    ) -> list[Metrics]:
+        """Each trial's metrics, over the whole split or its first `batches`.
+
+        `small` says that the models are, as in `Program.is_small`.
+        """
         parts: list[list[dict[str, np.ndarray]]] = [[] for _ in trials]
         for batch, count in itertools.islice(self._kept or self._read(), batches):
             # Everything is queued before anything is fetched, so the devices stay busy.
-            results = [devices.settle(measure(batch, state)) for measure, state in trials]
-            for rows, result in zip(parts, results, strict=True):
+            results = devices.side_by_side(partial(_measure, batch), trials, small)
+            for rows, result in zip(parts, jax.device_get(results), strict=True):
                 rows.append({name: devices.collect(x)[:count] for name, x in result.items()})
         by_trial = zip(*hosts.gather(parts), strict=True)
         return [self._metrics([part for host in shares for part in host]) for shares in by_trial]
@@ -69,8 +77,7 @@ class Evaluator:
     def _chunks(self) -> Iterator[Batch]:
         start, warned = time.monotonic(), self.split.size is not None
         with in_field("data"):
-            share = hosts.index(), hosts.count()
-            for chunk in self.split.one_part(*share, self.batch_size, self._workers):
+            for chunk in self._share.chunks(self.batch_size):
                 yield chunk
                 if not warned and time.monotonic() - start > _LONG_PASS_SECONDS:
                     warned = True
@@ -93,3 +100,8 @@ class Evaluator:
                 kept.clear()
             yield batch, count
         self._kept = kept
+
+
+def _measure(batch: Any, trial: Measured) -> Any:
+    measure, state = trial
+    return devices.settle(measure(batch, state))

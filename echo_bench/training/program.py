@@ -1,6 +1,7 @@
 """A learner compiled for the devices."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -10,17 +11,26 @@ from echo_bench.data.batch import Batch
 from echo_bench.errors import InputError
 from echo_bench.models.task import DeviceBatch
 from echo_bench.training import devices
+from echo_bench.training.placement import ALL_DEVICES, placement_of
 from echo_bench.training.seeds import derive
 from echo_bench.training.step import Learner, State, in_field
+
+_MOST_SMALL_BYTES = 20_000_000
 
 
 class Program:
     """The compiled functions that all trials of one model, optimizer and batch size share."""
 
-    def __init__(self, learner: Learner, sample: Batch, augment: Callable[..., Any] | None) -> None:
-        self.learner = learner
-        self.advance = devices.map_step(learner.advance)
-        self.measure = devices.map_measure(learner.measure)
+    def __init__(
+        self,
+        learner: Learner,
+        sample: Batch,
+        augment: Callable[..., Any] | None,
+        placement: str = ALL_DEVICES,
+    ) -> None:
+        self.learner, self.placement = learner, placement_of(placement)
+        self.advance = self.placement.map_step(learner.advance)
+        self.measure = self.placement.map_measure(learner.measure)
         self.compile_seconds: float | None = None
         self._sample = sample
         self._init_trial = devices.map_init(learner.init_trial)
@@ -35,10 +45,15 @@ class Program:
         def init_model(seed: jax.Array, batch: DeviceBatch) -> tuple[Any, Any]:
             return learner.init_model(seed, augmented(batch))
 
-        self.is_finite = devices.map_measure(
+        self.is_finite = self.placement.map_measure(
             lambda x, state: learner.is_finite(augmented(x), state)
         )
         self._init_model = devices.map_init(init_model)
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether one trial is too little work for several devices, or for several cores."""
+        return not self.learner.microbatch_size and self.weight_bytes() <= _MOST_SMALL_BYTES
 
     def weight_bytes(self) -> int:
         """Known before anything is allocated."""
@@ -53,7 +68,13 @@ class Program:
         values = [
             np.array([*(each[name] for name in names), steps], np.float32) for each in hparams
         ]
-        return [self._init_trial(params, model, each, step_seed) for each in values]
+        # A new state is on every device, so each is placed before the next is made.
+        states: list[State] = []
+        for each in values:
+            states = self.placement.arrange(
+                [*states, self._init_trial(params, model, each, step_seed)]
+            )
+        return states
 
 
 def augment_stack(augment: Callable[..., Any], batches: DeviceBatch, keys: Any) -> DeviceBatch:

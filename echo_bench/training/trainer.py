@@ -1,5 +1,6 @@
 """What all trials of a cell share."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -90,14 +91,14 @@ class Trainer:
         # A compilation mostly uses one core, so those that involve no other host go beside.
         with ThreadPoolExecutor(1) as beside:
             batches = beside.submit(self.augmented, stack)
-            (state,) = program.start(0, self.schedule_length, [hparams])
-            for batch in self.evaluator.first_batch():
+            states = program.start(0, self.schedule_length, [hparams] * program.placement.places)
+            for batch, state in itertools.product(self.evaluator.first_batch(), states):
                 beside.submit(program.measure.lower(batch, state).compile)
-            stepped = program.advance(batches.result(), step_count(1), state)
-            state, _ = jax.block_until_ready(stepped)
-        (metrics,) = self.evaluator([(program.measure, state)], batches=1)
+            stepped = [program.advance(batches.result(), step_count(1), x) for x in states]
+            states = [state for state, _ in jax.block_until_ready(stepped)]
+        metrics = self.evaluator([(program.measure, state) for state in states], batches=1)
         program.compile_seconds = time.perf_counter() - start
-        return state, metrics
+        return states[0], metrics[0]
 
     def step_bytes(self, program: Program, hparams: Mapping[str, float]) -> int:
         """What a call takes of each device's memory while it runs, besides its arguments."""

@@ -23,7 +23,7 @@ def environment() -> dict[str, Any]:
         "hardware": {
             "devices": devices.describe(),
             "system": f"{platform.system()} {platform.machine()}",
-            "processor": _processor(),
+            "processor": _about_processor("model name") or platform.processor(),
             "cores": cores(),
             "memory_bytes": host_memory(),
         },
@@ -48,9 +48,12 @@ def installed_version(package: str) -> str | None:
         return None
 
 
-def _processor() -> str:
-    if (listing := Path("/proc/cpuinfo")).is_file():
-        for line in listing.read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor()
+def instructions() -> str:
+    """What this processor can run. A virtual machine's name for it does not tell."""
+    return _about_processor("flags") or _about_processor("Features") or platform.machine()
+
+
+def _about_processor(key: str) -> str:
+    listing = Path("/proc/cpuinfo")
+    lines = listing.read_text().splitlines() if listing.is_file() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), "")

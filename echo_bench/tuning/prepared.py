@@ -20,10 +20,11 @@ from echo_bench.echoing.buffer import row_bytes
 from echo_bench.errors import InputError, format_bytes, unknown
 from echo_bench.models.task import CLASSIFICATION
 from echo_bench.settings import CELL_SETTINGS, GOALS, Settings
-from echo_bench.study.records import Cell, Computation, Point
+from echo_bench.study.records import Cell, Computation, Point, Study
 from echo_bench.training import devices, hosts, tracing
 from echo_bench.training.cohort import Cohort, RunningTrial
 from echo_bench.training.evaluation import Evaluator
+from echo_bench.training.placement import ALL_DEVICES, ONE_DEVICE
 from echo_bench.training.program import Program, augment_stack
 from echo_bench.training.schedules import SCHEDULES
 from echo_bench.training.step import FieldError, Learner, in_field
@@ -83,12 +84,13 @@ class PreparedWorkload:
         trainer = self.trainer(cell, timed=timed)
         trials = {index: self.trial(cell, point) for index, point in points.items()}
         largest = max(self._state_bytes[trial.program] for trial in trials.values())
+        places = min(trial.program.placement.places for trial in trials.values())
         room = int(devices.memory() * _COHORT_MEMORY_SHARE)
         if trainer.pipeline.on_device:
             step = max(self._step_bytes(cell, trial) for trial in trials.values())
             left = pipelines.room_beside_buffer(trainer.pipeline, trainer.train, step, largest)
             room = min(room, left)
-        size = min(hosts.gather(self._execution.cohort_size or max(room // largest, 1)))
+        size = min(hosts.gather(self._execution.cohort_size or max(room // largest, 1) * places))
         # Timing follows the speed of the step, which a cohort would multiply, and losses one trial.
         size = 1 if trainer.follows_timing or trainer.needs_losses else size
         return Cohort(trainer, seed, dict(list(trials.items())[:size]))
@@ -137,6 +139,21 @@ class PreparedWorkload:
 
         return self._once(["data"], options, load)
 
+    def vocabularies(self) -> list[Path]:
+        """The files of those that the loaded data uses."""
+        loaded = (x for x in self._made.values() if isinstance(x, Data))
+        return [Path(x) for data in loaded if isinstance(x := data.info.get("vocabulary"), str)]
+
+    def placed(self, study: Study) -> Study:
+        """The study with `placement=auto` decided: one device for each trial of a small model."""
+        if study.cells[0].settings.placement != "auto":
+            return study
+        spread = hosts.count() == 1 and min(devices.count(), self._extent.trials) > 1
+        name = ONE_DEVICE if spread and all(map(self._is_small, study.cells)) else ALL_DEVICES
+        cells = [replace(x, settings=replace(x.settings, placement=name)) for x in study.cells]
+        shared = {**study.config.shared, cells[0].settings.placement_key: name}
+        return replace(study, cells=cells, config=replace(study.config, shared=shared))
+
     def fingerprinted(self, cell: Cell) -> Cell:
         """The cell with the hashes of today's code and data, and with the data's sizes."""
 
@@ -163,6 +180,19 @@ class PreparedWorkload:
             example_bytes=size,
         )
         return replace(cell, computations=self._computations(cell))
+
+    def _is_small(self, cell: Cell) -> bool:
+        data = self.data(cell.settings.named)
+        for point in names.covering_points(self._workload, cell.settings.space):
+            settings, values, _ = self._resolved(cell, point, 1)
+            augment, host_augment = (self._bound(x, settings) for x in ("augment", "host_augment"))
+            with self._blaming_fields(data):
+                sample = replace(pipelines.pipeline_of(cell), host_augment=host_augment).sample(
+                    data.train
+                )
+                if not Program(self._learner(settings, values), sample, augment).is_small:
+                    return False
+        return True
 
     def _step_bytes(self, cell: Cell, trial: RunningTrial) -> int:
         measure = partial(self.trainer(cell).step_bytes, trial.program, trial.hparams)
@@ -242,10 +272,10 @@ class PreparedWorkload:
         self, settings: Settings, trainer: Trainer, values: Mapping[str, float]
     ) -> Program:
         workload, data = self._workload, self.data(settings.named)
-        own = self._files.get(settings.optimizer)
+        own, augment = self._files.get(settings.optimizer), self._bound("augment", settings)
         with self._blaming_fields(data, own), devices.fitting():
             learner = replace(self._learner(settings, values), by_example=trainer.needs_losses)
-            program = Program(learner, trainer.sample, self._bound("augment", settings))
+            program = Program(learner, trainer.sample, augment, settings.placement)
             # On the CPU, the system would end the process before an allocation failed.
             if 2 * (size := program.weight_bytes()) > devices.memory():
                 raise devices.too_small(

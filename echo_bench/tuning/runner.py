@@ -5,6 +5,7 @@ each of its trials has ended. The methods below follow that order.
 """
 
 import traceback
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from echo_bench.training import checkpoint, devices, hosts
 from echo_bench.training.cohort import Cohort
 from echo_bench.training.program import Program
 from echo_bench.training.step import FieldError
+from echo_bench.tuning import sharing
 from echo_bench.tuning.environment import environment
 from echo_bench.tuning.observer import Observer, Progress
 from echo_bench.tuning.prepared import PreparedWorkload
@@ -55,6 +57,8 @@ class Runner:
         self.worker = Worker(folder, shard, request.config.execution.checkpoint_seconds, max_hours)
         study = revision.draft(request, stored, where, Hardware.present())
         self.workload = PreparedWorkload(replace(request, config=study.config))
+        sharing.fetch(folder)
+        study = self.workload.placed(study)
         cells = list(map(self.workload.fingerprinted, study.cells))
         self.study = replace(study, cells=cells, commands=[command] if command else [])
         revision.check_hosts_agree(hosts.gather(cells))
@@ -66,6 +70,7 @@ class Runner:
         for file in (request.path, *map(Path, files.values())):
             user_code.check_unchanged(file)
         hosts.on_first(store_study, self.study, folder)
+        hosts.on_first(sharing.offer, folder, self.workload.vocabularies())
         if earlier:
             hosts.on_first(take_over, self.study, folder, earlier)
             self.searches = self._own_searches()
@@ -114,6 +119,9 @@ class Runner:
         """Trains until `search` has ended every trial, or the worker must stop."""
         worker, checkpoints = self.worker, search.checkpoints
         name = f"checkpoint-{min(cohort.trials):03d}-{max(cohort.trials):03d}.zip"
+        saver = checkpoint.Saver(checkpoints, name)
+        # A write would take the network and cores from a run whose time counts.
+        timed = isinstance(search, Rerun) or cohort.trainer.train.streamed
         try:
             with devices.fitting(cohort.size):
                 cohort.start()
@@ -121,7 +129,7 @@ class Runner:
                     checkpoint.restore(checkpoints, saved.name, cohort)
             worker.start_interval()
             self._show(search, cohort, None)
-            with devices.fitting(cohort.size), cohort.reading():
+            with devices.fitting(cohort.size), cohort.reading(), closing(saver):
                 while cohort.trials:
                     evaluated = cohort.advance(worker.wants_pause)
                     if evaluated:
@@ -133,13 +141,14 @@ class Runner:
                     for index, status in search.judge(cohort).items() if evaluated else ():
                         self._end_trial(search, cohort, index, status)
                     if agreed.checkpoint and cohort.trials:
-                        checkpoint.save(checkpoints, name, cohort)
-                        covered = search.done() | set(cohort.trials)
-                        hosts.on_first(checkpoints.remove_covered, covered, name)
-                        worker.start_interval()
+                        saver.save(cohort, search.done())
+                        if timed or agreed.stop:
+                            saver.wait()
+                        worker.start_interval(0 if timed else saver.seconds)
                     if agreed.stop and cohort.trials:
                         raise Stopped(agreed.stop)
                     self._show(search, cohort, best)
+                saver.wait()
         except Exception as error:
             # After an error the other hosts are elsewhere in the program, so none can be asked.
             if hosts.count() > 1:

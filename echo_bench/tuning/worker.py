@@ -95,9 +95,9 @@ class Worker:
     def report(self, **position: Any) -> None:
         self._run.position = position
 
-    def start_interval(self) -> None:
-        """Counts the time to the next checkpoint from now."""
-        self._checkpointed = time.monotonic()
+    def start_interval(self, writing: float = 0) -> None:
+        """Counts from now, so that the next checkpoint is stored in time if it takes `writing`."""
+        self._checkpointed = time.monotonic() - min(writing, self._checkpoint_seconds / 2)
 
     def wants_pause(self) -> bool:
         """This host's own view. It is cheap enough to ask after every step."""

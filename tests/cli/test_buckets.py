@@ -98,7 +98,7 @@ def test_a_checkpoint_that_cannot_be_fetched_is_not_taken_for_damaged(bucket, mo
 
     folder = files.as_path(bucket.url)
     store, saved = Checkpoints(folder), Checkpoint("checkpoint-0-0.zip", 1, {}, 1, {})
-    store.write(saved, lambda path: path.write_bytes(b"arrays"))
+    store.write(saved, {"a": memoryview(b"arrays")})
     with monkeypatch.context() as patch:
         patch.setattr(folder.client, "read_part", failing(412))
         assert store.list() == []
@@ -107,5 +107,5 @@ def test_a_checkpoint_that_cannot_be_fetched_is_not_taken_for_damaged(bucket, mo
             store.list()
     assert error.value.errno == errno.EIO
     restored = []
-    assert store.read(saved.name, lambda path: restored.append(path.read_bytes())) == saved
+    assert store.read(saved.name, lambda contents: restored.append(contents["a"])) == saved
     assert restored == [b"arrays"]

@@ -5,7 +5,9 @@ from echo_bench.data.splits import as_split
 from echo_bench.models.task import weighted_means
 from echo_bench.training import devices, evaluation
 
-MEASURE = devices.map_measure(lambda batch, scale: {**batch, "value": batch["value"] * scale})
+MEASURE = devices.pmap(
+    lambda batch, scale: {**batch, "value": batch["value"] * scale}, in_axes=(0, None)
+)
 
 
 @pytest.mark.parametrize("size", [1, 7, 8, 9, 100])

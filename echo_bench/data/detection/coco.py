@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from echo_bench.data.detection.coco_layout import (
 from echo_bench.data.detection.objects import Objects
 from echo_bench.data.formats import ImageFormat
 from echo_bench.data.images.decode import UnreadableImage
-from echo_bench.data.images.stored import ImageFiles, ImageSet
+from echo_bench.data.images.stored import ImageFiles, ImageSet, Rest
 from echo_bench.data.listing import composed
 from echo_bench.errors import InputError
 
@@ -36,26 +37,32 @@ class CocoImages(ImageFiles):
     classes: dict[str, int]
     most_objects: int
 
-    def rest(self, index: int, image: Image.Image) -> Batch:
-        entry = self.labels[index]
-        shown = image.info["full_size"]
-        stated = entry.size or shown
-        objects = _objects(entry, stated, self.classes)
-        if not _same_shape(stated, shown):
-            # Some labelling tools ignore the EXIF tag, and then state the size as it is stored.
-            orientation = image.getexif().get(ExifTags.Base.Orientation)
-            if orientation not in (5, 6, 7, 8) or not _same_shape(stated[::-1], shown):
-                raise UnreadableImage(
-                    self.files[index][0],
-                    f"it is {shown[0]} x {shown[1]} pixels, but {self.source} has its boxes on "
-                    f"{stated[0]:g} x {stated[1]:g}",
-                    "Use the image that was labelled, or correct its `width` and `height`.",
-                )
-            objects = objects.turned(orientation)
-        return objects.visible().entries(image, self.most_objects)
+    def rest(self, index: int) -> Rest:
+        names = self.files[index][0], self.source
+        return partial(_rest, self.labels[index], self.classes, self.most_objects, *names)
 
     def stamp(self) -> str:
         return digest([super().stamp(), self.classes])
+
+
+def _rest(
+    entry: Entry, classes: dict[str, int], rows: int, name: str, source: Path, image: Image.Image
+) -> Batch:
+    shown = image.info["full_size"]
+    stated = entry.size or shown
+    objects = _objects(entry, stated, classes)
+    if not _same_shape(stated, shown):
+        # Some labelling tools ignore the EXIF tag, and then state the size as it is stored.
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        if orientation not in (5, 6, 7, 8) or not _same_shape(stated[::-1], shown):
+            raise UnreadableImage(
+                name,
+                f"it is {shown[0]} x {shown[1]} pixels, but {source} has its boxes on "
+                f"{stated[0]:g} x {stated[1]:g}",
+                "Use the image that was labelled, or correct its `width` and `height`.",
+            )
+        objects = objects.turned(orientation)
+    return objects.visible().entries(rows)
 
 
 def read_coco_splits(place: Path) -> ImageSet:

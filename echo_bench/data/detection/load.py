@@ -3,29 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 from echo_bench.data.dataset import Data
 from echo_bench.data.detection.coco import read_coco_splits
 from echo_bench.data.detection.tfds_objects import read_tfds_objects
 from echo_bench.data.formats import ImageFormat, formats
 from echo_bench.data.images.bit_depth import with_bits_in_use
-from echo_bench.data.images.decode import Square
+from echo_bench.data.images.decode import Squeezed
 from echo_bench.data.images.examples import as_data, divide, fit_in_memory
+from echo_bench.data.images.in_records import ImageRecords
 from echo_bench.data.images.scan import scan
 from echo_bench.data.images.stored import ImageSet
 from echo_bench.data.listing import contents
 from echo_bench.data.split_names import choosing_splits
 from echo_bench.data.tfds.dataset import find_data
 from echo_bench.errors import InputError
-
-
-class Squeezed(Square):
-    """Squeezes the whole image into the square, so that no object is cut off."""
-
-    def __call__(self, image: Image.Image) -> np.ndarray:
-        return np.asarray(image.resize((self.size, self.size), Image.Resampling.BILINEAR))
 
 
 def load_detection(
@@ -37,6 +28,7 @@ def load_detection(
     skip_unreadable: bool = False,
     fingerprint: str = "",
     splits: str | None = None,
+    record_order: str = "index",
 ) -> Data:
     """Examples with a square uint8 `image`, its first (width, height) as `size`, and its objects.
 
@@ -51,12 +43,18 @@ def load_detection(
         skip_unreadable: Leave out and count unreadable images, instead of refusing the data.
         fingerprint: Stands for anything else that results depend on, such as initial weights.
         splits: Settles what names mean, as in `extra:validation,old:skip` or `ignore_names`.
+        record_order: How ArrayRecord is read: "index", "blocks", or by its size with "auto".
     """
     if min(train_size, eval_size) < 1:
         raise InputError(f"Image sizes must be at least 1, not {train_size} and {eval_size}.")
     with choosing_splits(splits):
-        found = with_bits_in_use(_read(path, default_tfds_name))
-    sources = readable = divide(found, Squeezed(train_size), Squeezed(eval_size))
+        found = _read(path, default_tfds_name, record_order)
+    squares = Squeezed(train_size), Squeezed(eval_size)
+    if isinstance(found, ImageRecords):
+        data = found.as_data(*squares, keep=True, skip=skip_unreadable)
+        return replace(data, fingerprint=data.fingerprint + fingerprint)
+    found = with_bits_in_use(found)
+    sources = readable = divide(found, *squares)
     if skip_unreadable:
         readable = [scan(source, keep=False, skip_unreadable=True)[0] for source in sources]
     where, keep = str(path or default_tfds_name), fit_in_memory(readable)
@@ -69,11 +67,11 @@ def load_detection(
     return replace(data, fingerprint=data.fingerprint + fingerprint)
 
 
-def _read(path: str | None, default: str | None) -> ImageSet:
+def _read(path: str | None, default: str | None, order: str) -> ImageSet | ImageRecords:
     known = [x for x in formats(ImageFormat) if x.boxes]
     place = find_data(path, default, ", ".join(x.description for x in known))
     if not isinstance(place, Path):
-        return read_tfds_objects(place)
+        return read_tfds_objects(place, order)
     paths = contents(place)
     # COCO's files may also be one level down, or have any name.
     return next((x.read for x in known if x.is_among(paths)), read_coco_splits)(place)

@@ -4,7 +4,6 @@ import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
 # Where each EXIF orientation that swaps width and height takes the stored point (x, y).
 _TURNS = {
@@ -45,8 +44,8 @@ class Objects:
         corners = np.stack(_TURNS[orientation](self.boxes[:, 0::2], self.boxes[:, 1::2]), axis=-1)
         return dataclasses.replace(self, boxes=np.sort(corners, axis=1).reshape(-1, 4))
 
-    def entries(self, image: Image.Image, rows: int) -> dict[str, np.ndarray]:
-        """The image's stored `size`, and the objects in `rows` rows. Padding has the label -1."""
+    def entries(self, rows: int) -> dict[str, np.ndarray]:
+        """The objects in `rows` rows. Padding has the label -1."""
         entries: dict[str, np.ndarray] = {
             "boxes": np.zeros((rows, 4), np.float32),
             "labels": np.full(rows, -1, np.int32),
@@ -55,4 +54,4 @@ class Objects:
         }
         for name, values in entries.items():
             values[: len(self)] = getattr(self, name)
-        return {"size": np.array(image.info["full_size"], np.int32), **entries}
+        return entries

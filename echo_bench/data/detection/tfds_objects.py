@@ -1,14 +1,16 @@
 """Detection data from a TFDS data set with the features of `coco/2017`."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from echo_bench.data.batch import Batch
 from echo_bench.data.detection.objects import Objects
+from echo_bench.data.images.in_records import ImageRecords, Layout
 from echo_bench.data.images.stored import ImageSet
 from echo_bench.data.images.tfds_images import image_set
+from echo_bench.data.records.file import Record
 from echo_bench.data.tfds.dataset import Dataset
 from echo_bench.errors import InputError
 
@@ -17,7 +19,7 @@ MAX_OBJECTS = 100
 OBJECT_FEATURES = ("bbox", "label", "is_crowd", "area")
 
 
-def read_tfds_objects(dataset: Dataset) -> ImageSet:
+def read_tfds_objects(dataset: Dataset, order: str) -> ImageSet | ImageRecords:
     features = dataset.features.get_tensor_info()
     objects = features.get("objects")
     present = {*features, *(f"objects/{x}" for x in (objects if isinstance(objects, dict) else ()))}
@@ -28,16 +30,21 @@ def read_tfds_objects(dataset: Dataset) -> ImageSet:
             "Choose one that is laid out like coco/2017."
         )
     used = {split: x for split, x in dataset.by_split().items() if split != "test"}
-    return image_set(dataset, used, "image", _rest, dataset.features["objects"]["label"].names)
+    classes = dataset.features["objects"]["label"].names
+    return image_set(dataset, used, _WithObjects("image"), classes, order)
 
 
-def _rest(record: dict[str, Any], image: Image.Image, name: str) -> Batch:
-    boxes, labels, crowd, areas = (np.asarray(record["objects"][x]) for x in OBJECT_FEATURES)
-    # TFDS gives y before x.
-    objects = Objects(boxes.reshape(-1, 4)[:, [1, 0, 3, 2]], labels, crowd, areas).visible()
-    if len(objects) > MAX_OBJECTS:
-        raise InputError(
-            f"The image {name} has {len(objects):,} boxes, over the limit of {MAX_OBJECTS} for "
-            "TFDS. Give the data as COCO JSON, which allows more."
-        )
-    return objects.entries(image, MAX_OBJECTS)
+@dataclass(frozen=True)
+class _WithObjects(Layout):
+    def rest(self, record: Record, name: str, image: Image.Image) -> Batch:
+        # TFDS's parser nests the features, and ours does not.
+        found = record.get("objects") or {x: record[f"objects/{x}"] for x in OBJECT_FEATURES}
+        boxes, labels, crowd, areas = (np.atleast_1d(found[x]) for x in OBJECT_FEATURES)
+        # TFDS gives y before x.
+        objects = Objects(boxes.reshape(-1, 4)[:, [1, 0, 3, 2]], labels, crowd, areas).visible()
+        if len(objects) > MAX_OBJECTS:
+            raise InputError(
+                f"The image {name} has {len(objects):,} boxes, over the limit of {MAX_OBJECTS} for "
+                "TFDS. Give the data as COCO JSON, which allows more."
+            )
+        return objects.entries(MAX_OBJECTS)

@@ -4,15 +4,14 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from echo_bench.data.batch import Batch
 from echo_bench.data.images.bit_depth import bits_for, bits_note
-from echo_bench.data.images.decode import FULL_BITS, MAX_PIXELS, to_rgb
-from echo_bench.data.images.stored import ImageSet, StoredImages, labelled
+from echo_bench.data.images.decode import FULL_BITS, MAX_PIXELS
+from echo_bench.data.images.stored import ImageSet, Picture, StoredImages, labelled
 from echo_bench.errors import InputError, format_bytes
 
 MAX_ARRAY_BYTES = 8_000_000_000
@@ -28,10 +27,8 @@ class ImageArrays(StoredImages):
     def __len__(self) -> int:
         return len(self.labels)
 
-    def read(self, index: int, at_least: int) -> tuple[Image.Image, Batch]:
-        pixels = self.images[index]
-        image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-        return to_rgb(image), labelled(self.labels[index])
+    def picture(self, index: int) -> Picture:
+        return Picture(self.images[index], "", partial(labelled, self.labels[index]))
 
     def stamp(self) -> str:
         digest = hashlib.sha256(repr(self.images.shape).encode() + self.labels.tobytes())

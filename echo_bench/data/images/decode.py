@@ -38,7 +38,10 @@ class UnreadableImage(InputError):
 
     def __init__(self, name: str, cause: str, remedy: str = "Replace or remove it.") -> None:
         super().__init__(f"Cannot read the image {name}: {cause}. {remedy}")
-        self.name = name
+        self.name, self._parts = name, (name, cause, remedy)
+
+    def __reduce__(self) -> tuple[type, tuple[str, ...]]:
+        return type(self), self._parts
 
 
 def open_image(
@@ -121,6 +124,9 @@ class Square:
         """The shorter side below which an image has to be enlarged."""
         return math.ceil(self.size / self.crop)
 
+    def entries(self, image: Image.Image) -> dict[str, np.ndarray]:
+        return {"image": self(image)}
+
     def __call__(self, image: Image.Image) -> np.ndarray:
         side = min(image.size) * self.crop
         left, top = (image.width - side) / 2, (image.height - side) / 2
@@ -129,6 +135,18 @@ class Square:
             left, top = left // 1, top // 1
         box = (left, top, left + side, top + side)
         image = image.resize((self.size, self.size), Image.Resampling.BILINEAR, box)
+        return np.asarray(image.convert("L") if self.grey else image).reshape(self.shape)
+
+
+class Squeezed(Square):
+    """Squeezes the whole image into the square, so that nothing is cut off."""
+
+    def entries(self, image: Image.Image) -> dict[str, np.ndarray]:
+        """With the image's first (width, height) as `size`."""
+        return {"image": self(image), "size": np.array(image.info["full_size"], np.int32)}
+
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        image = image.resize((self.size, self.size), Image.Resampling.BILINEAR)
         return np.asarray(image.convert("L") if self.grey else image).reshape(self.shape)
 
 

@@ -68,7 +68,9 @@ def _examples(source: Decoded, keep: bool, skip: bool) -> tuple[Decoded, Any, li
     """`scan`, which arrays need only if they are to be scaled and kept."""
     images, square = source.images, source.square
     if isinstance(images, ImageArrays):
-        if images.images.shape[1:] == square.shape and square.crop == 1:
+        if images.images.shape[1:] == square.shape and square == Square(
+            square.size, 1, square.grey
+        ):
             rows = source.indices
             return source, {"image": images.images[rows], "label": images.labels[rows]}, []
         if not keep:

@@ -6,19 +6,22 @@ from pathlib import Path
 from echo_bench.data.dataset import Data
 from echo_bench.data.formats import ImageFormat, formats
 from echo_bench.data.images.bit_depth import with_bits_in_use
-from echo_bench.data.images.decode import Square
+from echo_bench.data.images.decode import Square, Squeezed
 from echo_bench.data.images.examples import as_data, divide, fit_in_memory
 from echo_bench.data.images.folders import read_folders
+from echo_bench.data.images.in_records import ImageRecords, labelled_records
 from echo_bench.data.images.stored import ImageSet
 from echo_bench.data.images.tfds_images import read_tfds_images
 from echo_bench.data.listing import contents, subfolders
 from echo_bench.data.mirror import outline
+from echo_bench.data.records.finding import DESCRIPTION, find_records
 from echo_bench.data.split_names import Sign, choosing_splits, named
-from echo_bench.data.tfds.dataset import find_data
-from echo_bench.data.tfds.folders import prepared_folders
-from echo_bench.errors import InputError
+from echo_bench.data.tfds.dataset import find_data, is_prepared
+from echo_bench.errors import InputError, unknown
 from echo_bench.storage.bucket import BucketPath
 from echo_bench.storage.files import is_url
+
+_CROPS = {"centre": Square, "whole": Squeezed}
 
 
 def load_images(
@@ -32,11 +35,13 @@ def load_images(
     keep_decoded: bool = True,
     skip_unreadable: bool = False,
     splits: str | None = None,
+    record_order: str = "index",
+    crop: str = "centre",
 ) -> Data:
     """Examples with a square uint8 `image`, of shape (size, size, channels), and an int32 `label`.
 
     Args:
-        path: Class folders, an .npz file, IDX files, or a TFDS folder or name.
+        path: Class folders, an .npz file, IDX files, record files, or a TFDS folder or name.
         default_tfds_name: What to read when `path` is None.
         train_size: Each training image's central square is scaled to this many pixels a side.
         eval_size: The same for validation and test images.
@@ -46,30 +51,42 @@ def load_images(
             Otherwise each read decodes.
         skip_unreadable: Leave out and count unreadable images, instead of refusing the data.
         splits: Settles what names mean, as in `extra:validation,old:skip` or `ignore_names`.
+        record_order: How ArrayRecord is read: "index", "blocks", or by its size with "auto".
+        crop: With "whole", a training image is squeezed into its square instead of being cut,
+            and its first (width, height) is the example's `size`.
     """
     if min(train_size, eval_size) < 1 or not 0 < eval_crop <= 1:
         raise InputError(
             f"Image sizes must be at least 1 and the crop within (0, 1], not {train_size}, "
             f"{eval_size} and {eval_crop}."
         )
+    if crop not in _CROPS:
+        raise unknown("crop", crop, _CROPS)
+    squares = _CROPS[crop](train_size, grey=grey), Square(eval_size, eval_crop, grey)
     where = str(path or default_tfds_name)
     with choosing_splits(splits):
-        found = with_bits_in_use(_read(path, default_tfds_name))
-    if len(found.classes) < 2:
+        found = _read(path, default_tfds_name, record_order)
+    if len(found.classes) == 1:
         raise InputError(
             f"{where} has only the class {', '.join(found.classes)!r}. Give at least two classes."
         )
-    sources = divide(found, Square(train_size, grey=grey), Square(eval_size, eval_crop, grey))
+    if isinstance(found, ImageRecords):
+        return found.as_data(*squares, keep=keep_decoded, skip=skip_unreadable)
+    found = with_bits_in_use(found)
+    sources = divide(found, *squares)
     return as_data(found, sources, where, keep_decoded and fit_in_memory(sources), skip_unreadable)
 
 
-def _read(path: str | None, default: str | None) -> ImageSet:
-    if path and is_url(path) and not prepared_folders(BucketPath.parse(path)):
+def _read(path: str | None, default: str | None, order: str) -> ImageSet | ImageRecords:
+    files = path and not is_prepared(path)
+    if path and files and (records := find_records(path)):
+        return labelled_records(records)
+    if path and files and is_url(path):
         with outline(BucketPath.parse(path)) as folder:
             blank = _read_files(folder)
         return replace(blank, splits={name: x.streamed() or x for name, x in blank.splits.items()})
     found = find_data(path, default, _descriptions())
-    return _read_files(found) if isinstance(found, Path) else read_tfds_images(found)
+    return _read_files(found) if isinstance(found, Path) else read_tfds_images(found, order)
 
 
 def _read_files(place: Path, depth: int = 3) -> ImageSet:
@@ -98,4 +115,4 @@ def _format_of(place: Path) -> ImageFormat | None:
 
 def _descriptions() -> str:
     others = [x.description for x in formats(ImageFormat) if not x.boxes]
-    return ", ".join(["class folders of images", *others])
+    return ", ".join(["class folders of images", *others, DESCRIPTION])

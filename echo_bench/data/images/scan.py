@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,16 +10,19 @@ import numpy as np
 import PIL
 
 from echo_bench import machine
+from echo_bench.data import processes
 from echo_bench.data.batch import Batch, stack
 from echo_bench.data.cache import cache_folder, digest
-from echo_bench.data.images.decode import UnreadableImage
-from echo_bench.data.images.stored import Decoded
+from echo_bench.data.images.decode import Square, UnreadableImage
+from echo_bench.data.images.stored import Decoded, Picture
 from echo_bench.data.progress import Progress
+from echo_bench.data.threads import in_threads
 from echo_bench.errors import InputError
 from echo_bench.storage.files import writing
 
 _CHUNK = 64
-_THUMBNAIL = 64
+# Fewer images are decoded before a process has started.
+_WORTH_PROCESSES = 512
 # Raise it when images or boxes come to be decoded differently, so that no run reads the old ones.
 _CACHE_VERSION = 1
 _log = logging.getLogger(__name__)
@@ -43,7 +45,8 @@ def scan(
     ):
         found = dict(np.load(cached))
     if found is None or (len(found["skipped"]) and not skip_unreadable):
-        found = _decode_all(source, keep, skip_unreadable, workers or _workers(source))
+        usual = machine.threads() if len(source) > _WORTH_PROCESSES else 1
+        found = _decode_all(source, keep, skip_unreadable, workers or usual)
         with suppress(OSError), writing(cache_folder() / name) as file:
             np.savez(file, **found)  # type: ignore[arg-type]
     readable = replace(source, indices=source.indices[found.pop("readable")])
@@ -51,42 +54,39 @@ def scan(
     return readable, found if keep else readable, skipped
 
 
-def _workers(source: Decoded) -> int:
-    # Threads run at once only inside Pillow's decoders. On thumbnails, they mostly wait for each
-    # other, and two take twice as long as one.
-    with suppress(UnreadableImage, IndexError):
-        image, _ = source.images.read(int(source.indices[0]), _THUMBNAIL + 1)
-        if max(image.size) <= _THUMBNAIL:
-            return 1
-    return min(machine.cores(), 16)
-
-
 def _decode_all(source: Decoded, keep: bool, skip: bool, workers: int) -> Batch:
     count, progress = len(source), Progress()
-    readable, kept, skipped = np.ones(count, bool), [], []
+    kept, readable, skipped = [], [], []
 
-    def decode(start: int) -> tuple[Batch, list[str]]:
-        examples, names = [], []
-        for index in range(start, min(start + _CHUNK, count)):
-            try:
-                if keep:
-                    examples.append(source[index])
-                else:
-                    source.images.read(int(source.indices[index]), 1)
-            except UnreadableImage as error:
-                if not skip:
-                    remedy = "To leave out all such images, add --set skip_unreadable=true."
-                    raise InputError(f"{error} {remedy}") from error
-                readable[index] = False
-                names.append(error.name)
-        return stack(examples) if examples else {}, names
+    def decode(start: int) -> tuple[Batch, list[str | None]]:
+        pictures = list(map(source.picture, range(start, min(start + _CHUNK, count))))
+        return processes.call(workers, _decode, pictures, source.square if keep else None, skip)
 
-    # After an error, `map` cancels the chunks that have not begun.
-    with ThreadPoolExecutor(workers) as pool:
-        for chunk, names in pool.map(decode, range(0, count, _CHUNK)):
-            kept += [chunk] if chunk else []
-            skipped += names
-            if progress.add(min(_CHUNK, count - progress.done)):
-                _log.info("Checked %s of %s images.", f"{progress.done:,}", f"{count:,}")
+    for chunk, names in in_threads(decode, range(0, count, _CHUNK), workers):
+        kept += [chunk] if chunk else []
+        readable += [name is None for name in names]
+        skipped += [name for name in names if name is not None]
+        if progress.add(len(names)):
+            _log.info("Checked %s of %s images.", f"{progress.done:,}", f"{count:,}")
     found = {name: np.concatenate([x[name] for x in kept]) for name in (kept[0] if kept else ())}
-    return found | {"readable": readable, "skipped": np.array(skipped, str)}
+    return found | {"readable": np.array(readable, bool), "skipped": np.array(skipped, str)}
+
+
+def _decode(
+    pictures: list[Picture], square: Square | None, skip: bool
+) -> tuple[Batch, list[str | None]]:
+    """The examples if there is a `square`, and for each picture its name if it is unreadable."""
+    examples, names = [], list[str | None]()
+    for picture in pictures:
+        try:
+            if square:
+                examples.append(picture.example(square))
+            else:
+                picture.rest(picture.open(1))
+            names.append(None)
+        except UnreadableImage as error:
+            if not skip:
+                remedy = "To leave out all such images, add --set skip_unreadable=true."
+                raise InputError(f"{error} {remedy}") from error
+            names.append(error.name)
+    return stack(examples) if examples else {}, names

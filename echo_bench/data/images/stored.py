@@ -1,19 +1,47 @@
 """What every format of images gives: splits of stored images, decoded as they are read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from echo_bench.data.batch import Batch
+from echo_bench.data.batch import Batch, stack
 from echo_bench.data.cache import digest
-from echo_bench.data.images.decode import FULL_BITS, Square, open_image
+from echo_bench.data.images.decode import FULL_BITS, Square, open_image, to_rgb
 from echo_bench.data.origins import fetch, origin_of
-from echo_bench.data.splits import Gathered, Indexable, Split
+from echo_bench.data.splits import Decoding, Gathered, Indexable, Split
+
+# The rest of an example, such as its `label`, given its image.
+Rest = Callable[[Image.Image], Batch]
+
+
+class Picture(NamedTuple):
+    """An example before decoding. It can be sent to another process.
+
+    Attributes:
+        source: The pixels, or what `open_image` takes.
+    """
+
+    source: np.ndarray | bytes | str
+    name: str
+    rest: Rest
+    bits: int = FULL_BITS
+
+    def open(self, at_least: int) -> Image.Image:
+        if not isinstance(pixels := self.source, np.ndarray):
+            return open_image(pixels, self.name, at_least, self.bits)
+        image = to_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels))
+        image.info["full_size"] = image.size
+        return image
+
+    def example(self, square: Square) -> Batch:
+        image = self.open(square.at_least)
+        return square.entries(image) | self.rest(image)
 
 
 class StoredImages(ABC):
@@ -26,8 +54,7 @@ class StoredImages(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def read(self, index: int, at_least: int) -> tuple[Image.Image, Batch]:
-        """One image as `open_image` gives it, and the rest of its example, such as `label`."""
+    def picture(self, index: int) -> Picture: ...
 
     @abstractmethod
     def stamp(self) -> str:
@@ -82,14 +109,13 @@ class ImageFiles(StoredImages):
     def __len__(self) -> int:
         return len(self.names)
 
-    def read(self, index: int, at_least: int) -> tuple[Image.Image, Batch]:
+    def picture(self, index: int) -> Picture:
         path = self.files[index][0]
         source, name = (fetch(path), self.names[index]) if self.remote else (path, path)
-        image = open_image(source, name, at_least, self.bits)
-        return image, self.rest(index, image)
+        return Picture(source, name, self.rest(index), self.bits)
 
-    def rest(self, index: int, image: Image.Image) -> Batch:
-        return labelled(self.labels[index])
+    def rest(self, index: int) -> Rest:
+        return partial(labelled, self.labels[index])
 
     def stamp(self) -> str:
         return digest([*zip(self.files, self.labels, strict=True), self.bits])
@@ -103,7 +129,7 @@ class ImageFiles(StoredImages):
 
 
 @dataclass(frozen=True)
-class Decoded:
+class Decoded(Decoding):
     """An indexable source that decodes on each read. An example depends on its index alone."""
 
     images: StoredImages
@@ -114,8 +140,13 @@ class Decoded:
         return len(self.indices)
 
     def __getitem__(self, index: int) -> Batch:
-        image, rest = self.images.read(int(self.indices[index]), self.square.at_least)
-        return {"image": self.square(image), **rest}
+        return self.picture(index).example(self.square)
+
+    def picture(self, index: int) -> Picture:
+        return self.images.picture(int(self.indices[index]))
+
+    def task(self, indices: np.ndarray) -> Callable[[], Batch]:
+        return partial(_examples, list(map(self.picture, indices)), self.square)
 
     def stored(self, index: int) -> object:
         return self.images.stored(int(self.indices[index]))
@@ -135,6 +166,16 @@ class _InOrderOfArrays(Gathered):
     def take(self, rows: np.ndarray) -> Batch:
         return self._examples.take(rows)
 
+    def take_among(self, rows: np.ndarray, workers: int) -> Batch:
+        return self._examples.take_among(rows, workers)
 
-def labelled(label: int) -> Batch:
+    def prepare(self, workers: int) -> None:
+        self._examples.prepare(workers)
+
+
+def _examples(pictures: list[Picture], square: Square) -> Batch:
+    return stack([picture.example(square) for picture in pictures])
+
+
+def labelled(label: int, image: Image.Image | None = None) -> Batch:
     return {"label": np.asarray(label, np.int32)}

@@ -1,4 +1,4 @@
-"""Finds and reads data sets that TFDS prepared as ArrayRecord. It needs no TensorFlow."""
+"""Finds and reads data sets that TFDS prepared. It needs no TensorFlow."""
 
 import fnmatch
 import os
@@ -6,48 +6,75 @@ import re
 import resource
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from etils import epath
 
 from echo_bench.data.cache import digest
+from echo_bench.data.records.array_record import ArrayRecordFile
+from echo_bench.data.records.files import RecordFiles
+from echo_bench.data.records.finding import RecordSet, reads_blocks
 from echo_bench.data.split_names import SPLIT_NAMES, clearest, named
 from echo_bench.data.summary import not_read
 from echo_bench.data.tfds.folders import Fetched, fetch_prepared, prepared_folders
 from echo_bench.data.tfds.prepare import Name, data_dir, import_tfds, not_prepared
 from echo_bench.errors import InputError
+from echo_bench.storage.bucket import BucketPath
 from echo_bench.storage.files import Location, as_path, is_url
 
 
 class Records:
-    """One split, read from disk or from gs:// a record at a time, from any thread.
+    """One split. As ArrayRecord, it can be read a record at a time, from any thread.
 
     A record is a nested dict. Images and text are `bytes`, other scalars are Python numbers, and
     a sequence of dicts is a dict of arrays, of length 0 where it is empty.
+
+    Attributes:
+        in_blocks: The same records, for reading in bulk.
     """
 
     def __init__(self, builder: Any, split: str, fetched: Fetched) -> None:
+        self.name = f"{builder.info.full_name} ({split})"
+        self._builder, self._fetched, self._folder = builder, fetched, fetched.source
+        self._parts = builder.info.splits[split].file_instructions
+        shards = [fetched.shard(Path(part.filename).name) for part in self._parts]
+        self.in_blocks = RecordFiles(list(map(fetched.kind, shards)))
+        # ArrayRecord has a client for gs:// alone, and that one needs credentials.
+        folder = fetched.source
+        on_gcs = isinstance(folder, BucketPath) and folder.scheme == "gs"
+        self.is_remote = bool(fetched.in_place) and on_gcs and folder.client.has_credentials  # type: ignore[union-attr]
+        self._in_place = fetched.in_place if self.is_remote else {}
+
+    def reads_blocks(self, order: str) -> bool:
+        """What the option `record_order` comes to for this split."""
+        return reads_blocks(order, self.in_blocks.size) or self._fetched.kind is not ArrayRecordFile
+
+    @cached_property
+    def files(self) -> list[epath.Path]:
+        """Where records are read by index. Shards that cannot be read in place are copied."""
+        if self._fetched.kind is not ArrayRecordFile:
+            raise InputError(
+                f"{self.name} is stored as {self._fetched.kind.description}, which cannot be read "
+                "by index. Use a built-in reader such as `load_images`."
+            )
+        home = self._folder if self.is_remote else self._fetched.whole_copy()
+        return [epath.Path(f"{home}/{Path(part.filename).name}") for part in self._parts]
+
+    @cached_property
+    def _source(self) -> Any:
         from array_record.python.array_record_data_source import ArrayRecordDataSource
 
-        tfds = import_tfds()
-        self.name = f"{builder.info.full_name} ({split})"
-        self._folder, self._in_place = fetched.source, fetched.in_place
-        self._parser = tfds.core.example_parser.ExampleParserNp(
-            builder.info.features.get_serialized_info()
-        )
-        self._source = builder.as_data_source(
-            split,
-            deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES,
-            file_format="array_record",
-        )
-        parts = builder.info.splits[split].file_instructions
-        if self._in_place:
-            urls = [f"{self._folder}/{Path(part.filename).name}" for part in parts]
-            parts = [x.replace(filename=url) for x, url in zip(parts, urls, strict=True)]
-            self._source = ArrayRecordDataSource(parts)
-        self.is_remote = bool(self._in_place)
-        self.files = [epath.Path(part.filename) for part in parts]
+        # In place, each shard has its own client, with several connections.
+        _allow_open_files(len(self.files) * (4 if self.is_remote else 1))
+        parts = zip(self._parts, self.files, strict=True)
+        return ArrayRecordDataSource([part.replace(filename=str(file)) for part, file in parts])
+
+    @cached_property
+    def _parser(self) -> Any:
+        features = self._builder.info.features.get_serialized_info()
+        return import_tfds().core.example_parser.ExampleParserNp(features)
 
     def stamp(self) -> str:
         """Text that changes when any shard does."""
@@ -57,14 +84,14 @@ class Records:
         return digest((name, status.length, status.mtime) for name, status in statuses)
 
     def __len__(self) -> int:
-        return len(self._source)
+        return sum(part.take for part in self._parts)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         if not 0 <= index < len(self):
             raise IndexError(f"{self.name} has no record {index}")
-        record = None
+        source, record = self._source, None
         try:
-            record = self._source[index]
+            record = source[index]
             return self._parser.parse_example(record)
         except Exception as error:  # ArrayRecord and protobuf share no error type.
             if record is None and self._in_place:
@@ -103,10 +130,16 @@ class Dataset:
             )
         return splits
 
-    def notes(self, used: Mapping[str, Records]) -> list[str]:
-        """Names the splits that are left out."""
-        return not_read(
-            "Other splits", [x for x in self.splits if self.splits[x] not in used.values()]
+    def record_set(self, used: Mapping[str, Records]) -> RecordSet:
+        """These of its splits, with a note on the others."""
+        others = [x for x in self.splits if self.splits[x] not in used.values()]
+        return RecordSet(
+            self.name,
+            {split: x.in_blocks for split, x in used.items()},
+            self.fingerprint,
+            {split: x.name for split, x in used.items()},
+            not_read("Other splits", others),
+            {split: len(x) for split, x in used.items()},
         )
 
 
@@ -133,7 +166,12 @@ def is_tfds(path: str | os.PathLike[str]) -> bool:
     file has that name.
     """
     text = os.fspath(path)
-    return is_url(text) or _as_name(text) is not None or bool(prepared_folders(as_path(text)))
+    return is_url(text) or is_prepared(text)
+
+
+def is_prepared(path: str) -> bool:
+    """Whether `path` is a TFDS name, or a folder or URL that holds a prepared data set."""
+    return _as_name(path) is not None or bool(prepared_folders(as_path(path)))
 
 
 def open_dataset(path_or_name: str | os.PathLike[str], default: str | None = None) -> Dataset:
@@ -187,24 +225,14 @@ def _open(folder: Location) -> Dataset:
     except Exception as error:
         raise _damaged(folder, f"its description cannot be read: {error}") from error
     info = builder.info
-    if tfds.core.FileFormat.ARRAY_RECORD not in info.available_file_formats():
-        stored = info.file_format.value if info.file_format else "tfrecord"
-        name = Name(info.name, info.config_name)
-        raise InputError(
-            f"{folder} is prepared as {stored}, but echo-bench reads ArrayRecord. Point "
-            f"TFDS_DATA_DIR elsewhere and run `echo-bench prepare WORKLOAD --data tfds:{name}`. "
-            "Or install tensorflow, apache-beam and mlcroissant, and add the format in place: "
-            f"`tfds convert_format --dataset_version_dir {folder} --out_file_format array_record`."
-        )
-    splits = {
-        name: Records(builder, name, fetched) for name, s in info.splits.items() if s.num_examples
-    }
-    files = [file for records in splits.values() for file in records.files]
-    present = {entry.name for entry in fetched.copy.iterdir()} | set(fetched.in_place)
-    if missing := [file.name for file in files if file.name not in present]:
-        raise _damaged(folder, f"{missing[0]} is missing")
-    # In place, each shard has its own client, with several connections.
-    _allow_open_files(len(files) * (4 if fetched.in_place else 1))
+    formats = {x.file_suffix: x for x in info.available_file_formats()}
+    if not (found := [x for suffix, x in formats.items() if fetched.kind.has_name(f".{suffix}")]):
+        raise _damaged(folder, f"it has no shards as {' or '.join(map(str, formats))}")
+    info.set_file_format(found[0], override=True, override_if_initialized=True)
+    try:
+        splits = {x: Records(builder, x, fetched) for x, s in info.splits.items() if s.num_examples}
+    except FileNotFoundError as error:
+        raise _damaged(folder, f"{Path(error.filename).name} is missing") from error
     sizes = sorted(
         (name, list(s.shard_lengths), int(s.num_bytes)) for name, s in info.splits.items()
     )

@@ -3,13 +3,16 @@
 import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from echo_bench.data.cache import copy_limit
-from echo_bench.data.mirror import files_below, mirror
+from echo_bench.data.mirror import copy_of, files_below, mirror
+from echo_bench.data.origins import origin_of
+from echo_bench.data.records.file import RecordFile, Stored
+from echo_bench.data.records.finding import FORMATS, format_of
 from echo_bench.storage.bucket import BucketPath
 from echo_bench.storage.client import Entry
 from echo_bench.storage.files import Location, for_each
@@ -25,12 +28,23 @@ class Fetched:
     """A prepared folder, whose `copy` has at least its description.
 
     Attributes:
+        kind: The format of the shards to read, where there are several.
         in_place: The shards that stay in the bucket, by name.
     """
 
     source: Location
     copy: Path
+    kind: type[RecordFile]
     in_place: Mapping[str, Entry]
+
+    def whole_copy(self) -> Path:
+        return fetch_prepared(self.source, whole=True).copy if self.in_place else self.copy
+
+    def shard(self, name: str) -> Stored:
+        path = self.copy / name
+        if entry := self.in_place.get(name):
+            return Stored(str(self.source / name), entry.size, None, origin_of(path))
+        return Stored(str(path), path.stat().st_size, path, origin_of(path))
 
 
 def prepared_folders(root: Location) -> list[Location]:
@@ -45,21 +59,27 @@ def prepared_folders(root: Location) -> list[Location]:
     return list(itertools.compress(versions, for_each(_is_prepared, versions)))
 
 
-def fetch_prepared(folder: Location) -> Fetched:
-    """Copies the description, and the shards unless ArrayRecord is to read them where they are."""
+def fetch_prepared(folder: Location, *, whole: bool = False) -> Fetched:
+    """Copies the description, and the shards unless they are better read where they are."""
     if isinstance(folder, Path):
-        return Fetched(folder, folder, {})
+        return Fetched(folder, folder, _kind(path.name for path in folder.iterdir()), {})
     entries = files_below(folder)
-    shards = {entry for entry in entries if ".array_record" in entry.key.rpartition("/")[2]}
-    large = sum(entry.size for entry in shards) > copy_limit()
-    # ArrayRecord has a client for gs:// alone, and that one needs credentials.
-    staying = shards if large and folder.scheme == "gs" and folder.client.has_credentials else set()
-    copy = mirror(folder, entries, lambda x: x not in staying and not _in_other_format(x))
-    return Fetched(folder, copy, {x.key.removeprefix(folder.prefix): x for x in staying})
+    kind = _kind(entry.key for entry in entries)
+    shards = {entry for entry in entries if kind.has_name(entry.key)}
+    size = sum(entry.size for entry in shards)
+    large = not whole and size > copy_limit(copy_of(folder), in_memory=True)
+    staying = shards if large else set()
+
+    def wanted(entry: Entry) -> bool:
+        return not large if entry in shards else not re.search(r"-\d+-of-\d+$", entry.key)
+
+    in_place = {entry.key.removeprefix(folder.prefix): entry for entry in staying}
+    return Fetched(folder, mirror(folder, entries, wanted), kind, in_place)
 
 
-def _in_other_format(entry: Entry) -> bool:
-    return bool(re.search(r"\.(tfrecord|riegeli|parquet)-\d+-of-\d+", entry.key))
+def _kind(names: Iterable[str]) -> type[RecordFile]:
+    present = set(map(format_of, names))
+    return next((kind for kind in FORMATS if kind in present), FORMATS[0])
 
 
 def _is_prepared(folder: Location) -> bool:

@@ -101,15 +101,6 @@ def test_a_wrong_name_is_explained(name, message):
         open_dataset(name)
 
 
-def test_a_folder_of_tfrecords_gets_a_remedy(root):
-    description = pets(root) / "dataset_info.json"
-    description.write_text(description.read_text().replace("array_record", "tfrecord"))
-    with pytest.raises(
-        InputError, match=r"prepared as tfrecord.*echo-bench prepare.*convert_format"
-    ):
-        open_dataset("pets")
-
-
 @pytest.mark.parametrize("damage", ["missing shard", "cut shard", "cut description"])
 def test_a_damaged_folder_is_named_before_training(root, damage):
     folder = pets(root)

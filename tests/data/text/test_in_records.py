@@ -1,10 +1,13 @@
 import itertools
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from echo_bench import InputError
 from echo_bench.data.splits import Reading
+from echo_bench.data.text import by_index
+from tests.record_files import SUFFIXES, write_split
 from tests.texts import decoded, load, rows, sentences
 from tests.tfds_builders import build_tfds, tfds
 
@@ -81,3 +84,37 @@ def test_a_record_that_is_not_utf8_is_named_and_skipped_only_when_asked(tmp_path
 def test_a_test_split_is_never_trained_on(tmp_path):
     with pytest.raises(InputError, match="no train split, only test"):
         load(build(tmp_path, test=LINES[:4]))
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_record_files_give_the_text_that_was_written(tmp_path, suffix):
+    write_split(tmp_path, suffix, [{"text": line} for line in LINES[10:]])
+    write_split(tmp_path, suffix, [{"text": line} for line in LINES[:10]], 1, "valid")
+    data = load(tmp_path)
+    assert (decoded(data, "train"), decoded(data, "validation")) == (LINES[10:], LINES[:10])
+
+
+def test_another_column_must_be_named(tmp_path):
+    write_split(tmp_path, "parquet", [{"body": line, "id": 1} for line in LINES])
+    with pytest.raises(InputError, match=r"they have body, id.*text_field=NAME"):
+        load(tmp_path)
+    data = load(tmp_path, text_field="body")
+    assert decoded(data, "validation") + decoded(data, "train") == LINES
+
+
+def test_by_index_a_stream_resumes_from_its_last_mark(data, monkeypatch):
+    monkeypatch.setattr(by_index, "_TASKS_A_MARK", 2)
+    reading, fetched, original = Reading(seed=9, chunk_size=7), [], by_index.ByIndex._fetch
+
+    def first(chunks, count):
+        return list(
+            itertools.islice((x for each in chunks for x in each["tokens"].tolist()), count)
+        )
+
+    whole = first(data.train.stream(reading), 3010)
+    monkeypatch.setattr(by_index.ByIndex, "_fetch", lambda *x: fetched.append(1) or original(*x))
+    assert first(data.train.resume(reading, np.array([2990]), 3000), 11) == [
+        whole[2990],
+        *whole[3000:],
+    ]
+    assert len(fetched) <= 128

@@ -1,0 +1,1 @@
+"""Files that hold many records each, and are read in large blocks."""

@@ -1,0 +1,198 @@
+"""The record files of one split, and the reading of their blocks."""
+
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from echo_bench.data.records.file import Block, Place, Record, RecordFile
+from echo_bench.data.splits import Marks, OnClock
+from echo_bench.data.threads import in_threads
+from echo_bench.errors import InputError
+
+# A block has about this many records or more, so that a request's latency counts for little.
+_RECORDS_A_BLOCK = 160
+_LEAST_BLOCK_BYTES, _MOST_BLOCK_BYTES = 1 << 20, 32 << 20
+_LEAST_CONNECTIONS, _MOST_CONNECTIONS = 8, 32
+_MOST_UNREADABLE = 100
+
+
+class Located(NamedTuple):
+    """Block number `number` of file number `file`."""
+
+    file: int
+    number: int
+    block: Block
+
+    @property
+    def key(self) -> str:
+        return f"{self.file}/{self.number}"
+
+
+class Records(NamedTuple):
+    """Unparsed records of one file, with the index of each there."""
+
+    kind: type[RecordFile]
+    file: str
+    indices: range
+    unparsed: list[Any]
+
+    def part(self, rows: slice) -> "Records":
+        return self._replace(indices=self.indices[rows], unparsed=self.unparsed[rows])
+
+    def each(self) -> Iterator["Unparsed"]:
+        names = (f"record {index} of {self.file}" for index in self.indices)
+        return map(Unparsed, itertools.repeat(self.kind), names, self.unparsed)
+
+
+class Unparsed(NamedTuple):
+    kind: type[RecordFile]
+    name: str
+    content: Any
+
+    def parse(self) -> Record:
+        try:
+            return self.kind.parse(self.content)
+        except ValueError as error:
+            raise InputError(f"Cannot read {self.name}: {error}.") from error
+
+
+@dataclass(frozen=True)
+class RecordFiles:
+    """Files of one format, in a fixed order.
+
+    Attributes:
+        kept: By the number of a file, the indices of its records that count, if not all do.
+    """
+
+    files: Sequence[RecordFile]
+    kept: Mapping[int, slice] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return sum(file.stored.size for file in self.files)
+
+    @property
+    def remote(self) -> bool:
+        return self.files[0].stored.path is None
+
+    def streamed(self) -> "RecordFiles | None":
+        origins = [file.stored.origin for file in self.files]
+        if None in origins or not (origins[0] and origins[0].reads_parts()):
+            return None
+        files = [replace(file, stored=replace(file.stored, path=None)) for file in self.files]
+        return replace(self, files=files)
+
+    def using(self, *fields: str) -> "RecordFiles":
+        return replace(self, files=[replace(file, fields=fields) for file in self.files])
+
+    @cached_property
+    def record_bytes(self) -> float:
+        """A record's size, judged by the first ones."""
+        blocks, ahead = itertools.tee(self.blocks(_LEAST_BLOCK_BYTES))
+        size = 0
+        for located, records in zip(blocks, RecordFiles(self.files).read(ahead), strict=False):
+            size += located.block.stop - located.block.start
+            if records.indices:
+                return size / len(records.indices)
+        raise InputError(f"{self.files[0].stored.name} holds no records.")
+
+    @property
+    def estimated_count(self) -> int:
+        first = self.files[0]
+        each = first.stored.size / count if (count := first.count()) else self.record_bytes
+        return round(self.size / each)
+
+    @property
+    def block_bytes(self) -> int:
+        wanted = int(_RECORDS_A_BLOCK * self.record_bytes)
+        return min(max(wanted, _LEAST_BLOCK_BYTES), _MOST_BLOCK_BYTES)
+
+    def blocks(self, size: int) -> Iterator[Located]:
+        return itertools.chain.from_iterable(
+            self.blocks_of(n, size) for n in range(len(self.files))
+        )
+
+    def blocks_of(self, file: int, size: int) -> list[Located]:
+        stop = self.kept.get(file, slice(None)).stop
+        blocks = [] if stop == 0 else self.files[file].blocks(size)
+        return [Located(file, number, block) for number, block in enumerate(blocks)]
+
+    def in_order(self, workers: int = 0) -> Generator[tuple[int, Records], None, None]:
+        """Each block's records, with the number of their file."""
+        blocks, ahead = itertools.tee(self.blocks(self.block_bytes))
+        last = len(self.files) - 1
+        with closing(self.read(ahead, workers)) as read:
+            for located, records in zip(blocks, read, strict=True):
+                yield located.file, records
+                stop = self.kept.get(last, slice(None)).stop
+                if located.file == last and stop and stop - 1 in records.indices:
+                    return
+
+    def head(self, count: int) -> list[Record]:
+        """Those of the first `count` records that can be parsed, and at least one."""
+        read = RecordFiles(self.files).read(self.blocks(_LEAST_BLOCK_BYTES))
+        found, failure = [], InputError(f"{self.files[0].stored.name} holds no records.")
+        for number, record in enumerate(x for records in read for x in records.each()):
+            try:
+                found.append(record.parse())
+            except InputError as error:
+                failure = error
+            if number >= (count if found else _MOST_UNREADABLE) - 1:
+                break
+        if not found:
+            raise failure
+        return found
+
+    def divided(self, count: int) -> tuple["RecordFiles", "RecordFiles"]:
+        """The first `count` records, and the others."""
+        for file, records in self.in_order():
+            if count <= len(records.indices):
+                index = records.indices.start + count
+                before = dict.fromkeys(range(file), slice(0))
+                head = RecordFiles(self.files[: file + 1], {file: slice(index)})
+                return head, RecordFiles(self.files, before | {file: slice(index, None)})
+            count -= len(records.indices)
+        raise InputError(f"{self.files[0].stored.name} has too few records to hold some out.")
+
+    def read(
+        self,
+        blocks: Iterable[Located],
+        workers: int = 0,
+        marks: Marks | None = None,
+        on_clock: OnClock = nullcontext,
+    ) -> Generator[Records, None, None]:
+        """Each block's records. With any `workers`, threads fetch ahead.
+
+        A block that does not know its first record must be in `marks`, or come after the one
+        before it in its file. `marks` gains the first record of each block that follows one.
+        """
+        known = {} if marks is None else marks
+
+        def fetch(located: Located) -> tuple[Located, int, bytes]:
+            block = located.block
+            start = known[located.key][0] if located.key in known else block.start
+            with on_clock():
+                return located, start, self.files[located.file].stored.read(start, block.stop)
+
+        connections = min(max(workers, _LEAST_CONNECTIONS), _MOST_CONNECTIONS) if self.remote else 2
+        # For each file, the bytes at the end of its latest block that are in no record yet.
+        left_over: dict[int, bytes] = {}
+        with closing(in_threads(fetch, blocks, connections if workers else 0)) as fetched:
+            for (number, place, block), start, content in fetched:
+                file, first = self.files[number], block.first or Place(*known[f"{number}/{place}"])
+                before = left_over.pop(number, b"")
+                content = before + content if first.offset < start else content
+                unparsed, used = file.cut(content, first)
+                indices = range(first.record, first.record + len(unparsed))
+                if used < len(content):
+                    if block.stop == file.stored.size:
+                        raise file.damaged("it is cut off")
+                    left_over[number] = content[used:]
+                if not file.indexed:
+                    known[f"{number}/{place + 1}"] = [first.offset + used, indices.stop]
+                low, high, _ = self.kept.get(number, slice(None)).indices(indices.stop)
+                records = Records(type(file), file.stored.name, indices, unparsed)
+                yield records.part(slice(max(low - first.record, 0), max(high - first.record, 0)))

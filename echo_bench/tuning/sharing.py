@@ -1,0 +1,72 @@
+"""Lets a study's other workers, and its restarts, skip work that one worker has done.
+
+A machine keeps vocabularies and compiled programs in its cache folder. Machines that share a bucket
+share no such folder, so there the study holds a copy. Losing any of it only costs time.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache as jax_cache
+
+from echo_bench.data.cache import cache_folder, digest
+from echo_bench.storage import files
+from echo_bench.study.folder import Folder
+from echo_bench.training import devices, hosts
+from echo_bench.tuning.environment import instructions
+
+_VOCABULARIES = "vocabularies"
+_log = logging.getLogger(__name__)
+
+
+def fetch(folder: Folder) -> None:
+    if files.is_url(folder.path):
+        _copy_missing(folder.path / _VOCABULARIES, cache_folder() / _VOCABULARIES)
+
+
+def offer(folder: Folder, vocabularies: Iterable[Path]) -> None:
+    if files.is_url(folder.path) and (names := {path.name for path in vocabularies}):
+        _copy_missing(cache_folder() / _VOCABULARIES, folder.path / _VOCABULARIES, names)
+
+
+@contextmanager
+def compilation_cache(folder: Folder) -> Iterator[None]:
+    """JAX keeps what is compiled in here, unless the user has set up a cache for it."""
+    if jax.config.values["jax_compilation_cache_dir"]:
+        yield
+        return
+    # A CPU's programs use the instructions of the processor that compiled them.
+    kind = digest([instructions() if devices.platform() == "cpu" else devices.platform()], 8)
+    shared = folder.path / "compiled" / kind if files.is_url(folder.path) else None
+    local = cache_folder() / "compiled" / digest([shared or kind], 16)
+    if shared:
+        _copy_missing(shared, local)
+    _set_cache(str(local))
+    try:
+        yield
+    finally:
+        _set_cache(None)
+    if shared and not hosts.index():
+        _copy_missing(local, shared)
+
+
+def _set_cache(folder: str | None) -> None:
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax_cache.reset_cache()
+
+
+def _copy_missing(
+    source: files.Location, target: files.Location, only: set[str] | None = None
+) -> None:
+    def copy(name: str) -> None:
+        files.write_bytes(target / name, (source / name).read_bytes())
+
+    try:
+        names = {name for name in files.names_in(source) if not name.startswith(".")}
+        names &= names if only is None else only
+        files.in_parallel(copy, sorted(names - set(files.names_in(target)) if names else ()))
+    except OSError as error:
+        _log.warning("Cannot copy %s to %s, so it will be made again: %s", source, target, error)
