@@ -28,6 +28,16 @@ class Server:
         """Sets the bandwidth, which halves once `halve_after` more bytes have been sent."""
         urlopen(f"{self.url}/.limit/{bytes_a_second}/{halve_after}").close()
 
+    def act_as_bucket(self) -> None:
+        """Each request then takes 30 ms, and each connection carries 100 MB a second."""
+        urlopen(f"{self.url}/.bucket").close()
+
+    def counts(self) -> tuple[int, int]:
+        """The requests for files' bytes so far, and those bytes."""
+        with urlopen(f"{self.url}/.counts") as answer:
+            requests, size = map(int, answer.read().split())
+        return requests, size
+
 
 @contextmanager
 def serving(folder: Path) -> Iterator[Server]:
@@ -40,9 +50,16 @@ def serving(folder: Path) -> Iterator[Server]:
             process.kill()
 
 
+def bucket_seconds(size: int) -> float:
+    """How long the modelled bucket takes over one request."""
+    return 0.03 + size / 100e6
+
+
 class _Link:
     rate = halve_after = float("inf")
     free_at = 0.0
+    is_bucket = False
+    requests = size = 0
     lock = threading.Lock()
 
     def carry(self, count: int) -> None:
@@ -50,7 +67,8 @@ class _Link:
             self.halve_after -= count
             rate = self.rate / 2 if self.halve_after < 0 else self.rate
             done = self.free_at = max(self.free_at, time.monotonic()) + count / rate
-        time.sleep(max(done - time.monotonic(), 0))
+            self.requests, self.size = self.requests + 1, self.size + count
+        time.sleep(max(done - time.monotonic(), self.is_bucket * bucket_seconds(count)))
 
 
 class _Handler(SimpleHTTPRequestHandler):
@@ -62,6 +80,10 @@ class _Handler(SimpleHTTPRequestHandler):
         if self.path.startswith("/.limit/"):
             self.link.rate, self.link.halve_after = map(float, self.path.split("/")[2:])
             return self._send(200, memoryview(b""), {})
+        if self.path in ("/.bucket", "/.counts"):
+            self.link.is_bucket |= self.path == "/.bucket"
+            counts = f"{self.link.requests} {self.link.size}".encode()
+            return self._send(200, memoryview(counts), {}, carried=False)
         if not (path := Path(self.translate_path(self.path))).is_file():
             return super().do_GET()
         content = _content(path)
@@ -77,8 +99,11 @@ class _Handler(SimpleHTTPRequestHandler):
     def log_message(self, *arguments: Any) -> None:
         pass
 
-    def _send(self, status: int, body: memoryview, headers: dict[str, str]) -> None:
-        self.link.carry(len(body))
+    def _send(
+        self, status: int, body: memoryview, headers: dict[str, str], carried: bool = True
+    ) -> None:
+        if carried:
+            self.link.carry(len(body))
         self.send_response(status)
         for name, value in {"Content-Length": str(len(body)), **headers}.items():
             self.send_header(name, value)

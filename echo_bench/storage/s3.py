@@ -16,7 +16,7 @@ SIGN_IN = "Run `aws configure`, or set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS
 REACH = "Check the network. For a store other than Amazon's, set AWS_ENDPOINT_URL."
 
 _ATTEMPTS = 10
-_ONE_REQUEST = 8 << 20
+_ONE_REQUEST = 16 << 20
 _CUT_OFF = (
     exceptions.IncompleteReadError,
     exceptions.ReadTimeoutError,

@@ -48,12 +48,6 @@ class RunningTrial:
     def values(self, metric: str) -> list[Any]:
         return self.curve.get(metric_column(metric), [])
 
-    def advance(self, batches: Any, steps: int) -> jax.Array:
-        """Queues one call, and returns its losses."""
-        self.state, losses = self.program.advance(batches, step_count(steps), self.state)
-        losses.copy_to_host_async()
-        return devices.settle(losses)
-
     def record(self, progress: Mapping[str, float], metrics: Metrics, metric: str) -> None:
         if self.loss_limit is None:
             self.loss_limit = BLOW_UP * max(abs(self.losses[0]), 1)
@@ -156,8 +150,13 @@ class Cohort:
                 with self.clock.counting("input_wait_seconds"):
                     stack = next(self._input)
                 batches = trainer.augmented(stack, self.step, self.paces.values())
-                step = partial(RunningTrial.advance, batches=batches, steps=stack.steps)
-                pending.append((stack.steps, devices.side_by_side(step, trials, small)))
+                count = step_count(stack.steps)
+                due = [partial(x.program.advance, batches, count, x.state) for x in trials]
+                pending.append((stack.steps, []))
+                for trial, result in zip(trials, devices.side_by_side(due, small), strict=True):
+                    trial.state, losses = result
+                    losses.copy_to_host_async()
+                    pending[-1][1].append(losses)
                 if trainer.needs_losses:
                     self.feedback.record(np.asarray(pending[-1][1][0])[1:])
                 if len(pending) > (most := placement.most_in_flight):

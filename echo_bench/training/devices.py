@@ -97,21 +97,23 @@ def settle(result: Any) -> Any:
     return result if most_in_flight() or _is_on_one(result) else jax.block_until_ready(result)
 
 
-def side_by_side(function: Callable[[Any], Any], items: Sequence[Any], small: bool) -> list[Any]:
-    """`map` for a function that calls the device.
+def side_by_side(calls: Sequence[Callable[[], Any]], small: bool) -> list[Any]:
+    """Makes one call to the device for each trial.
 
     A `small` model leaves most of a CPU's cores idle, and only calls from several threads overlap.
     """
-    lanes = min(len(items), _lanes()) if small else 1
-    if lanes < 2:
-        return list(map(function, items))
+    results = []
+    if (lanes := min(len(calls), _lanes()) if small else 1) < 2:
+        for call in calls:
+            results.append(settle(call()))
+        return results
 
     def run(lane: int) -> list[Any]:
-        return jax.block_until_ready(list(map(function, items[lane::lanes])))
+        return jax.block_until_ready(side_by_side(calls[lane::lanes], small=False))
 
     others = _threads().map(run, range(1, lanes))
     results = [run(0), *others]
-    return [results[index % lanes][index // lanes] for index in range(len(items))]
+    return [results[index % lanes][index // lanes] for index in range(len(calls))]
 
 
 def replicate(tree: Any) -> Any:

@@ -53,7 +53,8 @@ class Evaluator:
         parts: list[list[dict[str, np.ndarray]]] = [[] for _ in trials]
         for batch, count in itertools.islice(self._kept or self._read(), batches):
             # Everything is queued before anything is fetched, so the devices stay busy.
-            results = devices.side_by_side(partial(_measure, batch), trials, small)
+            calls = [partial(measure, batch, state) for measure, state in trials]
+            results = devices.side_by_side(calls, small)
             for rows, result in zip(parts, jax.device_get(results), strict=True):
                 rows.append({name: devices.collect(x)[:count] for name, x in result.items()})
         by_trial = zip(*hosts.gather(parts), strict=True)
@@ -100,8 +101,3 @@ class Evaluator:
                 kept.clear()
             yield batch, count
         self._kept = kept
-
-
-def _measure(batch: Any, trial: Measured) -> Any:
-    measure, state = trial
-    return devices.settle(measure(batch, state))

@@ -44,17 +44,21 @@ def compilation_cache(folder: Folder) -> Iterator[None]:
     local = cache_folder() / "compiled" / digest([shared or kind], 16)
     if shared:
         _copy_missing(shared, local)
-    _set_cache(str(local))
+    # With XLA's own caches, the folder's path would be part of each entry's key.
+    wanted = {"jax_compilation_cache_dir": str(local), "jax_persistent_cache_enable_xla_caches": ""}
+    before = {name: jax.config.values[name] for name in wanted}
+    _configure(wanted)
     try:
         yield
     finally:
-        _set_cache(None)
+        _configure(before)
     if shared and not hosts.index():
         _copy_missing(local, shared)
 
 
-def _set_cache(folder: str | None) -> None:
-    jax.config.update("jax_compilation_cache_dir", folder)
+def _configure(options: dict[str, str]) -> None:
+    for name, value in options.items():
+        jax.config.update(name, value)
     jax_cache.reset_cache()
 
 

@@ -1,11 +1,13 @@
 import itertools
 import json
 import signal
+import threading
 import zipfile
 
 import orbax.checkpoint as ocp
 import pytest
 
+from echo_bench.study.checkpoints import Checkpoints
 from echo_bench.training import checkpoint
 from echo_bench.training.cohort import Cohort
 from echo_bench.tuning.worker import Worker
@@ -56,6 +58,39 @@ def test_a_cohort_goes_on_bit_for_bit_from_between_and_at_evaluations(
     assert not list(tmp_path.glob("cells/*/*/checkpoint-*"))
 
 
+def test_training_goes_on_during_a_write_which_stores_the_earlier_step(
+    tmp_path, undisturbed, starts
+):
+    advanced, steps, write = threading.Event(), itertools.count(1), Checkpoints.write
+
+    def wants_pause(self):
+        if (step := next(steps)) == 15:
+            advanced.set()
+            raise SystemExit(9)
+        self._checkpoint_seconds = 0 if step == 7 else 600
+        return step == 7
+
+    def slow_write(*arguments):
+        assert advanced.wait(60)
+        write(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Worker, "wants_pause", wants_pause)
+        patch.setattr(Checkpoints, "write", slow_write)
+        assert run(*STUDY, "--out", tmp_path).code == 9
+    assert run(*STUDY, "--out", tmp_path).code == 0
+    assert (starts, curves(tmp_path)) == ([0, 7], undisturbed)
+
+
+def test_a_write_that_fails_in_the_background_stops_the_run(tmp_path, monkeypatch):
+    def full(*arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Checkpoints, "write", full)
+    result = run(*STUDY, *sets(checkpoint_seconds=0), "--out", tmp_path)
+    assert (result.code, "No space left" in result.stderr) == (1, True)
+
+
 def test_a_checkpoint_that_outlived_its_trials_is_removed(tmp_path):
     (path,) = preempted(tmp_path, 7)
     content = path.read_bytes()
@@ -84,13 +119,13 @@ def test_a_damaged_checkpoint_is_named_and_its_trials_start_again(tmp_path, undi
 
 @pytest.mark.parametrize("kind", [TypeError, ValueError, KeyError, EOFError, FileNotFoundError])
 def test_a_sound_checkpoint_that_cannot_be_restored_is_kept(tmp_path, undisturbed, starts, kind):
-    def other_orbax():
+    def other_version(*arguments):
         raise kind("another version")
 
     (path,) = preempted(tmp_path, 7)
     content = path.read_bytes()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(checkpoint, "_checkpointer", other_orbax)
+        patch.setattr(checkpoint, "_from_bytes", other_version)
         result = run(*STUDY, "--out", tmp_path)
     assert (result.code, path.read_bytes()) == (2, content)
     assert f"{path} is whole, but cannot be restored ({kind.__name__}" in result.stderr

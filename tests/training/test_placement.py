@@ -26,17 +26,18 @@ def test_a_small_models_trials_spread_over_the_devices_and_train_as_on_one(tmp_p
 
 def test_a_spread_study_resumes_and_keeps_its_placement_on_other_hardware(tmp_path):
     command = ["sweep", BLOBS, "--arms", "none,example:auto", "--trials", 3, "--searches", 1]
-    command += [*sets(target=2, budget=16_000, eval_every=500, schedule="linear"), "--out"]
+    command += [*sets(target=2, budget=4800, eval_every=100, schedule="linear"), "--out"]
     stopped, whole = tmp_path / "stopped", tmp_path / "whole"
     process = start(*command, stopped, *sets(checkpoint_seconds=0), devices=2)
     wait_for(stopped, "cells/*/*/checkpoint-*", process)
     process.terminate()
     assert finish(process).code == 75
     assert finish(start(*command, stopped, devices=4)).code == 0
-    assert run(*command, stopped, "--searches", 2, "--dry-run").code == 0
-    assert run(*command, whole, "--arms", "none").code == 0
+    assert run(*command, stopped, "--trials", 4).code == 0
+    assert run(*command, whole, "--trials", 4).code == 0
     assert placements(stopped) == {"one_device"}
-    assert_close({key: curves(stopped)[key] for key in curves(whole)}, curves(whole))
+    fixed = [{k: x for k, x in curves(y).items() if "none" in k.parts} for y in (stopped, whole)]
+    assert_close(*fixed)
 
 
 def test_a_model_with_microbatches_keeps_all_devices(tmp_path):

@@ -118,9 +118,9 @@ def test_the_spending_limit_stops_a_running_trial_at_a_checkpoint(tmp_path, monk
     original = worker.Worker.start_interval
     monkeypatch.setattr(worker, "HEARTBEAT_SECONDS", 0.01)
 
-    def spend_once_training(self):
+    def spend_once_training(self, *arguments):
         Folder(tmp_path / "out").write_worker_run(WorkerRun("other", "1/2", 1, 0, 7200, 7200))
-        original(self)
+        original(self, *arguments)
 
     monkeypatch.setattr(worker.Worker, "start_interval", spend_once_training)
     endless = sets(target=2, budget=1e9, eval_every=1e6)

@@ -161,9 +161,8 @@ def _by_split(names: list[str], path: str) -> dict[str, list[str]]:
     # A Hugging Face repository has a folder for each version of its data.
     homes = {_above_split(parts[name]) for name in splits["train"]} - {None}
     if len(homes) > 1:
-        raise InputError(
-            f"{path} holds several data sets. Give --data one of: {listed(sorted(map(str, homes)), 10)}."
-        )
+        shown = listed(sorted(map(str, homes)), 10)
+        raise InputError(f"{path} holds several data sets. Give --data one of: {shown}.")
     return splits
 
 
