@@ -41,7 +41,7 @@ def main() -> None:
     (cell,), workload = expand(request.workload, request.config), PreparedWorkload(request)
     (state,) = workload.trial(cell, {}).program.start(0, 1, [workload.trial(cell, {}).hparams])
     size = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
-    cohort = workload.cohort(cell, 0, dict.fromkeys(range(-(-COHORT_BYTES // size)), {}))
+    cohort = workload.cohort(cell, 0, {n: {} for n in range(-(-COHORT_BYTES // size))})
     cohort.start()
 
     def step() -> float:
@@ -62,8 +62,8 @@ def main() -> None:
             waited, slower = time.perf_counter() - start, step() - usual
             saver.wait()
             print(
-                f"{size * len(cohort.trials) / 1e9:.2f} GB: waited {waited:.3f} s, the next step of "
-                f"{usual:.2f} s took {slower:.2f} s more, and the write took {saver.seconds:.2f} s"
+                f"{size * len(cohort.trials) / 1e9:.2f} GB: waited {waited:.3f} s, the next "
+                f"step took {slower:.2f} s more than {usual:.2f}, the write {saver.seconds:.2f} s"
             )
 
 

@@ -38,7 +38,7 @@ class Placement(Protocol):
 
 
 def placement_of(name: str) -> Placement:
-    if name == ONE_DEVICE and devices.count() > 1:
+    if name == ONE_DEVICE and devices.count() > 1 and hosts.count() == 1:
         return _OneDevice()
     return _AllHosts() if hosts.count() > 1 else _AllDevices()
 

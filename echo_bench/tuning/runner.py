@@ -57,7 +57,7 @@ class Runner:
         self.worker = Worker(folder, shard, request.config.execution.checkpoint_seconds, max_hours)
         study = revision.draft(request, stored, where, Hardware.present())
         self.workload = PreparedWorkload(replace(request, config=study.config))
-        sharing.fetch(folder)
+        sharing.fetch(folder, study.config.execution.cache)
         study = self.workload.placed(study)
         cells = list(map(self.workload.fingerprinted, study.cells))
         self.study = replace(study, cells=cells, commands=[command] if command else [])

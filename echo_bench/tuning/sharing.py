@@ -6,13 +6,14 @@ share no such folder, so there the study holds a copy. Losing any of it only cos
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache as jax_cache
 
-from echo_bench.data.cache import cache_folder, digest
+from echo_bench.data.cache import cache_folder, caching_in, digest
+from echo_bench.errors import InputError
 from echo_bench.storage import files
 from echo_bench.study.folder import Folder
 from echo_bench.training import devices, hosts
@@ -22,26 +23,31 @@ _VOCABULARIES = "vocabularies"
 _log = logging.getLogger(__name__)
 
 
-def fetch(folder: Folder) -> None:
+def fetch(folder: Folder, cache: str | None) -> None:
     if files.is_url(folder.path):
-        _copy_missing(folder.path / _VOCABULARIES, cache_folder() / _VOCABULARIES)
+        with caching_in(cache), suppress(OSError):
+            _copy_missing(folder.path / _VOCABULARIES, cache_folder() / _VOCABULARIES)
 
 
 def offer(folder: Folder, vocabularies: Iterable[Path]) -> None:
-    if files.is_url(folder.path) and (names := {path.name for path in vocabularies}):
-        _copy_missing(cache_folder() / _VOCABULARIES, folder.path / _VOCABULARIES, names)
+    for path in vocabularies if files.is_url(folder.path) else ():
+        if path.parent.name == _VOCABULARIES:
+            _copy_missing(path.parent, folder.path / _VOCABULARIES, {path.name})
 
 
 @contextmanager
 def compilation_cache(folder: Folder) -> Iterator[None]:
     """JAX keeps what is compiled in here, unless the user has set up a cache for it."""
-    if jax.config.values["jax_compilation_cache_dir"]:
+    home = None
+    with suppress(OSError):  # Without a cache folder, a run that needs none still works.
+        home = cache_folder() / "compiled"
+    if not home or jax.config.values["jax_compilation_cache_dir"]:
         yield
         return
     # A CPU's programs use the instructions of the processor that compiled them.
     kind = digest([instructions() if devices.platform() == "cpu" else devices.platform()], 8)
     shared = folder.path / "compiled" / kind if files.is_url(folder.path) else None
-    local = cache_folder() / "compiled" / digest([shared or kind], 16)
+    local = home / digest([shared or kind], 16)
     if shared:
         _copy_missing(shared, local)
     # With XLA's own caches, the folder's path would be part of each entry's key.
@@ -72,5 +78,7 @@ def _copy_missing(
         names = {name for name in files.names_in(source) if not name.startswith(".")}
         names &= names if only is None else only
         files.in_parallel(copy, sorted(names - set(files.names_in(target)) if names else ()))
+    except InputError:  # The bucket is out of reach, which whoever needs it will report.
+        pass
     except OSError as error:
         _log.warning("Cannot copy %s to %s, so it will be made again: %s", source, target, error)
