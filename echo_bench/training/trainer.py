@@ -1,6 +1,5 @@
 """What all trials of a cell share."""
 
-import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -92,8 +91,8 @@ class Trainer:
         with ThreadPoolExecutor(1) as beside:
             batches = beside.submit(self.augmented, stack)
             states = program.start(0, self.schedule_length, [hparams] * program.placement.places)
-            for batch, state in itertools.product(self.evaluator.first_batch(), states):
-                beside.submit(program.measure.lower(batch, state).compile)
+            for batch in self.evaluator.first_batch():
+                beside.submit(program.measure.lower(batch, states[0]).compile)
             stepped = [program.advance(batches.result(), step_count(1), x) for x in states]
             states = [state for state, _ in jax.block_until_ready(stepped)]
         metrics = self.evaluator([(program.measure, state) for state in states], batches=1)
