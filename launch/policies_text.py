@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep policies_text --data FOLDER_OF_SPEECHES --out DIR
 Hardware: one or two CPU cores.
-Cost: about 1 hour on one core.
+Cost: about 3 hours on one core.
 """
 
 from ml_collections import ConfigDict
