@@ -1,6 +1,7 @@
 """Random examples in the shapes that the readers give, to run a model without its data."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,12 @@ def images(train_size: int, eval_size: int, classes: int, grey: bool = False) ->
         return {"label": random.integers(classes, size=count, dtype=np.int32)}
 
     return _with_images(train_size, eval_size, classes, 1 if grey else 3, labels)
+
+
+def whole_images(train_size: int, eval_size: int, classes: int) -> Data:
+    """As with `crop=whole`, for photos of 500 x 375."""
+    data = images(train_size, eval_size, classes)
+    return replace(data, train=data.train | {"size": np.full((_TRAINING, 2), (500, 375), np.int32)})
 
 
 def boxes(train_size: int, eval_size: int, classes: int) -> Data:

@@ -20,7 +20,7 @@ from echo_bench.data.threads import in_threads
 from echo_bench.errors import InputError
 from echo_bench.storage.files import writing
 
-_CHUNK = 64
+_CHUNK = 16
 # Fewer images are decoded before a process has started.
 _WORTH_PROCESSES = 512
 # Raise it when images or boxes come to be decoded differently, so that no run reads the old ones.

@@ -72,7 +72,7 @@ class ByIndex(Split):
         return in_threads(tokenize, tasks, reading.workers)
 
     def _fetch(self, index: int) -> "_Fetched":
-        name = f"record {index} of {self._records.name}"
+        name = self._records.name_of(index)
         try:
             return _Fetched(name, self._records[index])
         except InputError as error:

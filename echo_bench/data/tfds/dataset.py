@@ -1,6 +1,8 @@
 """Finds and reads data sets that TFDS prepared. It needs no TensorFlow."""
 
+import bisect
 import fnmatch
+import itertools
 import os
 import re
 import resource
@@ -41,6 +43,7 @@ class Records:
         self._parts = builder.info.splits[split].file_instructions
         shards = [fetched.shard(Path(part.filename).name) for part in self._parts]
         self.in_blocks = RecordFiles(list(map(fetched.kind, shards)))
+        self._starts = [0, *itertools.accumulate(part.take for part in self._parts)]
         # ArrayRecord has a client for gs:// alone, and that one needs credentials.
         folder = fetched.source
         on_gcs = isinstance(folder, BucketPath) and folder.scheme == "gs"
@@ -76,6 +79,11 @@ class Records:
         features = self._builder.info.features.get_serialized_info()
         return import_tfds().core.example_parser.ExampleParserNp(features)
 
+    def name_of(self, index: int) -> str:
+        """What messages call a record, as when it is read in blocks."""
+        file = bisect.bisect_right(self._starts, index) - 1
+        return f"record {index - self._starts[file]} of {self.in_blocks.files[file].stored.name}"
+
     def stamp(self) -> str:
         """Text that changes when any shard does."""
         if self._in_place:
@@ -84,7 +92,7 @@ class Records:
         return digest((name, status.length, status.mtime) for name, status in statuses)
 
     def __len__(self) -> int:
-        return sum(part.take for part in self._parts)
+        return self._starts[-1]
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         if not 0 <= index < len(self):

@@ -75,10 +75,10 @@ def test_one_of_several_text_features_must_be_named(tmp_path):
 
 def test_a_record_that_is_not_utf8_is_named_and_skipped_only_when_asked(tmp_path, caplog):
     folder = build(tmp_path, train=[*LINES[:19], b"caf\xe9"])
-    with pytest.raises(InputError, match=r"Record 19 of prose.* is not UTF-8.*skip_unreadable"):
+    with pytest.raises(InputError, match=r"Record 9 of .*01-of-00002 is not UTF-8.*skip_unr"):
         load(folder)
     assert decoded(load(folder, skip_unreadable=True), "train") == LINES[2:19]
-    assert caplog.text.count("Skipped unreadable records: 1. Record 19") == 1
+    assert caplog.text.count("Skipped unreadable records") == caplog.text.count("1. Record 9 ") == 1
 
 
 def test_a_test_split_is_never_trained_on(tmp_path):
