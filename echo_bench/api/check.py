@@ -86,6 +86,8 @@ def with_made_up_data(request: Request) -> Request:
         sizes = getattr(module, "STORED_SIZE", module.SIZE), module.SIZE
         if name in ("bccd", "coco"):
             return made_up.boxes(*sizes, _CLASSES[name])
+        if settings.get("crop") == "whole":
+            return made_up.whole_images(*sizes, _CLASSES[name])
         return made_up.images(*sizes, _CLASSES[name], grey=name == "fashion_mnist")
 
     return replace(request, workload=replace(workload, data=data))
