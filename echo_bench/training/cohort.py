@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import partial
 from typing import Any
 
 import jax
@@ -139,7 +138,7 @@ class Cohort:
         look = looks.next(self.step, fresh)
         stop = self.step + looks.steps_to(look, self.step, fresh)
         trials, calls = list(self.trials.values()), 0
-        placement, small = trials[0].program.placement, all(x.program.is_small for x in trials)
+        placement = trials[0].program.placement
         for trial, state in zip(trials, placement.arrange([x.state for x in trials]), strict=True):
             trial.state = state
         # The steps of each call, and each trial's losses in it.
@@ -151,10 +150,10 @@ class Cohort:
                     stack = next(self._input)
                 batches = trainer.augmented(stack, self.step, self.paces.values())
                 count = step_count(stack.steps)
-                due = [partial(x.program.advance, batches, count, x.state) for x in trials]
                 pending.append((stack.steps, []))
-                for trial, result in zip(trials, devices.side_by_side(due, small), strict=True):
-                    trial.state, losses = result
+                for trial in trials:
+                    stepped = trial.program.advance(batches, count, trial.state)
+                    trial.state, losses = devices.settle(stepped)
                     losses.copy_to_host_async()
                     pending[-1][1].append(losses)
                 if trainer.needs_losses:
@@ -189,8 +188,7 @@ class Cohort:
     def _evaluate(self, fresh: Fraction, own_reads: int) -> None:
         trainer, pipeline, trials = self.trainer, self.trainer.pipeline, self.trials.values()
         with self.clock.counting("evaluation_seconds"):
-            measured = [(each.program.measure, each.state) for each in trials]
-            results = trainer.evaluator(measured, small=all(x.program.is_small for x in trials))
+            results = trainer.evaluator([(each.program.measure, each.state) for each in trials])
         self.fresh_examples = math.ceil(fresh)
         progress = {
             "step": self.step,

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -15,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from echo_bench.errors import InputError, OutOfMemory, format_bytes
-from echo_bench.machine import cores, host_memory
+from echo_bench.machine import host_memory
 from echo_bench.models.pure import DEVICE_AXIS
 
 Devices = tuple[Any, ...]
@@ -95,25 +94,6 @@ def idle_accelerator(root: Path = Path("/")) -> str | None:
 def settle(result: Any) -> Any:
     """Waits for a result of several devices, where no call may queue."""
     return result if most_in_flight() or _is_on_one(result) else jax.block_until_ready(result)
-
-
-def side_by_side(calls: Sequence[Callable[[], Any]], small: bool) -> list[Any]:
-    """Makes one call to the device for each trial.
-
-    A `small` model leaves most of a CPU's cores idle, and only calls from several threads overlap.
-    """
-    results = []
-    if (lanes := min(len(calls), _lanes()) if small else 1) < 2:
-        for call in calls:
-            results.append(settle(call()))
-        return results
-
-    def run(lane: int) -> list[Any]:
-        return jax.block_until_ready(side_by_side(calls[lane::lanes], small=False))
-
-    others = _threads().map(run, range(1, lanes))
-    results = [run(0), *others]
-    return [results[index % lanes][index // lanes] for index in range(len(calls))]
 
 
 def replicate(tree: Any) -> Any:
@@ -196,13 +176,3 @@ def _is_on_one(tree: Any) -> bool:
 def sharding(*axes: str, on: Devices = ()) -> NamedSharding:
     mesh = Mesh(np.array(on or jax.local_devices()), (DEVICE_AXIS,))
     return NamedSharding(mesh, PartitionSpec(*axes))
-
-
-@cache
-def _lanes() -> int:
-    return cores() if platform() == "cpu" and count() == 1 else 1
-
-
-@cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), "echo-bench trials")

@@ -4,7 +4,6 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -43,18 +42,12 @@ class Evaluator:
         self.batch_size = -(-wanted // devices.count()) * devices.count() // hosts.count()
         self._kept: list[tuple[Any, int]] = []
 
-    def __call__(
-        self, trials: Sequence[Measured], batches: int | None = None, small: bool = False
-    ) -> list[Metrics]:
-        """Each trial's metrics, over the whole split or its first `batches`.
-
-        `small` says that the models are, as in `Program.is_small`.
-        """
+    def __call__(self, trials: Sequence[Measured], batches: int | None = None) -> list[Metrics]:
+        """Each trial's metrics, over the whole split or its first `batches`."""
         parts: list[list[dict[str, np.ndarray]]] = [[] for _ in trials]
         for batch, count in itertools.islice(self._kept or self._read(), batches):
             # Everything is queued before anything is fetched, so the devices stay busy.
-            calls = [partial(measure, batch, state) for measure, state in trials]
-            results = devices.side_by_side(calls, small)
+            results = [devices.settle(measure(batch, state)) for measure, state in trials]
             for rows, result in zip(parts, jax.device_get(results), strict=True):
                 rows.append({name: devices.collect(x)[:count] for name, x in result.items()})
         by_trial = zip(*hosts.gather(parts), strict=True)

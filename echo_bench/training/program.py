@@ -52,7 +52,7 @@ class Program:
 
     @cached_property
     def is_small(self) -> bool:
-        """Whether one trial is too little work for several devices, or for several cores."""
+        """Whether one trial is too little work for several devices."""
         return not self.learner.microbatch_size and self.weight_bytes() <= _MOST_SMALL_BYTES
 
     def weight_bytes(self) -> int:
