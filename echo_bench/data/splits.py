@@ -167,6 +167,10 @@ class Indexed(Split):
 
         return in_threads(read, pieces, self._tasks(reading)[1])
 
+    def _chunks(self, pieces: Iterator[np.ndarray], reading: Reading) -> Chunks:
+        with closing(self.read(pieces, reading)) as read:
+            yield from (chunk for _, chunk in read)
+
 
 class Gathered(Indexed):
     """Examples that are read a chunk at a time by one gather, such as those in memory."""
@@ -176,8 +180,7 @@ class Gathered(Indexed):
 
     def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
         chosen = _select(({"row": rows} for rows in self.order(reading)), earlier, start)
-        with closing(self.read(self.pieces((x["row"] for x in chosen), reading), reading)) as read:
-            yield from (chunk for _, chunk in read)
+        return self._chunks(self.pieces((x["row"] for x in chosen), reading), reading)
 
     def _tasks(self, reading: Reading) -> tuple[int, int]:
         # Threads hide a network's latency, and only slow a gather from memory.
@@ -259,14 +262,12 @@ class Indexable(Indexed):
         later = (np.arange(at, at + size) for at in itertools.count(start, size))
         places = itertools.chain(self.pieces([earlier], reading), later)
         pieces = (np.array([order[at] for at in each.tolist()]) for each in places)
-        with closing(self.read(pieces, reading)) as read:
-            yield from (chunk for _, chunk in read)
+        return self._chunks(pieces, reading)
 
     def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Iterator[Batch]:
         reading = Reading(0, chunk_size, workers=workers)
         pieces = self.pieces([np.arange(part, self.size, parts)], reading)
-        with closing(self.read(pieces, reading)) as read:
-            yield from (chunk for _, chunk in read)
+        return self._chunks(pieces, reading)
 
     def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
         return self.one_part(0, 1, chunk_size, workers)

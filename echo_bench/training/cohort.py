@@ -23,6 +23,8 @@ from echo_bench.training.trainer import Trainer, step_count
 # A mean training loss this many times the first step's (or 1, if that is more) has blown up.
 BLOW_UP = 100
 _PREFETCHED_CALLS = 2
+# How many of a trial's calls may queue, unless `devices.settle` waits for each.
+_CALLS_IN_FLIGHT = 2
 # Asking all hosts drains the devices' queues, so they are asked once in this many calls.
 _CALLS_BETWEEN_VOTES = 16
 
@@ -158,8 +160,8 @@ class Cohort:
                     pending[-1][1].append(losses)
                 if trainer.needs_losses:
                     self.feedback.record(np.asarray(pending[-1][1][0])[1:])
-                if len(pending) > (most := placement.most_in_flight):
-                    jax.block_until_ready(pending[-1 - most][1])
+                if len(pending) > _CALLS_IN_FLIGHT:
+                    jax.block_until_ready(pending[-1 - _CALLS_IN_FLIGHT][1])
                 self.step += stack.steps
                 calls += 1
                 if self.step == stop:

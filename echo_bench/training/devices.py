@@ -73,11 +73,6 @@ def fitting(trials: int = 1) -> Iterator[None]:
         raise too_small(cause.rstrip(". "), trials) from error
 
 
-def most_in_flight() -> int:
-    """How many of a trial's calls may queue. With any, CPU devices deadlock in an all-reduce."""
-    return 0 if platform() == "cpu" and count() > 1 else 2
-
-
 def idle_accelerator(root: Path = Path("/")) -> str | None:
     """The extra that this machine's accelerator needs, if JAX fell back to the CPU."""
     if platform() != "cpu" or os.environ.get("JAX_PLATFORMS") == "cpu":
@@ -92,8 +87,9 @@ def idle_accelerator(root: Path = Path("/")) -> str | None:
 
 
 def settle(result: Any) -> Any:
-    """Waits for a result of several devices, where no call may queue."""
-    return result if most_in_flight() or _is_on_one(result) else jax.block_until_ready(result)
+    """Waits for a result of several CPU devices, which deadlock in an all-reduce if calls queue."""
+    may_queue = platform() != "cpu" or count() == 1 or _is_on_one(result)
+    return result if may_queue else jax.block_until_ready(result)
 
 
 def replicate(tree: Any) -> Any:
@@ -137,11 +133,6 @@ def map_init(function: Callable[..., Any]) -> Any:
     # It runs once a trial, so optimising it would cost more than it saves.
     quickly = {"xla_backend_optimization_level": 0} if platform() == "cpu" else {}
     return jax.jit(function, out_shardings=sharding(), compiler_options=quickly)
-
-
-def map_augment(function: Callable[..., Any]) -> Any:
-    """Maps `(batches, keys) -> batches`."""
-    return pmap(function)
 
 
 @cache

@@ -29,10 +29,6 @@ class Placement(Protocol):
         """These trials' states, each where it is to run."""
 
     @property
-    def most_in_flight(self) -> int:
-        """How many of a trial's calls may queue."""
-
-    @property
     def places(self) -> int:
         """How many trials run at once."""
 
@@ -72,10 +68,6 @@ class _Latest:
 
 class _AllDevices:
     places = 1
-
-    @property
-    def most_in_flight(self) -> int:
-        return devices.most_in_flight()
 
     def map_step(self, function: Callable[..., Any]) -> Any:
         return devices.pmap(function, **_STEP)  # type: ignore[arg-type]
@@ -117,8 +109,6 @@ class _AllHosts(_AllDevices):
 
 
 class _OneDevice:
-    most_in_flight = 2
-
     def __init__(self) -> None:
         self.places = jax.local_device_count()
 

@@ -182,15 +182,12 @@ class PreparedWorkload:
         return replace(cell, computations=self._computations(cell))
 
     def _is_small(self, cell: Cell) -> bool:
-        data = self.data(cell.settings.named)
+        data, sample = self.data(cell.settings.named), self.trainer(cell).sample
         for point in names.covering_points(self._workload, cell.settings.space):
             settings, values, _ = self._resolved(cell, point, 1)
-            augment, host_augment = (self._bound(x, settings) for x in ("augment", "host_augment"))
             with self._blaming_fields(data):
-                sample = replace(pipelines.pipeline_of(cell), host_augment=host_augment).sample(
-                    data.train
-                )
-                if not Program(self._learner(settings, values), sample, augment).is_small:
+                learner, augment = self._learner(settings, values), self._bound("augment", settings)
+                if not Program(learner, sample, augment).is_small:
                     return False
         return True
 
@@ -249,7 +246,7 @@ class PreparedWorkload:
                 return None
             with self._blaming_fields(data):
                 tracing.check_draws_from_key(augment, pipeline.sample(data.train))
-            return devices.map_augment(partial(augment_stack, augment))
+            return devices.pmap(partial(augment_stack, augment))
 
         augmenting = ["augment", *(options[name] for name in self._workload.options("augment"))]
         evaluator = partial(self._evaluator, data.validation, settings)
