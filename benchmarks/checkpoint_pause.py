@@ -24,12 +24,12 @@ from echo_bench.study.checkpoints import Checkpoints
 from echo_bench.training.checkpoint import Saver
 from echo_bench.tuning.prepared import PreparedWorkload
 
-COHORT_BYTES = 10**9
+TRIALS, WIDTH = 16, 104_200
 
 
 class ModelledBucket:
     def write(self, key: str, file: IO[bytes], size: int, *, exclusive: bool) -> None:
-        time.sleep(bucket_seconds(len(file.read())))
+        time.sleep(bucket_seconds(len(file.read(size))))
 
     def list(self, prefix: str, **options: object) -> Iterator[Entry]:
         time.sleep(bucket_seconds(0))
@@ -37,12 +37,11 @@ class ModelledBucket:
 
 
 def main() -> None:
-    request = resolve("digits", {"arms": "none", "width": 4096, "steps_per_call": 1})
+    request = resolve("digits", {"arms": "none", "width": WIDTH, "steps_per_call": 1})
     (cell,), workload = expand(request.workload, request.config), PreparedWorkload(request)
-    (state,) = workload.trial(cell, {}).program.start(0, 1, [workload.trial(cell, {}).hparams])
-    size = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
-    cohort = workload.cohort(cell, 0, {n: {} for n in range(-(-COHORT_BYTES // size))})
+    cohort = workload.cohort(cell, 0, {n: {} for n in range(TRIALS)})
     cohort.start()
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves([x.state for x in cohort.trials.values()]))
 
     def step() -> float:
         before = cohort.clock.seconds
@@ -56,13 +55,13 @@ def main() -> None:
         closing(Saver(store, "checkpoint-000-000.zip")) as saver,
     ):
         usual = statistics.median(step() for _ in range(5))
-        for _ in range(3):
+        for _ in range(5):
             start = time.perf_counter()
             saver.save(cohort, set())
             waited, slower = time.perf_counter() - start, step() - usual
             saver.wait()
             print(
-                f"{size * len(cohort.trials) / 1e9:.2f} GB: waited {waited:.3f} s, the next "
+                f"{size / 1e9:.2f} GB: waited {waited:.3f} s, the next "
                 f"step took {slower:.2f} s more than {usual:.2f}, the write {saver.seconds:.2f} s"
             )
 

@@ -1,20 +1,21 @@
 """Paths in buckets and on web servers. Nothing is cached, since other workers write there too."""
 
-import errno
 import importlib
 import io
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from typing import IO, Any
+from typing import IO
 from urllib.parse import unquote
 
 from echo_bench.errors import InputError, how_to_install
 from echo_bench.storage.client import Client, Entry
+from echo_bench.storage.readers import InParts, Joined
 
 # Each scheme's module in this package, and its client. The extras are named after the modules.
 _SERVICES = {"gs": "gcs.Gcs", "s3": "s3.S3", "http": "web.Web", "https": "web.Web"}
@@ -129,39 +130,13 @@ class BucketPath:
         """A file that can seek. If the object is replaced meanwhile, reading fails."""
         if mode != "rb":
             raise ValueError(f"A bucket's file opens as 'rb', not {mode!r}. Use `files.writing`.")
-        return io.BufferedReader(_Reader(self.client, self.client.stat(self.key)), _READ_AHEAD)
+        entry = self.client.stat(self.key)
+        parts = InParts(entry.size, partial(self.client.read_part, entry))
+        return io.BufferedReader(parts, _READ_AHEAD)
 
-
-class _Reader(io.RawIOBase):
-    def __init__(self, client: Client, entry: Entry) -> None:
-        self._client, self._entry, self._position = client, entry, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._entry.size)[whence]
-        if position < 0:  # zipfile tells a file that is too short by this.
-            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
-        self._position = position
-        return position
-
-    def readinto(self, buffer: Any) -> int:
-        content = self._take(len(buffer))
-        buffer[: len(content)] = content
-        return len(content)
-
-    def readall(self) -> bytes:
-        return self._take(self._entry.size)
-
-    def _take(self, count: int) -> bytes:
-        start, stop = self._position, min(self._position + count, self._entry.size)
-        content = self._client.read_part(self._entry, start, stop) if start < stop else b""
-        self._position += len(content)
-        return content
+    def write(self, pieces: Sequence[bytes | memoryview], *, exclusive: bool) -> None:
+        joined = Joined(pieces)
+        self.client.write(self.key, io.BufferedReader(joined), joined.size, exclusive=exclusive)
 
 
 def _connect(path: BucketPath) -> Client:

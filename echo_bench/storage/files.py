@@ -70,9 +70,13 @@ def drafting(path: Path, *, exclusive: bool = False) -> Iterator[Path]:
         remove(draft)
 
 
-def write_bytes(path: Location, content: bytes, *, exclusive: bool = False) -> None:
+def write_bytes(path: Location, *pieces: bytes | memoryview, exclusive: bool = False) -> None:
+    """Writes the pieces as one file, as `writing` does, but with no copy of the whole."""
+    if isinstance(path, BucketPath):
+        path.write(pieces, exclusive=exclusive)
+        return
     with writing(path, exclusive=exclusive) as file:
-        file.write(content)
+        file.writelines(pieces)
 
 
 def names_in(folder: Location) -> list[str]:

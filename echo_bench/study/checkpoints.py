@@ -75,9 +75,11 @@ class Checkpoints:
         first, *others = _in_parts(contents)
 
         def write_part(number: int) -> tuple[str, int]:
-            name, content = f"{token}-{number:05d}", b"".join(others[number])
-            files.write_bytes(folder / name, content)
-            return name, zlib.crc32(content)
+            name, checksum = f"{token}-{number:05d}", 0
+            files.write_bytes(folder / name, *others[number])
+            for piece in others[number]:
+                checksum = zlib.crc32(piece, checksum)
+            return name, checksum
 
         parts = dict(files.in_parallel(write_part, range(len(others))))
         sizes = {name: len(content) for name, content in contents.items()}

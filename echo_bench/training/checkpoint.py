@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from echo_bench.study.checkpoints import Checkpoint, Checkpoints, Contents
-from echo_bench.training import hosts
+from echo_bench.training import devices, hosts
 from echo_bench.training.clock import Clock
 from echo_bench.training.cohort import Cohort, RunningTrial
 
@@ -32,6 +32,7 @@ class Saver:
         self._store, self._name, self.seconds = store, name, 0.0
         self._thread = ThreadPoolExecutor(1, "echo-bench checkpoint")
         self._writing: Future[None] | None = None
+        self._states: dict[int, list[np.ndarray]] = {}
 
     def save(self, cohort: Cohort, done: set[int]) -> None:
         """Waits only for the arrays to reach the host, and for any write before this one.
@@ -48,7 +49,8 @@ class Saver:
             return
         checkpoint = Checkpoint(self._name, cohort.step, readings, cohort.size, trials, pace)
         checkpoint, plans = copy.deepcopy((checkpoint, plans))
-        states = jax.device_get({i: jax.tree.leaves(x.state) for i, x in cohort.trials.items()})
+        leaves = {i: jax.tree.leaves(x.state) for i, x in cohort.trials.items()}
+        states = self._states = devices.to_host(leaves, self._states)
 
         def write() -> None:
             start = time.monotonic()

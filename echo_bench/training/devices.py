@@ -97,6 +97,16 @@ def replicate(tree: Any) -> Any:
     return jax.device_put(tree, sharding())
 
 
+def to_host(arrays: dict[int, Any], earlier: dict[int, Any]) -> dict[int, Any]:
+    """A copy of each trial's arrays on the host. It may take the memory of an `earlier` one."""
+    if platform() != "cpu":
+        return jax.device_get(arrays)
+    # A view would make the next step find new memory, which costs more than a copy into old.
+    copies = {i: earlier.get(i) or jax.tree.map(np.empty_like, x) for i, x in arrays.items()}
+    jax.tree.map(np.copyto, copies, arrays)
+    return copies
+
+
 def shard(tree: Any) -> Any:
     """Gives each device one entry of the arrays' first axis."""
     return jax.device_put(tree, sharding(DEVICE_AXIS))

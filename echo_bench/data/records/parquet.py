@@ -1,13 +1,13 @@
 """Parquet, as Hugging Face writes it. A block is some neighbouring row groups."""
 
-import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
-from echo_bench.data.records.file import Block, Place, Record, RecordFile, Stored
+from echo_bench.data.records.file import Block, Place, Record, RecordFile
+from echo_bench.storage.readers import InParts
 
 
 class ParquetFile(RecordFile):
@@ -29,7 +29,7 @@ class ParquetFile(RecordFile):
     def cut(self, content: bytes, first: Place) -> tuple[list[Record], int]:
         stop = first.offset + len(content)
         groups = [n for n, x in self._groups.items() if first.offset <= x.start < stop]
-        with self._opened(_Bytes(self.stored, content, first.offset), self._metadata) as file:
+        with self._opened(content, first.offset, self._metadata) as file:
             table = file.read_row_groups(
                 groups, self.fields and list(self.fields), use_threads=False
             )
@@ -53,7 +53,7 @@ class ParquetFile(RecordFile):
 
     @cached_property
     def _metadata(self) -> Any:
-        with self._opened(_Bytes(self.stored)) as file:
+        with self._opened() as file:
             return file.metadata
 
     @cached_property
@@ -75,9 +75,16 @@ class ParquetFile(RecordFile):
         return groups
 
     @contextmanager
-    def _opened(self, source: "_Bytes", metadata: Any = None) -> Iterator[Any]:
+    def _opened(self, content: bytes = b"", offset: int = 0, metadata: Any = None) -> Iterator[Any]:
+        """The file, of which `content` from `offset` on is fetched already."""
         import pyarrow.parquet
 
+        def read(start: int, stop: int) -> bytes:
+            if offset <= start and stop <= offset + len(content):
+                return content[start - offset : stop - offset]
+            return self.stored.read(start, stop)
+
+        source = InParts(self.stored.size, read)
         try:
             yield pyarrow.parquet.ParquetFile(
                 source, metadata=metadata, pre_buffer=False, page_checksum_verification=True
@@ -86,23 +93,3 @@ class ParquetFile(RecordFile):
             if getattr(error, "errno", None):  # It comes from the storage, and not from Arrow.
                 raise
             raise self.damaged(error) from error
-
-
-class _Bytes(io.RawIOBase):
-    """A file, of which `content` from `offset` on is fetched already."""
-
-    def __init__(self, stored: Stored, content: bytes = b"", offset: int = 0) -> None:
-        self._stored, self._content, self._offset, self._position = stored, content, offset, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._stored.size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        start, self._position = self._position, min(self._position + size, self._stored.size)
-        if self._offset <= start and self._position <= self._offset + len(self._content):
-            return self._content[start - self._offset : self._position - self._offset]
-        return self._stored.read(start, self._position)
