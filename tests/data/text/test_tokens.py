@@ -49,7 +49,7 @@ def test_stored_rows_come_back_with_their_padding(stored):
 def test_each_epoch_is_a_new_order_of_every_row_and_shards_deal_it_out(
     stored, monkeypatch, at_once
 ):
-    monkeypatch.setattr("echo_bench.data.splits._SHUFFLED_AT_ONCE", at_once)
+    monkeypatch.setattr("echo_bench.data.splits.indexed._SHUFFLED_AT_ONCE", at_once)
     _, split = stored
     order = first(split, 150, seed=0)
     assert sorted(order[:50]) == sorted(order[50:100]) == list(range(1, 51))
