@@ -7,7 +7,7 @@ from pathlib import Path
 
 from echo_bench.data.cache import digest
 from echo_bench.data.listing import is_stray, walk
-from echo_bench.data.mirror import copy_of, files_below
+from echo_bench.data.mirror import copy_of
 from echo_bench.data.origins import Origin, note_origin, origin_of
 from echo_bench.data.records.array_record import ArrayRecordFile
 from echo_bench.data.records.file import Record, RecordFile, Stored
@@ -126,12 +126,13 @@ def _local(place: Path) -> Iterator[tuple[str, Stored]]:
 
 
 def _remote(url: str) -> Iterator[tuple[str, Stored]]:
+    """Lazy, so that a million images are not listed to find that they are no record files."""
     place = BucketPath.parse(url)
     root = BucketPath(place.scheme, place.bucket)
     single = place.entry() if format_of(place.name) else None
-    for entry in [single] if single else files_below(place):
+    for entry in [single] if single else place.entries():
         name = place.name if single else entry.key.removeprefix(place.prefix)
-        if not any(map(is_stray, name.split("/"))):
+        if not entry.key.endswith("/") and not any(map(is_stray, name.split("/"))):
             note_origin(copy_of(root / entry.key), root, entry)
             yield name, Stored(str(root / entry.key), entry.size, None, Origin(root, entry))
 

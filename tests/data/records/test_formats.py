@@ -80,6 +80,23 @@ def test_a_tar_may_have_folders_long_names_and_stray_files(tmp_path, kind):
     assert contents(path, 700) == [name[-1].encode() for name in names]
 
 
+def test_a_changed_byte_in_a_tar_header_is_noticed(tmp_path):
+    path = write(tmp_path / "a.tar", rows(3, 200))
+    sound = path.read_bytes()
+    for place in range(2048, 2048 + 512, 7):
+        path.write_bytes(sound[:place] + bytes([sound[place] ^ 1]) + sound[place + 1 :])
+        with pytest.raises(InputError, match="no file starts at byte 2,048"):
+            contents(path)
+
+
+def test_a_name_that_ustar_splits_in_two_stays_whole(tmp_path):
+    with tarfile.open(path := tmp_path / "a.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
+        for letter in "ab":
+            (member := tarfile.TarInfo(f"{letter * 120}/0.jpg")).size = 1
+            tar.addfile(member, io.BytesIO(letter.encode()))
+    assert contents(path) == [b"a", b"b"]
+
+
 def test_splits_go_by_the_files_names(tmp_path):
     for split in ("train", "validation", "test"):
         write_split(tmp_path / "data", "parquet", rows(4, 9), 2, split)
