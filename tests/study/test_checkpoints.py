@@ -48,10 +48,10 @@ def test_a_write_that_fails_leaves_the_last_one_whole(
         write(store, 1)
     original = files.write_bytes
 
-    def failing(path, content):
+    def failing(path, *pieces):
         if path.name.endswith(f"-{fails_at:05d}"):
             raise OSError("No space left")
-        original(path, content)
+        original(path, *pieces)
 
     monkeypatch.setattr(files, "write_bytes", failing)
     with pytest.raises(OSError, match="No space"):
