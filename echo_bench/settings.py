@@ -140,6 +140,9 @@ class Settings(_Group):
     target: float = setting(number, WORKLOADS, "The value of the metric to reach.")
     stop_at: float | None = setting(optional(number), None, "A harder value to stop trials at.")
     budget: int = setting(whole(1, 10**12), WORKLOADS, "Fresh examples for each trial.")
+    halving: bool = setting(
+        flag, False, "Stop the trials that are behind early on.", yields_name=True
+    )
     batch_size: int = setting(whole(1), WORKLOADS, "Examples in a step.", compiled=True)
     buffer_size: int = setting(whole(1), WORKLOADS, "Examples in the shuffle buffer.")
     batch_buffer_size: int = setting(

@@ -25,6 +25,11 @@ def warnings(results: Results) -> list[str]:
             "validation set, and more chances to be lucky. To measure at equal looks, run: "
             + _command_for_equal_looks(results)
         )
+    if any(x.cell.settings.halving for x in results.cells):
+        found.append(
+            "Halving stopped the trials that were behind early on, so a slow starter may have "
+            "been the best. For figures to publish, run a new study without it."
+        )
     for comparison in comparisons(results):
         found += [*_uncached(results, comparison), *_never_varied(comparison)]
     return list(dict.fromkeys(found))

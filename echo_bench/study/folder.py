@@ -238,12 +238,10 @@ def _read_worker_run(path: Location) -> WorkerRun | None:
 
 
 def _as_study(stored: dict[str, Any], version: int) -> Study:
+    # Version 1 lacked these settings, so where it has one's name, that is the workload's.
+    added = {"memory": None, "placement": "all_devices", "halving": False} if version == 1 else {}
     for values in [stored["config"], *(cell["settings"] for cell in stored["cells"])]:
-        # Version 1 had no such setting, so the name is the workload's.
-        if version == 1 and "memory" in values:
-            values[qualified("memory")] = None
-        taken = version == 1 and "placement" in values
-        values.setdefault(qualified("placement") if taken else "placement", "all_devices")
+        values |= {qualified(name) if name in values else name: x for name, x in added.items()}
     if version == 1 and "spill" in stored["config"]:
         stored["config"][qualified("spill")] = None
     cells = list(map(_as_cell, stored["cells"]))

@@ -3,34 +3,49 @@
 A search is the shortest prefix of its points that holds N trials which had not diverged by that
 prefix's best result. A trial is pruned only by trials that are in every prefix that it is in. So
 each prefix can be judged exactly from stored trials, whatever their order and whatever N was.
+
+With halving, a trial counts only up to the rung at which it is behind. That too is judged from the
+stored trials, so one that a worker stopped without knowing all the others may be due again.
 """
 
+import bisect
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from echo_bench.config.space import point_count
 from echo_bench.study.records import Cell, Curve, Position, Study, Trial, metric_column
 
 _NEVER = (math.inf, math.inf)
+# Halving's rungs are at these shares of the steps that the budget pays for without echoing.
+_RUNGS = (1 / 16, 1 / 8, 1 / 4)
+_FEWEST_KEPT = 2
 
 
 @dataclass(frozen=True)
 class Rule:
-    """How one cell's searches are judged. `target` is None under the objective best_metric."""
+    """How one cell's searches are judged.
+
+    Attributes:
+        target: It is None under the objective best_metric.
+        rungs: The steps at which the trials are halved.
+    """
 
     metric: str
     goal: str
     target: float | None
     trials: int
     max_trials: int
+    rungs: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, study: Study, cell: Cell, target: float | None) -> "Rule":
         settings = cell.settings
         most = min(study.max_trials, point_count(settings.space) or study.max_trials)
         target = None if settings.objective == "best_metric" else target
-        return cls(settings.metric, settings.goal, target, min(study.trials, most), most)
+        steps = settings.budget // settings.batch_size
+        rungs = tuple(math.ceil(steps * share) for share in _RUNGS) if settings.halving else ()
+        return cls(settings.metric, settings.goal, target, min(study.trials, most), most, rungs)
 
     def merit(self, value: float) -> float:
         """The metric with its sign set so that more is better."""
@@ -66,6 +81,26 @@ class Rule:
         """The position after which trial `index` cannot win, given those at which others hit."""
         rivals = max(index + 1, self.trials)
         return min((at for other, at in hits.items() if other < rivals), default=_NEVER)
+
+    def behind(self, trials: Mapping[int, Trial]) -> dict[int, int]:
+        """The trials that halving stops, each with the row of its evaluation at that rung."""
+        stopped: dict[int, int] = {}
+        for halvings, rung in enumerate(self.rungs, 1):
+            rows, ranks = {}, {}
+            for index, trial in trials.items():
+                row, values = bisect.bisect_left(trial.curve["step"], rung), self.values(trial)
+                if index in stopped or (trial.status == "diverged" and row >= len(values)):
+                    continue
+                # A trial that is short of the rung would be at least this good there.
+                ranks[index] = -max(map(self.merit, values[: row + 1])), index
+                if row < len(values):
+                    rows[index] = row
+            rivals = sorted(rank for index, rank in ranks.items() if index < self.trials)
+            kept = max(math.ceil(self.trials / 2**halvings), _FEWEST_KEPT)
+            stopped |= {
+                i: x for i, x in rows.items() if bisect.bisect_left(rivals, ranks[i]) >= kept
+            }
+        return stopped
 
 
 @dataclass(frozen=True)
@@ -114,6 +149,8 @@ def settle(trials: Mapping[int, Trial], rule: Rule, *, prune: bool = True) -> Ou
     """Judges a search from its stored trials. Without `prune`, pruned trials are due again."""
     unusable = ("failed",) if prune else ("failed", "pruned")
     done = {index: trial for index, trial in trials.items() if trial.status not in unusable}
+    behind = rule.behind(done)
+    done |= {index: _stopped_at(done[index], row) for index, row in behind.items()}
     hits = first_hits(done, rule)
     length, shortfall = rule.trials, 0
     while True:
@@ -126,11 +163,17 @@ def settle(trials: Mapping[int, Trial], rule: Rule, *, prune: bool = True) -> Ou
             due = [index for index in range(stop) if index not in done]
         else:
             # A trial stopped short if the one that pruned it was lost and then did worse.
-            due = [i for i, x in prefix.items() if x.status == "pruned" and x.position() < best]
+            pruned = (i for i, x in prefix.items() if x.status == "pruned" and i not in behind)
+            due = [index for index in pruned if prefix[index].position() < best]
         shortfall = rule.trials - sound
         if due or shortfall <= 0 or length >= rule.max_trials:
             return Outcome(due, length, sound, _leader(prefix, hits, rule))
         length += 1
+
+
+def _stopped_at(trial: Trial, row: int) -> Trial:
+    curve = {name: values[: row + 1] for name, values in trial.curve.items()}
+    return replace(trial, status="pruned", curve=curve)
 
 
 def _leader(prefix: Mapping[int, Trial], hits: Mapping[int, Position], rule: Rule) -> Winner | None:

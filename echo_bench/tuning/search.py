@@ -1,5 +1,6 @@
 """One search as one worker sees it: which trials are due, when they end, and how they are kept."""
 
+import math
 from dataclasses import replace
 
 from echo_bench.study.folder import Folder, Trials
@@ -94,12 +95,15 @@ class Search:
         reached = [i for i, value in cohort.values().items() if self.rule.meets(value)]
         self._hits |= dict.fromkeys(reached, position)
         ended: dict[int, Status] = dict.fromkeys(reached, "reached")
+        behind = self._behind(cohort)
+        hits = {i: at for i, at in self._hits.items() if at[1] <= behind.get(i, math.inf)}
         for index, trial in cohort.trials.items():
+            lost = index in behind or position >= self.rule.to_beat(index, hits)
             if trial.diverged:
                 ended[index] = "diverged"
             elif cohort.spent:
                 ended.setdefault(index, "exhausted")
-            elif self._execution.prune and position >= self.rule.to_beat(index, self._hits):
+            elif self._execution.prune and lost:
                 ended.setdefault(index, "pruned")
         return ended
 
@@ -117,6 +121,16 @@ class Search:
         hosts.on_first(self.checkpoints.remove_covered, self.done())
         if self._execution.keep_weights and not self.outcome().due:
             hosts.on_first(self.checkpoints.remove_weights, self._best_index())
+
+    def _behind(self, cohort: Cohort) -> dict[int, int]:
+        """The trials that halving stops, for all that is known now, each with its last step."""
+        if not self.rule.rungs:
+            return {}
+        known = {i: trial for i, trial in self._trials.items() if trial.status != "failed"}
+        for index, x in cohort.trials.items():
+            status: Status = "diverged" if x.diverged else "pruned"
+            known[index] = Trial(self.number, index, status, x.hparams, x.curve)
+        return {i: known[i].curve["step"][row] for i, row in self.rule.behind(known).items()}
 
     def _best_index(self) -> int | None:
         """The trial whose weights to keep: the report's winner so far, or else the best trial."""

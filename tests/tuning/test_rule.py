@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from random import Random
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,8 +20,8 @@ curves = st.lists(
 )
 
 
-def rule(trials, target=2):
-    return Rule("m", "max", target, trials, CAP)
+def rule(trials, target=2, rungs=()):
+    return Rule("m", "max", target, trials, CAP, rungs)
 
 
 def by_definition(curves, trials, target):
@@ -36,17 +37,32 @@ def by_definition(curves, trials, target):
     return length, None if best == math.inf else (hits.index(best), best + 1)
 
 
+def halved(curves, trials, rungs):
+    """The curves, with nothing of worth after the rung at which a trial is behind."""
+    curves, going = list(curves), set(range(CAP))
+    for number, rung in enumerate(rungs, 1):
+        going = {i for i in going if None not in curves[i][:rung]}
+        ranked = sorted(going, key=lambda i: (-max(curves[i][:rung]), i))
+        for place, index in enumerate(ranked):
+            if sum(i < trials for i in ranked[:place]) >= max(trials / 2**number, 2):
+                going.remove(index)
+                curves[index] = curves[index][:rung]
+    return curves
+
+
 def simulate(curves, index, judge, known):
     """Runs one trial, pruning it by the trials in `known`."""
-    bound, status, values = judge.to_beat(index, first_hits(known, judge))[1], "exhausted", []
     for step, value in enumerate(curves[index], 1):
-        values.append(value)
-        if value is None or judge.meets(value) or bound <= step < STEPS:
-            status = "diverged" if value is None else "reached" if judge.meets(value) else "pruned"
-            break
-    steps = list(range(1, len(values) + 1))
-    curve = {"step": steps, "fresh_examples": [8 * x for x in steps], "validation/m": values}
-    return Trial(0, index, status, {}, curve)
+        steps, values = list(range(1, step + 1)), curves[index][:step]
+        curve = {"step": steps, "fresh_examples": [8 * x for x in steps], "validation/m": values}
+        status = "diverged" if value is None else "reached" if judge.meets(value) else "pruned"
+        trial = Trial(0, index, status, {}, curve)
+        behind = judge.behind(known | {index: trial})
+        hits = first_hits({i: x for i, x in known.items() if i not in behind}, judge)
+        lost = index in behind or judge.to_beat(index, hits)[1] <= step
+        if status != "pruned" or (lost and step < STEPS):
+            return trial
+    return dataclasses.replace(trial, status="exhausted")
 
 
 def complete(curves, judge, stored, random):
@@ -76,6 +92,19 @@ def test_pruning_order_workers_and_raising_n_change_no_winner(curves, trials, mo
     raised = rule(trials + more)
     stored = complete(curves, raised, stored, random)
     assert result(stored, raised) == by_definition(curves, trials + more, 2)
+
+
+@settings(max_examples=300)
+@given(st.integers(0, 10**6), st.integers(1, 8), st.integers(0, 3))
+def test_with_halving_order_workers_and_raising_n_change_no_winner(seed, trials, more):
+    random, stored, rungs = Random(seed), {}, (1, 2, 4)
+    values = [*range(20), None]
+    curves = [random.choices(values, k=STEPS) for _ in range(CAP)]
+    for count in (trials, trials + more):
+        stored = complete(curves, rule(count, 19, rungs), stored, random)
+        for target in (19, 17):
+            expected = by_definition(halved(curves, count, rungs), count, target)
+            assert result(stored, rule(count, target, rungs)) == expected
 
 
 @given(curves, st.randoms())

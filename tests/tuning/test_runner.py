@@ -40,6 +40,18 @@ def test_pruning_and_cohorts_save_steps_and_change_no_winner(reference, tmp_path
     assert steps_run(summary) > steps_run(reference[1])
 
 
+def test_halving_saves_steps_and_its_winners_do_not_depend_on_cohorts(tmp_path):
+    study = ["sweep", BLOBS, "--arms", "none,example:2", "--trials", 8, "--searches", 2, "--json"]
+    study += sets(objective="best_metric")
+    ways = [[], sets(halving=True), sets(halving=True, cohort_size=3)]
+    exact, halved, split = (
+        run(*study, *x, "--out", tmp_path / str(n)).json for n, x in enumerate(ways)
+    )
+    assert verdict(halved) == verdict(split)
+    assert steps_run(halved) < 0.7 * steps_run(exact)
+    assert any("Halving stopped" in text for text in halved["warnings"])
+
+
 def test_a_killed_sweep_finishes_with_the_same_winners(reference, tmp_path):
     process = start(*STUDY, *sets(cohort_size=1), "--out", tmp_path)
     wait_for(tmp_path, "cells/*/*/trial-*", process, count=3)
