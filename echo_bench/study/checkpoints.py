@@ -15,8 +15,8 @@ import tempfile
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,8 @@ class Checkpoints:
 
     def __init__(self, path: files.Location) -> None:
         self._path = path
+        # For each checkpoint that was written here, its latest parts.
+        self._written: dict[str, Sequence[str]] = {}
 
     def list(self) -> list[Checkpoint]:
         found = []
@@ -71,27 +73,16 @@ class Checkpoints:
         return found
 
     def write(self, checkpoint: Checkpoint, contents: Contents) -> None:
-        folder, token = self._parts(checkpoint.name), uuid.uuid4().hex[:8]
-        first, *others = _in_parts(contents)
+        """Another worker may have the same trials, and be writing parts beside ours.
 
-        def write_part(number: int) -> tuple[str, int]:
-            name, checksum = f"{token}-{number:05d}", 0
-            files.write_bytes(folder / name, *others[number])
-            for piece in others[number]:
-                checksum = zlib.crc32(piece, checksum)
-            return name, checksum
-
-        parts = dict(files.in_parallel(write_part, range(len(others))))
-        sizes = {name: len(content) for name, content in contents.items()}
-        with (
-            files.writing(self._path / checkpoint.name) as file,
-            zipfile.ZipFile(file, "w") as zipped,
-        ):
-            # A diverging trial's losses may be NaN, so this JSON is not strict.
-            zipped.writestr(_MANIFEST, json.dumps(vars(checkpoint)))
-            zipped.writestr(_CONTENTS, json.dumps({"sizes": sizes, "parts": parts}))
-            zipped.writestr(_FIRST_PART, b"".join(first))
-        files.for_each(files.remove, [folder / x for x in files.names_in(folder) if x not in parts])
+        So only our first write removes parts that are not our own, such as those left by a kill.
+        If the other worker removes ours, its checkpoint or its finished trials stand instead.
+        """
+        name, folder = checkpoint.name, self._parts(checkpoint.name)
+        earlier = self._written[name] if name in self._written else files.names_in(folder)
+        with suppress(FileNotFoundError):
+            self._written[name] = self._write(checkpoint, contents)
+            files.for_each(files.remove, [folder / part for part in earlier])
 
     def read(self, name: str, restore: Callable[[Contents], object]) -> Checkpoint | None:
         """A checkpoint as it is now, or None if it is lost. `restore` is given its contents."""
@@ -134,6 +125,29 @@ class Checkpoints:
         for name in files.names_in(self._path):
             if name.startswith("weights-") and (but is None or name != _weights_name(but)):
                 files.remove(self._path / name)
+
+    def _write(self, checkpoint: Checkpoint, contents: Contents) -> Sequence[str]:
+        folder, token = self._parts(checkpoint.name), uuid.uuid4().hex[:8]
+        first, *others = _in_parts(contents)
+
+        def write_part(number: int) -> tuple[str, int]:
+            name, checksum = f"{token}-{number:05d}", 0
+            files.write_bytes(folder / name, *others[number])
+            for piece in others[number]:
+                checksum = zlib.crc32(piece, checksum)
+            return name, checksum
+
+        parts = dict(files.in_parallel(write_part, range(len(others))))
+        sizes = {name: len(content) for name, content in contents.items()}
+        with (
+            files.writing(self._path / checkpoint.name) as file,
+            zipfile.ZipFile(file, "w") as zipped,
+        ):
+            # A diverging trial's losses may be NaN, so this JSON is not strict.
+            zipped.writestr(_MANIFEST, json.dumps(vars(checkpoint)))
+            zipped.writestr(_CONTENTS, json.dumps({"sizes": sizes, "parts": parts}))
+            zipped.writestr(_FIRST_PART, b"".join(first))
+        return tuple(parts)
 
     def _parts(self, name: str) -> files.Location:
         return self._path / name.replace(".zip", ".parts")

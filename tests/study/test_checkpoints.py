@@ -1,3 +1,4 @@
+import os
 import random
 
 import pytest
@@ -59,6 +60,25 @@ def test_a_write_that_fails_leaves_the_last_one_whole(
     assert stored(store) == ((1, contents(1)) if earlier else None)
     store.remove_covered({0, 1})
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("others_first_write", [True, False])
+def test_a_worker_with_the_same_trials_may_write_in_the_middle_of_a_write(
+    store, tmp_path, monkeypatch, others_first_write
+):
+    other, original = Checkpoints(tmp_path), os.fsync
+    if not others_first_write:
+        write(other, 1)
+
+    def interrupted(file):
+        monkeypatch.setattr(os, "fsync", original)
+        write(other, 2)
+
+    monkeypatch.setattr(os, "fsync", interrupted)
+    monkeypatch.setattr(files, "in_parallel", lambda function, items: list(map(function, items)))
+    write(store, 3)
+    step = 2 if others_first_write else 3
+    assert stored(store) == (step, contents(step))
 
 
 @pytest.mark.parametrize("damage", ["changed", "missing"])
