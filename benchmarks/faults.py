@@ -1,11 +1,14 @@
 """Kills workers at random moments, and checks that the winners and gains are an undisturbed run's.
 
-python benchmarks/faults.py [--kills 50]
+python -m benchmarks.faults [--kills 200]
 
-Three shards run two at a time. Every other kill waits until a file is being written.
+Three shards run two at a time. Every other kill waits until a file is being written. The study
+streams TFRecord files, decodes in processes, gives each trial one of two devices, halves its
+trials, and has checkpoints of several parts. Once it is finished, it is checked and begun again.
 """
 
 import argparse
+import io
 import json
 import os
 import random
@@ -16,12 +19,32 @@ import time
 from pathlib import Path
 from typing import Any
 
-SHARDS = 3
+from PIL import Image
+from sklearn.datasets import load_digits
+
+from tests.record_files import write_split
+
+SHARDS, TRIALS, SEARCHES = 3, 4, 5
+SETTINGS = {"target": 0.93, "budget": 16_000, "batch_size": 64, "buffer_size": 256, "width": 1024}
+SETTINGS |= {"keep_decoded": False, "halving": True, "workers": 2, "shift": 2}
 
 
-def command(folder: Path, searches: int, *more: str) -> list[str]:
-    study = ["digits", "--arms", "none,before_augment:2", "--trials", "4", "--set", "target=0.9"]
-    study += ["--searches", str(searches), "--out", str(folder), "--json"]
+def write_digits(folder: Path) -> None:
+    digits, rows = load_digits(), []
+    for pixels, label in zip(digits.images, digits.target, strict=True):
+        Image.fromarray((15 * pixels).astype("u1")).save(file := io.BytesIO(), "PNG")
+        # The filler makes a file several blocks long.
+        rows.append({"image": file.getvalue(), "label": int(label), "filler": bytes(5000)})
+    random.Random(0).shuffle(rows)
+    write_split(folder, "tfrecord", rows[300:])
+    write_split(folder, "tfrecord", rows[:300], 1, "validation")
+    (folder / "classes.txt").write_text("\n".join("0123456789"))
+
+
+def command(folder: Path, *more: str) -> list[str]:
+    study = ["fashion_mnist", "--data", str(folder.parent / "data"), "--out", str(folder), "--json"]
+    study += ["--arms", "none,before_augment:2", f"--trials={TRIALS}", f"--searches={SEARCHES}"]
+    study += [f"--set={name}={value}" for name, value in SETTINGS.items()]
     return [sys.executable, "-m", "echo_bench", "sweep", *study, *more]
 
 
@@ -34,7 +57,12 @@ def verdict(arguments: list[str]) -> list[Any]:
 
 
 def partial_files(folder: Path) -> set[Path]:
-    return set(folder.glob("cells/*/*/.*.partial"))
+    return {
+        Path(place, x)
+        for place, _, names in os.walk(folder / "cells")
+        for x in names
+        if x[0] == "."
+    }
 
 
 def kill_one(worker: subprocess.Popen[str], folder: Path, delay: float, in_write: bool) -> bool:
@@ -52,54 +80,45 @@ def kill_one(worker: subprocess.Popen[str], folder: Path, delay: float, in_write
     return code < 0
 
 
-def disturb(folder: Path, searches: int, kills: int) -> None:
-    draw, done = random.Random(0), 0
-    while done < kills:
+def disturb(folder: Path, draw: random.Random, most: int) -> int:
+    """Kills workers until the study's first trials are all stored, and returns how many."""
+    kills = 0
+    while kills < most and len(list(folder.glob("cells/*/*/trial-*"))) < 2 * TRIALS * SEARCHES:
         workers = [
             subprocess.Popen(
-                command(
-                    folder,
-                    searches,
-                    "--shard",
-                    f"{shard}/{SHARDS}",
-                    "--set",
-                    "checkpoint_seconds=0",
-                ),
+                command(folder, f"--shard={shard}/{SHARDS}", "--set=checkpoint_seconds=0"),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 text=True,
             )
-            for shard in draw.choices(range(SHARDS), k=min(2, kills - done))
+            for shard in draw.choices(range(SHARDS), k=min(2, most - kills))
         ]
-        hits = sum(
-            kill_one(worker, folder, draw.uniform(0, 1.5), in_write=(done + n) % 2 == 0)
+        kills += sum(
+            kill_one(worker, folder, draw.uniform(0, 3), in_write=(kills + n) % 2 == 0)
             for n, worker in enumerate(workers)
         )
-        done += hits
-        if not hits and len(list(folder.glob("cells/*/*/trial-*"))) >= 8 * searches:
-            sys.exit(f"The study finished after only {done} kills. Raise --searches.")
+    return kills
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--searches", type=int, default=15)
-    arguments = parser.parse_args()
+    parser.add_argument("--kills", type=int, default=200)
+    left, draw = parser.parse_args().kills, random.Random(0)
     with tempfile.TemporaryDirectory() as name:
-        calm, rough = Path(name) / "calm", Path(name) / "rough"
         # Killed workers leave their temporary files behind, so those go here too.
-        os.environ |= {"TMPDIR": name, "JAX_COMPILATION_CACHE_DIR": f"{name}/compiled"}
+        os.environ |= {"TMPDIR": name, "ECHO_BENCH_CACHE": name, "JAX_NUM_CPU_DEVICES": "2"}
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-        expected = verdict(command(calm, arguments.searches))
-        disturb(rough, arguments.searches, arguments.kills)
-        left = {
-            kind: len(list(rough.glob(f"cells/*/*/{kind}-*"))) for kind in ("trial", "checkpoint")
-        }
-        print(f"{arguments.kills} kills, {len(partial_files(rough))} in a write; stored: {left}")
-        found = verdict(command(rough, arguments.searches))
-    if found != expected or expected[1][0] is None:
-        sys.exit(f"The results differ, or have no gain:\n{expected}\n{found}")
-    print(f"Winners and gains equal the undisturbed run's (gain {found[1][0]:.3f}).")
+        write_digits(Path(name, "data"))
+        expected = verdict(command(Path(name, "calm")))
+        while left:
+            rough = Path(name, f"rough-{left}")
+            left -= (kills := disturb(rough, draw, left))
+            found = verdict(command(rough))
+            if found != expected or expected[1][0] is None:
+                sys.exit(f"The results differ, or have no gain:\n{expected}\n{found}")
+            print(
+                f"After {kills} kills, the winners and gains are the undisturbed run's.", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +22,15 @@ from PIL import Image
 
 from benchmarks.throttled import Server, serving
 from echo_bench import machine
-from echo_bench.data import processes
 from echo_bench.data.batch import Batch, count
 from echo_bench.data.images import load_images
-from echo_bench.data.records.decoding import decode_all
+from echo_bench.data.records.files import Records
 from echo_bench.data.records.stream import InRecords
 from echo_bench.data.splits import Reading
 from echo_bench.data.text import TextOptions, load_text
-from echo_bench.data.threads import in_threads
 from tests.record_files import SUFFIXES, write_split
 
-FILES = 8
+FILES, ROUNDS = 8, 3
 WORKERS = machine.cores()
 
 
@@ -67,27 +65,25 @@ def rate(chunks: Iterator[Batch], examples: int) -> float:
     return seen / (time.perf_counter() - (start or 0))
 
 
-def decoders_rate(split: InRecords, examples: int) -> float:
-    with closing(split.files.in_order()) as blocks:
-        records = list(next(x for _, x in blocks if x.indices).each())
-    tasks = itertools.cycle([records[n::16] for n in range(16)])
-
-    def decode(task: list[Any]) -> Batch:
-        return processes.call(WORKERS, decode_all, split.decoder, task)[0]
-
-    with closing(in_threads(decode, tasks, WORKERS)) as chunks:
+def decoders_rate(records: Records, split: InRecords, examples: int) -> float:
+    slices = itertools.cycle([records.part(slice(n, None, 16)) for n in range(16)])
+    with closing(split._decode(slices, WORKERS, nullcontext)) as chunks:
         return rate(chunks, examples)
 
 
 def measure(server: Server, split: InRecords, examples: int) -> str:
     reading = Reading(0, 256, workers=WORKERS)
     split.prepare(WORKERS)
-    alone, before = decoders_rate(split, examples), server.counts()
-    with closing(split.stream(reading)) as chunks:
-        streamed = rate(chunks, examples)
+    with closing(split.files.in_order()) as blocks:
+        records = next(x for _, x in blocks if x.indices)
+    alone, ratios, before = [], [], server.counts()
+    for _ in range(ROUNDS):
+        alone.append(decoders_rate(records, split, examples))
+        with closing(split.stream(reading)) as chunks:
+            ratios.append(rate(chunks, examples) / alone[-1])
     requests, size = np.subtract(server.counts(), before)
     per_100 = 100 * requests / (size / split.files.record_bytes)
-    return f"{alone:,.0f} | {streamed / alone:.2f} | {per_100:.2f}"
+    return f"{np.median(alone):,.0f} | {np.median(ratios):.2f} | {per_100:.2f}"
 
 
 def main() -> None:
