@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -71,7 +72,8 @@ def _plain_member(content: bytes, offset: int) -> _Member | None:
     header = content[offset : (start := offset + tarfile.BLOCKSIZE)]
     if len(header) < tarfile.BLOCKSIZE or header[_TYPE] != ord("0") or header[_FOLDER]:
         return None
-    checksum = sum(header) - sum(header[_CHECKSUM]) + sum(b" " * 8)
+    # The sum of the bytes, with spaces for its own. Adler-32's lower half is a quick way to it.
+    checksum = (zlib.adler32(header, 8 * ord(" ")) & 0xFFFF) - sum(header[_CHECKSUM])
     digits = header[_SIZE].rstrip(b"\0")
     if header[_CHECKSUM] != b"%06o\0 " % checksum or not digits or digits.strip(b"01234567"):
         return None
