@@ -70,8 +70,11 @@ def drafting(path: Path, *, exclusive: bool = False) -> Iterator[Path]:
         remove(draft)
 
 
-def write_bytes(path: Location, *pieces: bytes | memoryview, exclusive: bool = False) -> None:
+def write_bytes(
+    path: Location, content: bytes | memoryview, *more: memoryview, exclusive: bool = False
+) -> None:
     """Writes the pieces as one file, as `writing` does, but with no copy of the whole."""
+    pieces = (content, *more)
     if isinstance(path, BucketPath):
         path.write(pieces, exclusive=exclusive)
         return

@@ -115,7 +115,7 @@ class Winner:
 
     @property
     def curve(self) -> Curve:
-        return {name: values[: self.row + 1] for name, values in self.trial.curve.items()}
+        return _stopped_at(self.trial, self.row).curve
 
 
 @dataclass(frozen=True)
