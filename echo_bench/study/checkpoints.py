@@ -80,19 +80,22 @@ class Checkpoints:
         """
         name, folder = checkpoint.name, self._parts(checkpoint.name)
         earlier = self._written[name] if name in self._written else files.names_in(folder)
-        with suppress(FileNotFoundError):
+        # `mkdir` says that a folder exists if it goes between two of its own calls.
+        with suppress(FileNotFoundError, FileExistsError):
             self._written[name] = self._write(checkpoint, contents)
             files.for_each(files.remove, [folder / part for part in earlier])
 
-    def read(self, name: str, restore: Callable[[Contents], object]) -> Checkpoint | None:
-        """A checkpoint as it is now, or None if it is lost. `restore` is given its contents."""
+    def read(
+        self, name: str, restore: Callable[[Checkpoint, Contents], object]
+    ) -> Checkpoint | None:
+        """A checkpoint as it is now, or None if it is lost. `restore` gets it and its contents."""
         checkpoint = None
         with self._unless_lost(name), self._open(name) as archive:
             contents = self._contents(name, archive)
             checkpoint = self._manifest(name, archive)
         try:
             if checkpoint:
-                restore(contents)
+                restore(checkpoint, contents)
         except Exception as error:
             raise self._unusable(name, error) from error
         return checkpoint

@@ -72,19 +72,25 @@ class Saver:
 
 
 def restore(store: Checkpoints, name: str, cohort: Cohort) -> None:
-    """Moves a started cohort to where the checkpoint is. Leaves it alone if that is lost."""
+    """Moves a started cohort to where the checkpoint is.
+
+    Another worker may have replaced the checkpoint since the cohort's trials were chosen. Those
+    that it no longer holds leave the cohort. If it holds none, or is lost, nothing changes.
+    """
     stored: dict[Any, Any] = {_MARKS: [], _PLANS: None}
 
-    def read(contents: Contents) -> None:
+    def read(checkpoint: Checkpoint, contents: Contents) -> None:
         leaves_of = _from_bytes if _LAYOUT in contents else _from_orbax
-        for index, trial in cohort.trials.items():
-            stored[index] = leaves_of(contents, index, jax.tree.leaves(trial.state))
+        for index in checkpoint.indices & cohort.trials.keys():
+            stored[index] = leaves_of(contents, index, jax.tree.leaves(cohort.trials[index].state))
         if _LAYOUT in contents:
             stored[_MARKS] = json.loads(bytes(contents[_MARKS]))
             stored[_PLANS] = _unpack_plain(contents[_PLANS])
 
-    if (checkpoint := hosts.on_first(store.read, name, read)) is None:
+    checkpoint = hosts.on_first(store.read, name, read)
+    if checkpoint is None or checkpoint.indices.isdisjoint(cohort.trials):
         return
+    cohort.trials = {i: trial for i, trial in cohort.trials.items() if i in checkpoint.indices}
     for index, trial in cohort.trials.items():
         leaves = hosts.on_first(stored.pop, index)
         state = jax.tree.unflatten(jax.tree.structure(trial.state), leaves)

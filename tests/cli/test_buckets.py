@@ -107,5 +107,5 @@ def test_a_checkpoint_that_cannot_be_fetched_is_not_taken_for_damaged(bucket, mo
             store.list()
     assert error.value.errno == errno.EIO
     restored = []
-    assert store.read(saved.name, lambda contents: restored.append(contents["a"])) == saved
+    assert store.read(saved.name, lambda _, found: restored.append(found["a"])) == saved
     assert restored == [b"arrays"]

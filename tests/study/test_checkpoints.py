@@ -27,7 +27,7 @@ def write(store, step):
 
 def stored(store):
     found = {}
-    checkpoint = store.read(NAME, found.update)
+    checkpoint = store.read(NAME, lambda _, contents: found.update(contents))
     return checkpoint and (checkpoint.step, found)
 
 

@@ -3,6 +3,7 @@ import json
 import signal
 import threading
 import zipfile
+from dataclasses import replace
 
 import orbax.checkpoint as ocp
 import pytest
@@ -105,6 +106,27 @@ def test_a_cohort_goes_on_in_smaller_ones(tmp_path, undisturbed, starts):
     assert len(preempted(tmp_path, 5, *sets(cohort_size=2))) == 2
     assert run(*STUDY, "--out", tmp_path).code == 0
     assert (starts, curves(tmp_path)) == ([0, 30, 35, 30], undisturbed)
+
+
+@pytest.mark.parametrize(
+    ("size", "left", "expected"), [(3, "0", [30, 0]), (3, "02", [30, 0]), (1, "2", [0, 30, 0])]
+)
+def test_another_worker_may_replace_a_checkpoint_once_it_is_listed(
+    tmp_path, undisturbed, starts, size, left, expected
+):
+    def replaced_first(store, name, restore):
+        patch.undo()
+        contents = {}
+        found = read(store, name, lambda _, stored: contents.update(stored))
+        store.write(replace(found, trials={i: found.trials[i] for i in left}), contents)
+        return read(store, name, restore)
+
+    preempted(tmp_path, 30)
+    read = Checkpoints.read
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Checkpoints, "read", replaced_first)
+        assert run(*STUDY, *sets(cohort_size=size), "--out", tmp_path).code == 0
+    assert (starts[1:], curves(tmp_path)) == (expected, undisturbed)
 
 
 @pytest.mark.parametrize(
