@@ -1,4 +1,4 @@
-"""Search spaces, in AlgoPerf's two JSON forms: an object of ranges, or a list of points."""
+"""Search spaces in AlgoPerf's forms, an object of ranges or a list of points, as JSON or YAML."""
 
 import json
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from typing import Any
 from echo_bench import catalog, values
 from echo_bench.errors import InputError, unknown
 from echo_bench.settings import Space
+from echo_bench.storage.plain_yaml import is_yaml, parse_yaml
 
 SCALINGS = ("linear", "log", "one_minus_log")
 _KEYS = ("min", "max", "scaling", "type", "feasible_points")
@@ -24,13 +25,18 @@ def load_space(source: Any, folder: Path | None = None) -> Space:
     path = beside if beside and beside.is_file() else catalog.find(str(source), catalog.SPACES)
     content = catalog.read_text(path)
     try:
-        return check_space(_parse(content))
+        return check_space(parse_yaml(content) if is_yaml(path.name) else _parse(content))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
 
 def check_space(space: Any) -> Space:
     if isinstance(space, Mapping):
+        if "method" in space and isinstance(space.get("parameters"), Mapping):
+            raise InputError(
+                "This is a W&B sweep. Put its parameters at the top, each with min, max and "
+                "scaling, or with a list of values."
+            )
         return {name: _parameter(name, space[key]) for name, key in _names(space).items()}
     if isinstance(space, list | tuple) and space and all(isinstance(p, Mapping) for p in space):
         return [

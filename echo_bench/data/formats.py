@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeVar
 
+from echo_bench.errors import InputError
 from echo_bench.storage.bucket import BucketPath
 
 if TYPE_CHECKING:
@@ -15,13 +16,21 @@ if TYPE_CHECKING:
 # The first that fits is used. Where none does, data is read as class folders or as lines of text.
 MODULES = [
     "echo_bench.data.images.idx",
-    "echo_bench.data.images.npz",
+    "echo_bench.data.images.numpy_files.npz",
+    "echo_bench.data.images.numpy_files.npy",
+    "echo_bench.data.images.listed.table",
     "echo_bench.data.detection.coco",
+    "echo_bench.data.detection.voc",
+    "echo_bench.data.detection.yolo",
     "echo_bench.data.text.wet",
     "echo_bench.data.text.json_lines",
     "echo_bench.data.text.tables",
 ]
 F = TypeVar("F")
+
+
+class OtherFormat(InputError):
+    """A reader found that the data is not its own. The message is shown if no other takes it."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,8 @@ class ImageFormat:
         beside_folders: Whether such a file is taken for the data even beside class folders.
         fetch_rest: Given the copy of a remote file or folder, and the remote folder that holds the
             copied files, it copies any other files that they need.
+        last: Whether a folder is read in this format only if it holds no class folders. Its
+            files may then be one level down too.
     """
 
     description: str
@@ -43,6 +54,7 @@ class ImageFormat:
     boxes: bool = False
     beside_folders: bool = True
     fetch_rest: Callable[[Path, BucketPath], None] | None = None
+    last: bool = False
 
     def is_among(self, paths: list[Path]) -> bool:
         found = any(self.has_name(path.name) and path.is_file() for path in paths)
@@ -65,6 +77,16 @@ class TextFormat:
     read: Callable[["DocumentReader", IO[bytes], Path], Iterator[str]]
     start: bytes = b""
     looks_like: Callable[[Sequence[str], str], bool] | None = None
+
+
+def first_fitting(readers: Sequence[Callable[[Path], "ImageSet"]], place: Path) -> "ImageSet":
+    errors = []
+    for read in readers:
+        try:
+            return read(place)
+        except OtherFormat as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def formats(kind: type[F]) -> list[F]:

@@ -16,6 +16,11 @@ def contents(place: Path) -> list[Path]:
     return [Path(entry) for entry in _entries(place)] if place.is_dir() else [place]
 
 
+def nearby(place: Path) -> list[Path]:
+    """The files in a folder and one level down, or the file itself."""
+    return [x for path in contents(place) for x in contents(path) if x.is_file()]
+
+
 def subfolders(folder: Path) -> list[Path]:
     return [Path(entry) for entry in _entries(folder) if entry.is_dir()]
 

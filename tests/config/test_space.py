@@ -96,3 +96,33 @@ def test_algoperfs_real_spaces_load(real_data):
         raw = json.loads(path.read_text())
         names = raw[0] if isinstance(raw, list) else raw
         assert set(sample(load_space(path), 1, 0)[0]) == set(names)
+
+
+def test_yaml_reads_like_json_and_guesses_nothing(tmp_path):
+    (file := tmp_path / "space.YML").write_text(
+        "# Wide\na: &range {min: 1e-3, max: 010, scaling: log}\n"
+        "b:\n  <<: *range\n  max: 1E2\nc: [no, true, 1_000, .5]\n"
+    )
+    assert load_space(file) == {
+        "a": {"min": 0.001, "max": 10, "scaling": "log"},
+        "b": {"min": 0.001, "max": 100, "scaling": "log"},
+        "c": {"feasible_points": ["no", True, 1000, 0.5]},
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: 1\na: 2", "'a' is given twice"),
+        ("a:\n\tmin: 1", "line 2. Indent with spaces"),
+        ("a: !!python/object/apply:os.getcwd []", "not plain YAML"),
+        ("a:", "not a finite number"),
+        ("a: 1\n---\na: 2", "another document"),
+        ("a: &a [*a]", "over the limit"),
+        ("method: bayes\nparameters: {a: {values: [1]}}", "a W&B sweep"),
+    ],
+)
+def test_bad_yaml_is_explained(tmp_path, text, message):
+    (file := tmp_path / "space.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_space(file)

@@ -92,6 +92,11 @@ def test_the_gate_counts_only_entries_that_reached_the_base_and_comes_before_rat
         "sep=;\nentry;a;b\nAdam é;1.000,5;#N/A\nsgd;2.001;3E+01\n".encode("cp1252"),
         'entry, a, b\n"Adam é", "1 000,5"\n sgd , 2001 , 30\n',
         ",entry,a,b\n0,Adam e\u0301,1000.5,\n1,sgd,2001.0,30.0\n",
+        "entry,a,Notes,b,who\nAdam é,1000.5,2 restarts,inf,Ann\nsgd,2001,,30,Bo\n",
+        "entry,a,b,comment\nAdam é,1000.5,inf,\nsgd,2001,30,\n",
+        "a,b,trial name\n1000.5,inf,Adam é\n2001,30,sgd\n",
+        "Rank,Team,Submission,a,b\n1,Red,Adam é,1000.5,inf\n2,Blue,sgd,2001,30\n",
+        "team,method,a,b\nRed,Adam é,1000.5,inf\nRed,sgd,2001,30\n",
         ",Results\n,entry,a,b\n,Adam é,1000.5,-\n,sgd,2001,30\n",
     ],
 )
@@ -104,6 +109,8 @@ def test_a_table_as_people_save_it_scores_like_a_clean_one(tmp_path, content):
     [
         (CLEAN.replace("30", "0"), "line 3, gives 'sgd' the time 0"),
         (CLEAN.replace("30", "-3"), "above 0"),
+        (CLEAN.replace("2001", "failed"), "'failed', which is not a time"),
+        ("e,a,b\nx,1 s,1\ny,2 s,3\n", "'1 s', which is not a time"),
         (CLEAN.replace("30", "3O"), "'3O', which is not a time"),
         (CLEAN.replace("sgd", "Adam é"), "a second time"),
         (CLEAN.replace(",b", ",a"), "2 columns called 'a'"),

@@ -1,150 +1,27 @@
 """Detection data from COCO JSON files and the images that they name."""
 
-import itertools
-import math
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-from PIL import ExifTags, Image
-
-from echo_bench.data.batch import Batch
-from echo_bench.data.cache import digest
+from echo_bench.data.detection.annotated import as_image_set
 from echo_bench.data.detection.box_form import check_box_form
-from echo_bench.data.detection.coco_json import CocoFile, Entry
+from echo_bench.data.detection.coco_json import CocoFile
 from echo_bench.data.detection.coco_layout import (
     fetch_images,
     find_annotations,
     find_images,
     is_json,
 )
-from echo_bench.data.detection.objects import Objects
 from echo_bench.data.formats import ImageFormat
-from echo_bench.data.images.decode import UnreadableImage
-from echo_bench.data.images.stored import ImageFiles, ImageSet, Rest
-from echo_bench.data.listing import composed
-from echo_bench.errors import InputError
-
-MAX_OBJECTS = 1000
-
-
-@dataclass(frozen=True, kw_only=True)
-class CocoImages(ImageFiles):
-    """The images of the annotation file `source`, whose entries are their `labels`."""
-
-    source: Path
-    classes: dict[str, int]
-    most_objects: int
-
-    def rest(self, index: int) -> Rest:
-        names = self.files[index][0], self.source
-        return partial(_rest, self.labels[index], self.classes, self.most_objects, *names)
-
-    def stamp(self) -> str:
-        return digest([super().stamp(), self.classes])
-
-
-def _rest(
-    entry: Entry, classes: dict[str, int], rows: int, name: str, source: Path, image: Image.Image
-) -> Batch:
-    shown = image.info["full_size"]
-    stated = entry.size or shown
-    objects = _objects(entry, stated, classes)
-    if not _same_shape(stated, shown):
-        # Some labelling tools ignore the EXIF tag, and then state the size as it is stored.
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
-        if orientation not in (5, 6, 7, 8) or not _same_shape(stated[::-1], shown):
-            raise UnreadableImage(
-                name,
-                f"it is {shown[0]} x {shown[1]} pixels, but {source} has its boxes on "
-                f"{stated[0]:g} x {stated[1]:g}",
-                "Use the image that was labelled, or correct its `width` and `height`.",
-            )
-        objects = objects.turned(orientation)
-    return objects.visible().entries(rows)
+from echo_bench.data.images.stored import ImageSet
 
 
 def read_coco_splits(place: Path) -> ImageSet:
-    """The data at `place`. Categories are matched by name, as files may number them differently."""
-    files, notes = find_annotations(place)
-    classes = list(dict.fromkeys(name for file in files.values() for name in file.categories))
-    labels = {name: label for label, name in enumerate(classes)}
-    splits = {split: _images(file, split, labels) for split, file in files.items()}
-    identity = (
-        (split, entry, size)
-        for split, images in splits.items()
-        for entry, (_, size, _) in zip(images.labels, images.files, strict=True)
-    )
-    for file in files.values():
-        if count := sum(_count_empty(entry) for entry in file.entries):
-            notes.append(f"Boxes without area in {file.path.name} are left out: {count:,}.")
-    paths = [{path for path, _, _ in images.files} for images in splits.values()]
-    if len(paths) == 2 and (both := paths[0] & paths[1]):
-        notes.append(
-            f"Validation images that are also training images: {len(both):,}. "
-            "The metrics will look better than they are."
-        )
-    sources = {
-        split: f"{x.source.name} with {Path(x.files[0][0]).parent.name}/"
-        for split, x in splits.items()
-    }
-    return ImageSet(
-        splits, classes, digest(itertools.chain([classes], identity), 16), notes, sources
-    )
+    return as_image_set(*find_annotations(place), _checked_images)
 
 
-def _images(file: CocoFile, split: str, labels: dict[str, int]) -> CocoImages:
-    fullest = max(file.entries, key=lambda entry: len(entry.annotations))
-    most = len(fullest.annotations)
-    if not most:
-        raise InputError(f"{file.path} holds no boxes. Give a file with `annotations`.")
-    if most > MAX_OBJECTS:
-        raise InputError(
-            f"{fullest.file_name} in {file.path} has {most:,} boxes, over the limit of "
-            f"{MAX_OBJECTS:,}. Cut the image into tiles."
-        )
-    paths = find_images(file, split)
-    check_box_form(file, paths)
-    files = [_status(path) for path in paths]
-    names = [composed(entry.file_name) for entry in file.entries]
-    return CocoImages(
-        names, files, file.entries, source=file.path, classes=labels, most_objects=most
-    )
-
-
-def _status(path: Path) -> tuple[str, int, float]:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):  # Reading it names the file and the cause.
-        return str(path), 0, 0
-    return str(path), status.st_size, status.st_mtime
-
-
-def _objects(entry: Entry, size: tuple[float, float], labels: dict[str, int]) -> Objects:
-    annotations = entry.annotations
-    boxes = np.array([each.bbox for each in annotations]).reshape(-1, 4)
-    boxes[:, 2:] += boxes[:, :2]
-    return Objects(
-        boxes=boxes / np.tile(size, 2),
-        labels=np.array([labels[each.category] for each in annotations], int),
-        crowd=np.array([each.crowd for each in annotations], bool),
-        areas=np.array([each.area for each in annotations]),
-    )
-
-
-def _count_empty(entry: Entry) -> int:
-    """How many boxes have no area inside the image."""
-    right, bottom = entry.size or (math.inf, math.inf)
-    return sum(
-        min(x + width, right) <= max(x, 0) or min(y + height, bottom) <= max(y, 0)
-        for x, y, width, height in (each.bbox for each in entry.annotations)
-    )
-
-
-def _same_shape(first: tuple[float, ...], second: tuple[float, ...]) -> bool:
-    """Whether one size is the other scaled, as when images are shrunk after labelling."""
-    return math.isclose(first[0] * second[1], first[1] * second[0], rel_tol=0.02)
+def _checked_images(file: CocoFile, split: str) -> list[Path]:
+    check_box_form(file, paths := find_images(file, split))
+    return paths
 
 
 _DESCRIPTION = "a COCO JSON file, a folder with such files and their images"

@@ -7,16 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from echo_bench.data.formats import OtherFormat
 from echo_bench.data.listing import composed
 from echo_bench.errors import InputError, format_bytes
+from echo_bench.file_kinds import refuse_other_kind
 
 MAX_JSON_BYTES = 2_000_000_000
+_WANTED = "COCO JSON, Pascal VOC XML or YOLO text"
 _LISTS = ("images", "annotations", "categories")
 _CROWD = {"0": False, "false": False, "none": False, "1": True, "true": True}
 
 
-class NotCoco(InputError):
-    """Well-formed JSON of some other kind."""
+class NotCoco(OtherFormat):
+    """Well-formed JSON of some other kind, or none at all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +84,12 @@ def _parse(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
+        refuse_other_kind(path, _WANTED)
         raise InputError(
             f"{path} is not UTF-8 text (see byte {error.start}). Give COCO JSON, saved as UTF-8."
         ) from error
     except (json.JSONDecodeError, RecursionError) as error:
+        refuse_other_kind(path, _WANTED)
         raise InputError(
             f"{path} is not valid JSON ({error}). Mend it, or export it again."
         ) from error
@@ -124,7 +129,7 @@ def _entry(path: Path, key: str, image: dict[str, Any]) -> Entry:
     name = image.get("file_name")
     if not isinstance(name, str) or not name:
         raise InputError(f"The image with id {key} in {path} has no `file_name`. Give it one.")
-    width, height = (_number(image.get(side) or 0) for side in ("width", "height"))
+    width, height = (number(image.get(side) or 0) for side in ("width", "height"))
     if not (width >= 0 and height >= 0):
         raise InputError(
             f"{name} in {path} has the size {image.get('width')!r} x {image.get('height')!r}. "
@@ -143,7 +148,7 @@ def _look_up(item: Any, field: str, known: dict[str, Any], where: str) -> Any:
 
 def _annotation(item: dict[str, Any], category: str) -> Annotation:
     given = item.get("bbox")
-    bbox = tuple(map(_number, given)) if isinstance(given, list) else ()
+    bbox = tuple(map(number, given)) if isinstance(given, list) else ()
     if len(bbox) != 4 or math.isnan(sum(bbox)):
         raise ValueError(f"has the bbox {given!r:.80}, not four numbers [left, top, width, height]")
     # A box that was dragged up or to the left has a negative side.
@@ -152,14 +157,14 @@ def _annotation(item: dict[str, Any], category: str) -> Annotation:
     crowd = _CROWD.get(_key(item.get("iscrowd")).lower())
     if crowd is None:
         raise ValueError(f"has the iscrowd {item['iscrowd']!r}, not 0 or 1")
-    area = _number(item.get("area"))
+    area = number(item.get("area"))
     return Annotation(category, bbox, area if area > 0 else bbox[2] * bbox[3], crowd)
 
 
-def _number(value: Any) -> float:
+def number(value: Any) -> float:
     """A finite number, also from text, or else NaN."""
     try:
-        number = float(value)
+        parsed = float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
-    return number if math.isfinite(number) else math.nan
+    return parsed if math.isfinite(parsed) else math.nan

@@ -13,6 +13,7 @@ from echo_bench.data.mirror import files_below, mirror
 from echo_bench.data.split_names import IGNORE_NAMES, SKIP, Named, Sign, named, option_for, split_in
 from echo_bench.data.summary import not_read
 from echo_bench.errors import InputError
+from echo_bench.file_kinds import other_kind_among
 from echo_bench.storage.bucket import BucketPath
 
 # The official archives hold these beside the files of boxes.
@@ -54,9 +55,10 @@ def find_annotations(place: Path) -> tuple[dict[str, CocoFile], list[str]]:
         if paths
     }
     if "train" not in files:
-        raise InputError(
+        raise NotCoco(
             f"{place} holds no COCO annotations to train on. Give a folder with a file such as "
-            "annotations/instances_train2017.json, one COCO JSON file, or a TFDS folder or name."
+            "annotations/instances_train2017.json, one COCO JSON file, a folder of Pascal VOC XML "
+            f"or of YOLO text, or a TFDS folder or name.{other_kind_among(entries)}"
         )
     used = [file.path for file in files.values()]
     unused = [path.relative_to(place) for path in names if path not in used]

@@ -6,14 +6,13 @@ from pathlib import Path
 from echo_bench.data.dataset import Data
 from echo_bench.data.detection.coco import read_coco_splits
 from echo_bench.data.detection.tfds_objects import read_tfds_objects
-from echo_bench.data.formats import ImageFormat, formats
+from echo_bench.data.formats import ImageFormat, first_fitting, formats
 from echo_bench.data.images.bit_depth import with_bits_in_use
 from echo_bench.data.images.decode import Squeezed
 from echo_bench.data.images.examples import as_data, divide, fit_in_memory
 from echo_bench.data.images.in_records import ImageRecords
 from echo_bench.data.images.scan import scan
 from echo_bench.data.images.stored import ImageSet
-from echo_bench.data.listing import contents
 from echo_bench.data.split_names import choosing_splits
 from echo_bench.data.tfds.dataset import find_data
 from echo_bench.errors import InputError
@@ -36,7 +35,7 @@ def load_detection(
     Data that fits in 256 MB is decoded once and kept in memory. No test split is read.
 
     Args:
-        path: A COCO JSON file, a folder with such files, or a TFDS folder or name.
+        path: COCO JSON, Pascal VOC XML, YOLO text, or a TFDS folder or name.
         default_tfds_name: What to read when `path` is None.
         train_size: The side of a training image, before augmentation.
         eval_size: The side of a validation image.
@@ -72,6 +71,7 @@ def _read(path: str | None, default: str | None, order: str) -> ImageSet | Image
     place = find_data(path, default, ", ".join(x.description for x in known))
     if not isinstance(place, Path):
         return read_tfds_objects(place, order)
-    paths = contents(place)
-    # COCO's files may also be one level down, or have any name.
-    return next((x.read for x in known if x.is_among(paths)), read_coco_splits)(place)
+    if not place.is_dir():
+        # COCO's file may have any name.
+        return next((x.read for x in known if x.has_name(place.name)), read_coco_splits)(place)
+    return first_fitting([x.read for x in known], place)

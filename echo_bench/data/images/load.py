@@ -1,10 +1,11 @@
 """Image classification data from whatever `--data` names."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from echo_bench.data.dataset import Data
-from echo_bench.data.formats import ImageFormat, formats
+from echo_bench.data.formats import ImageFormat, OtherFormat, first_fitting, formats
 from echo_bench.data.images.bit_depth import with_bits_in_use
 from echo_bench.data.images.decode import Square, Squeezed
 from echo_bench.data.images.examples import as_data, divide, fit_in_memory
@@ -12,12 +13,14 @@ from echo_bench.data.images.folders import read_folders
 from echo_bench.data.images.in_records import ImageRecords, labelled_records
 from echo_bench.data.images.stored import ImageSet
 from echo_bench.data.images.tfds_images import read_tfds_images
-from echo_bench.data.listing import contents, subfolders
+from echo_bench.data.listing import contents, nearby, subfolders
 from echo_bench.data.mirror import outline
 from echo_bench.data.records.finding import DESCRIPTION, find_records
 from echo_bench.data.split_names import Sign, choosing_splits, named
+from echo_bench.data.summary import not_read
 from echo_bench.data.tfds.dataset import find_data, is_prepared
 from echo_bench.errors import InputError, unknown
+from echo_bench.file_kinds import kind_of, other_kind_among
 from echo_bench.storage.bucket import BucketPath
 from echo_bench.storage.files import is_url
 
@@ -41,7 +44,7 @@ def load_images(
     """Examples with a square uint8 `image`, of shape (size, size, channels), and an int32 `label`.
 
     Args:
-        path: Class folders, an .npz file, IDX files, record files, or a TFDS folder or name.
+        path: Class folders, a table of images, NumPy, IDX or record files, or TFDS data.
         default_tfds_name: What to read when `path` is None.
         train_size: Each training image's central square is scaled to this many pixels a side.
         eval_size: The same for validation and test images.
@@ -89,30 +92,64 @@ def _read(path: str | None, default: str | None, order: str) -> ImageSet | Image
     return _read_files(found) if isinstance(found, Path) else read_tfds_images(found, order)
 
 
-def _read_files(place: Path, depth: int = 3) -> ImageSet:
-    if found := _format_of(place):
-        try:
-            return found.read(place)
-        except OSError as error:
-            cause = f"{error.filename or place}: {error.strerror or error}"
-            raise InputError(f"Cannot read {cause}. Check its permissions.") from error
-    if not place.is_dir():
-        raise InputError(f"Cannot read {place} as data. Unpack it, or give {_descriptions()}.")
-    # Unpacking an archive wraps the data in one more folder.
+def _read_files(place: Path) -> ImageSet:
+    try:
+        return _read_folder(place) if place.is_dir() else _read_file(place)
+    except OSError as error:
+        cause = f"{error.filename or place}: {error.strerror or error}"
+        raise InputError(f"Cannot read {cause}. Check its permissions.") from error
+
+
+def _read_file(path: Path) -> ImageSet:
+    if found := next((x for x in _formats() if x.has_name(path.name)), None):
+        return found.read(path)
+    kind = f", which is {kind}," if (kind := kind_of(path)) else ""
+    raise InputError(f"Cannot read {path}{kind} as data. Unpack it, or give {_descriptions()}.")
+
+
+def _read_folder(place: Path) -> ImageSet:
+    if found := _format_of(place := _unwrapped(outer := place)):
+        return found.read(place)
+    try:
+        folders: ImageSet | InputError = read_folders(place)
+    except InputError as error:
+        folders = error
+    if isinstance(folders, ImageSet) and len(folders.classes) > 1:
+        beside = [x.name for x in contents(outer) if _last_formats([x])]
+        what = "Unless they are given as --data, tables and arrays beside class folders"
+        return replace(folders, notes=[*folders.notes, *not_read(what, beside)])
+    for each in dict.fromkeys([outer, place]):
+        if readers := [x.read for x in _last_formats(nearby(each))]:
+            with suppress(OtherFormat):
+                return first_fitting(readers, each)
+    if isinstance(folders, InputError):
+        raise InputError(f"{folders}{other_kind_among(contents(place))}") from folders
+    return folders
+
+
+def _unwrapped(place: Path, depth: int = 3) -> Path:
+    """Unpacking an archive wraps the data in one more folder."""
     inner = subfolders(place)
-    wrapped = (
-        depth and len(inner) == 1 and not ((x := named(inner[0].name)) and x.sign >= Sign.ALONE)
-    )
-    if wrapped and (subfolders(inner[0]) or _format_of(inner[0])):
-        return _read_files(inner[0], depth - 1)
-    return read_folders(place)
+    if not depth or len(inner) != 1 or _format_of(place):
+        return place
+    is_split = (x := named(inner[0].name)) and x.sign >= Sign.ALONE
+    wraps = not is_split and (subfolders(inner[0]) or _format_of(inner[0]))
+    return _unwrapped(inner[0], depth - 1) if wraps else place
+
+
+def _formats() -> list[ImageFormat]:
+    return [x for x in formats(ImageFormat) if not x.boxes]
 
 
 def _format_of(place: Path) -> ImageFormat | None:
     paths = contents(place)
-    return next((x for x in formats(ImageFormat) if not x.boxes and x.is_among(paths)), None)
+    return next((x for x in _formats() if not x.last and x.is_among(paths)), None)
+
+
+def _last_formats(files: list[Path]) -> list[ImageFormat]:
+    return [x for x in _formats() if x.last and any(x.has_name(path.name) for path in files)]
 
 
 def _descriptions() -> str:
-    others = [x.description for x in formats(ImageFormat) if not x.boxes]
+    others = [x.description for x in _formats()]
     return ", ".join(["class folders of images", *others, DESCRIPTION])

@@ -37,6 +37,11 @@ class TfRecordFile(RecordFile):
         return parse_example(content)
 
 
+def as_record(content: bytes) -> bytes:
+    length = len(content).to_bytes(8, "little")
+    return b"".join(x + _checksum(x).to_bytes(_CHECKSUM_BYTES, "little") for x in (length, content))
+
+
 def _checksum(content: bytes) -> int:
     """CRC-32C, masked as the format has it."""
     crc = google_crc32c.value(content)

@@ -18,6 +18,7 @@ from bs4.dammit import EncodingDetector
 from echo_bench.data.formats import TextFormat, formats
 from echo_bench.data.text.files import plain_name
 from echo_bench.errors import InputError
+from echo_bench.file_kinds import kind_of, refuse_other_kind
 
 MAX_LINE_CHARACTERS = 100_000_000
 # How many lines a format is shown, to recognise a file by.
@@ -29,6 +30,7 @@ WHOLE_LINE = "whole_line"
 _DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
 # Japanese and Korean mail encodings pass for ASCII but for this sequence.
 _ISO_2022_SHIFT = "\x1b$"
+_WANTED = "text, JSON Lines, CSV, or a record file with its usual extension, such as .parquet"
 _NAME_THE_ENCODING = (
     "Save it as UTF-8, or name its encoding, such as --set encoding=cp1252 or encoding=utf-16-le."
 )
@@ -63,6 +65,10 @@ class DocumentReader:
                     yield from found.read(self, stream, path)
                 else:
                     yield from (line for _, line in self.lines(stream, path))
+        except InputError:
+            if kind_of(path) != "a gzip archive":
+                refuse_other_kind(path, _WANTED)
+            raise
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             cause = getattr(error, "strerror", None) or error
             raise InputError(f"Cannot read {path}: {cause}. Mend or replace the file.") from error

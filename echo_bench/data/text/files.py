@@ -9,6 +9,7 @@ from echo_bench.data.listing import walk
 from echo_bench.data.split_names import IGNORE_NAMES, SKIP, named, option_for, split_in, splits_of
 from echo_bench.data.summary import listed, not_read
 from echo_bench.errors import InputError
+from echo_bench.file_kinds import other_kind_among
 
 _TABLES = (".csv", ".tsv")
 _COMPRESSED = (".gz", ".bz2", ".xz")
@@ -46,10 +47,11 @@ def find_text_files(path: Path) -> TextFiles:
             )
         splits[each.split if each else "train"].append(file)
     if not splits["train"]:
+        unread = other_kind_among(x for x in visible if x not in parts)
         raise InputError(
             f"{path} holds no text to train on. Give one file, or a folder with .txt, .jsonl, .csv "
             "or .wet files that are not named as validation or test files. To train on such "
-            f"files, add --set splits={IGNORE_NAMES}."
+            f"files, add --set splits={IGNORE_NAMES}.{unread}"
         )
     others = sorted([*set(visible) - set(texts), *splits[SKIP]])
     notes = [

@@ -1,48 +1,55 @@
 """Reads a table of times as spreadsheets save it: a row an entry, and a column a workload."""
 
-import csv
-import io
 import math
 import re
-import unicodedata
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from babel.numbers import parse_decimal
-from bs4 import UnicodeDammit
 
-from echo_bench import catalog
 from echo_bench.errors import InputError
 from echo_bench.report.scoring.times import Times
+from echo_bench.storage.sheets import Row, read_sheet
 
 _MISSES = {"", "inf", "+inf", "infinity", "∞", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _FOOTERS = {"total", "sum", "mean", "average", "median", "min", "max"}
+# Headers that say what a column holds.
+_NAMES = re.compile(r"(?i)((submission|entry|algorithm|method|optimi[sz]er|arm)s?[ _]?)?(names?)?")
+_NOTES = re.compile(r"(?i)(note|comment|remark|description|date)s?")
+_ROW_NUMBERS = re.compile(r"(?i)|#|id|index|no\.?|rank|place")
 # A locale that writes 1,000.5 and one that writes 1.000,5.
 _POINT, _COMMA = "en", "de"
 
-# A line's number, and its cells.
-_Row = tuple[int, list[str]]
-
 
 def read_table(path: Path, times: Times) -> None:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise InputError(f"{path} is a workbook. Save the sheet as CSV.")
-    delimiter, rows = _rows(_text(path, times.warnings), path)
-    (_, header), *body = rows = _from_header(rows, path)
-    names = {column: name for column, name in enumerate(header) if column and name}
+    delimiter, rows = read_sheet(path, times.warnings)
+    (_, header), *body = _from_header(rows, path)
+    entry, others = _text_columns(header, body)
+    if entry:
+        times.warnings.append(f"The entries' names in {path} are taken from {header[entry]!r}.")
+    for name in filter(None, (header[column] for column in others)):
+        times.warnings.append(
+            f"The column {name!r} of {path} is taken to be no workload, and was left out. If it is "
+            "one, rename it, and write inf for a miss."
+        )
+    timed = [column for column in range(len(header)) if column not in (entry, *others)]
+    names = {column: header[column] for column in timed if header[column]}
     for name, count in Counter(names.values()).items():
         if count > 1:
             raise InputError(f"{path} has {count} columns called {name!r}. Rename or remove one.")
-    locale = _locale([(line, x) for line, row in body for x in row[1:]], delimiter, path)
+    locale = _locale([(line, row[x]) for line, row in body for x in timed], delimiter, path)
     for line, row in body:
         where = f"{path}, line {line},"
-        if not row[0]:
-            raise InputError(f"{where} has times but no name in its first column. Add one.")
-        if row[0].lower().rstrip(":") in _FOOTERS:
-            times.warnings.append(f"{where} sums up the others as {row[0]!r}, and was left out.")
+        if not row[entry]:
+            place = f"the column {header[entry]!r}" if entry else "its first column"
+            raise InputError(f"{where} has times but no name in {place}. Add one.")
+        if row[entry].lower().rstrip(":") in _FOOTERS:
+            times.warnings.append(
+                f"{where} sums up the others as {row[entry]!r}, and was left out."
+            )
             continue
-        if stray := [x for column, x in enumerate(row) if column and x and column not in names]:
+        if stray := [row[column] for column in timed if row[column] and column not in names]:
             raise InputError(
                 f"{where} has {stray[0]!r} in a column without a name. Name the column. If commas "
                 "separate the columns, numbers need a decimal point or quotes."
@@ -53,42 +60,31 @@ def read_table(path: Path, times: Times) -> None:
                     f"{where} has {row[column]!r}, which is not a time. Write a number, or inf "
                     "for a miss."
                 )
-            times.add(row[0], workload, time, where)
+            times.add(row[entry], workload, time, where)
 
 
-def _text(path: Path, warnings: list[str]) -> str:
-    raw = catalog.read_bytes(path) or b"\n"  # The library would log an empty file as damaged.
-    # Excel saves in cp1252. Latin-1 takes any byte, so the library never goes on to guess.
-    text = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252", "latin-1"])
-    if not str(text.original_encoding).startswith("utf"):
-        if b"\0" in raw:
-            raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.")
-        warnings.append(f"{path} is not UTF-8, and was read as {text.original_encoding}.")
-    return text.unicode_markup or ""
+def _text_columns(header: list[str], body: list[Row]) -> tuple[int, list[int]]:
+    """The column of the entries' names, and the others that hold no times, such as notes."""
+    columns = list(zip(*(row for _, row in body), strict=True))
+    notes = [i for i, name in enumerate(header) if _NOTES.fullmatch(name)]
+    # What starts like a number, such as `12 s`, is a time with a mistake in it.
+    worded = [
+        i
+        for i, cells in enumerate(columns)
+        if not all(map(_is_time, cells)) and not any(re.match(r"[\W_]*\d", x) for x in cells)
+    ]
+    called = [i for i, name in enumerate(header) if name and _NAMES.fullmatch(name)]
+    distinct = [i for i in worded if i not in notes and len(set(columns[i]) - {""}) == len(body)]
+    numbers = all(map(_is_time, columns[0]))
+    likely = [i for i in called if not i or not all(map(_is_time, columns[i]))]
+    entry = (likely or (distinct if numbers or 0 in notes else []) or [0])[0]
+    left_out = {*notes, *(i for i in worded if header[i])}
+    if entry and (not numbers or _ROW_NUMBERS.fullmatch(header[0])):
+        left_out.add(0)
+    return entry, sorted(left_out - {entry})
 
 
-def _rows(text: str, path: Path) -> tuple[str, list[_Row]]:
-    """The delimiter, and the rows that hold anything, all of one length."""
-    stated = re.match(r'"?sep=(.)"?\r?\n', text)
-    lines = "\n" + text[stated.end() :] if stated else text
-    tables = {}
-    for delimiter in stated[1] if stated else "\t;|,":
-        reader = csv.reader(
-            io.StringIO(lines, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        try:
-            rows = [(reader.line_num, [_tidy(cell) for cell in row]) for row in reader]
-        except csv.Error as error:
-            raise InputError(f"{path} is not a CSV table ({error}). Save it as CSV.") from error
-        tables[delimiter] = [x for x in rows if any(x[1]) and not x[1][0].startswith(("# ", "```"))]
-    # The last rows decide, since notes above the header mislead csv.Sniffer.
-    delimiter = max(tables, key=lambda key: sum(len(row) > 1 for _, row in tables[key][-2:]))
-    width = max((len(row) for _, row in tables[delimiter]), default=0)
-    rows = [(line, row + [""] * (width - len(row))) for line, row in tables[delimiter]]
-    return delimiter, rows
-
-
-def _from_header(rows: list[_Row], path: Path) -> list[_Row]:
+def _from_header(rows: list[Row], path: Path) -> list[Row]:
     """Leaves out titles above the header, and empty or numbering columns to its left."""
     timed = (i for i, (_, row) in enumerate(rows) if any(map(_is_time, filter(None, row[1:]))))
     above = rows[: next(timed, len(rows))]
@@ -146,7 +142,3 @@ def _time(cell: str, locale: str) -> float | None:
 
 def _is_time(cell: str) -> bool:
     return _time(cell, _POINT) is not None or _time(cell, _COMMA) is not None
-
-
-def _tidy(cell: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", cell).replace("\ufeff", "").split())

@@ -7,7 +7,7 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from echo_bench import InputError
-from echo_bench.data.detection import coco, load_detection
+from echo_bench.data.detection import load_detection
 from tests.coco_files import document, picture, red_box, write_json, write_split
 
 SHARES = [8 / 64, 4 / 32, 24 / 64, 16 / 32]
@@ -300,7 +300,7 @@ def test_paths_without_training_data_are_refused(folder):
 
 def test_an_image_with_too_many_boxes_is_refused(folder):
     content = document(["0.png"])
-    content["annotations"] *= coco.MAX_OBJECTS + 1
+    content["annotations"] *= 1001
     write_json(folder / "train.json", content)
     with pytest.raises(InputError, match=r"0\.png .* 1,001 boxes, over the limit of 1,000"):
         load(folder)

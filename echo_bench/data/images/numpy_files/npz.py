@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from echo_bench.data.split_names import SKIP, Named, Sign, named, one_for_each_s
 from echo_bench.data.summary import listed, not_read
 from echo_bench.errors import InputError
 
-_KINDS = {
+KINDS = {
     **dict.fromkeys(["x", "image", "images", "img", "imgs", "data", "input", "inputs"], "images"),
     **dict.fromkeys(["y", "label", "labels", "target", "targets"], "labels"),
 }
@@ -47,12 +48,7 @@ def read_npz(path: Path) -> ImageSet:
             everything[shown] = file, member
             if name in roles:
                 kinds[roles[name][0]][shown] = roles[name][1]
-    images, labels = (one_for_each_split(names, path) for names in kinds.values())
-    for split in sorted(images.keys() ^ labels.keys()):
-        if split != "test":
-            missing = "labels" if split in images else "images"
-            raise InputError(f"{path} has no {missing} for its {split} split. Add them.")
-    used = {split: (images[split], labels[split]) for split in images if split in labels}
+    used = paired(kinds, path)
     arrays: dict[str, np.ndarray] = {}
     for file in files:
         own = {
@@ -66,6 +62,28 @@ def read_npz(path: Path) -> ImageSet:
         notes=(*found.notes, *not_read("Other arrays", unused)),
         sources={split: listed(pair) for split, pair in used.items()},
     )
+
+
+def paired(kinds: dict[str, dict[str, Named]], place: Path) -> dict[str, tuple[str, str]]:
+    """The names of each split's images and labels, among those of each kind."""
+    images, labels = (one_for_each_split(kinds[kind], place) for kind in ("images", "labels"))
+    for split in sorted(images.keys() ^ labels.keys()):
+        if split != "test":
+            missing = "labels" if split in images else "images"
+            raise InputError(f"{place} has no {missing} for its {split} split. Add them.")
+    return {split: (images[split], labels[split]) for split in images if split in labels}
+
+
+def read_array(file: IO[bytes], name: str) -> np.ndarray:
+    try:
+        return np.lib.format.read_array(file, allow_pickle=False)
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        raise InputError(
+            f"{name} holds Python objects, and loading those can run code. Save images of one "
+            "size as numbers, and labels as numbers or `astype(str)`."
+        ) from error
 
 
 def _read(path: Path, members: dict[str, str]) -> dict[str, np.ndarray]:
@@ -95,7 +113,7 @@ def _roles(names: list[str], path: Path, default: Named | None) -> dict[str, tup
     for name in names:
         own = named(name)
         rest = "_".join(word for word in (own.rest if own else words(name)) if word != "set")
-        if kind := _KINDS.get(rest) or _UNNAMED.get(name):
+        if kind := KINDS.get(rest) or _UNNAMED.get(name):
             split = own or default or Named("train", Sign.AMONG_WORDS)
             # `x` is no less the training images than `x_train`, so neither may win in silence.
             roles[name] = (
@@ -113,15 +131,7 @@ def _roles(names: list[str], path: Path, default: Named | None) -> dict[str, tup
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> np.ndarray:
     with archive.open(member) as file:
-        try:
-            return np.lib.format.read_array(file, allow_pickle=False)
-        except ValueError as error:
-            if "allow_pickle" not in str(error):
-                raise
-            raise InputError(
-                f"{member.filename} in {path} holds Python objects, and loading those can run "
-                "code. Save images of one size as numbers, and labels as numbers or `astype(str)`."
-            ) from error
+        return read_array(file, f"{member.filename} in {path}")
 
 
 # Beside class folders, an archive is more likely someone's saved features than the data.

@@ -1,0 +1,1 @@
+"""Labelled images in NumPy's files."""
