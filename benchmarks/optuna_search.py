@@ -69,9 +69,12 @@ class Loop:
                     return
                 yield count * size, float(self._accuracy(state[0], self._validation))
 
+    def meets(self, accuracy: float) -> bool:
+        return self.settings.target is not None and accuracy >= self.settings.target
+
     def to_target(self, point: Point, seed: int) -> int:
         """The fresh examples that a run needs. One that misses the target counts as the budget."""
-        hits = (fresh for fresh, x in self.curve(point, seed) if x >= self.settings.target)
+        hits = (fresh for fresh, x in self.curve(point, seed) if self.meets(x))
         return next(hits, self.settings.budget)
 
     def _logits(self, params: Any, images: Any) -> jax.Array:
@@ -101,7 +104,7 @@ def search(peer: Peer, loop: Loop, trials: int, seed: int) -> Point | None:
         gap = trial.suggest_float("gap", 1 - momenta["max"], 1 - momenta["min"], log=True)
         point, error = (rate, 1 - gap), 1.0
         for look, (fresh, accuracy) in enumerate(loop.curve(point, seed, peer.compiles_once)):
-            if accuracy >= loop.settings.target:
+            if loop.meets(accuracy):
                 hits[point] = fresh
                 return 1 - accuracy
             trial.report(error := 1 - accuracy, look)

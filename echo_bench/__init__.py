@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Any
 from echo_bench.moved import MovedModules
 
 if TYPE_CHECKING:
-    from echo_bench.api.python import sweep
     from echo_bench.data.dataset import Data
     from echo_bench.echoing.loop.call import echo
     from echo_bench.echoing.policy import Policy
     from echo_bench.errors import InputError
+    from echo_bench.models.language import next_token
     from echo_bench.models.pure import Model
-    from echo_bench.models.task import Task
+    from echo_bench.models.regression import regression
+    from echo_bench.models.task import Task, classification
+    from echo_bench.notebook.calls import load_model, profile, sweep, target, train
     from echo_bench.report.frames import load
     from echo_bench.training.optimizers import Optimizer
+    from echo_bench.training.schedules import Schedule
     from echo_bench.workload import Workload
 
 __all__ = [
@@ -24,11 +27,19 @@ __all__ = [
     "Model",
     "Optimizer",
     "Policy",
+    "Schedule",
     "Task",
     "Workload",
+    "classification",
     "echo",
     "load",
+    "load_model",
+    "next_token",
+    "profile",
+    "regression",
     "sweep",
+    "target",
+    "train",
 ]
 
 sys.meta_path.append(MovedModules())
@@ -40,11 +51,15 @@ _MODULES = {
     "Model": "models.pure",
     "Optimizer": "training.optimizers",
     "Policy": "echoing.policy",
+    "Schedule": "training.schedules",
     "Task": "models.task",
     "Workload": "workload",
+    "classification": "models.task",
     "echo": "echoing.loop.call",
     "load": "report.frames",
-    "sweep": "api.python",
+    "next_token": "models.language",
+    "regression": "models.regression",
+    **dict.fromkeys(("load_model", "profile", "sweep", "target", "train"), "notebook.calls"),
 }
 
 

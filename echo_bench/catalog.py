@@ -6,7 +6,8 @@ from pathlib import Path
 
 import webencodings
 
-from echo_bench.errors import InputError, unknown
+from echo_bench.errors import InputError, format_bytes, unknown
+from echo_bench.file_kinds import refuse_other_kind
 
 _PACKAGE = Path(__file__).parent
 # The wheel carries the three folders inside the package; a checkout has them beside it.
@@ -45,11 +46,14 @@ def find(name: str, *folders: Shipped) -> Path:
     raise unknown(kind, name, shipped)
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
     """The content of a small file that the user named."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is over the limit of 16 MB. Check that it is the right file.")
+        if path.stat().st_size > most:
+            raise InputError(
+                f"{path} is over the limit of {format_bytes(most)}. "
+                "Check that it is the right file."
+            )
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
@@ -58,9 +62,13 @@ def read_bytes(path: Path) -> bytes:
 def read_text(path: Path) -> str:
     """A small text file as editors save it: UTF-8, or UTF-16 with a byte-order mark."""
     try:
-        return webencodings.decode(read_bytes(path), "utf-8", errors="strict")[0]
+        text = webencodings.decode(read_bytes(path), "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
+        refuse_other_kind(path, "a text file")
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    if "\0" in text:
+        refuse_other_kind(path, "a text file")
+    return text
 
 
 def describe(path: Path) -> str:

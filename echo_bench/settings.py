@@ -35,6 +35,7 @@ WORKLOADS = MISSING
 DEFAULT_MEMORY = "8GB"
 # The way in which each built-in metric improves.
 GOALS = {"accuracy": "max", "cross_entropy": "min"}
+GOALS |= dict.fromkeys(("mean_squared_error", "mean_absolute_error"), "min")
 GOALS |= dict.fromkeys(("map", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"), "max")
 GOALS |= dict.fromkeys(("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"), "max")
 
@@ -113,7 +114,13 @@ class Execution(_Group):
     prune: bool = setting(flag, True, "Stop trials that cannot win.")
     cohort_size: int | None = setting(optional(whole(1)), None, "Trials on one input stream.")
     checkpoint_seconds: int = setting(whole(0), 600, "Time between checkpoints.")
-    keep_weights: bool = setting(flag, False, "Keep the last weights of each search's winner.")
+    keep_weights: bool = setting(flag, False, "Keep the weights of each search's winner.")
+    tensorboard: str | None = setting(
+        optional(text), None, "A local folder that gets each evaluation.", yields_name=True
+    )
+    wandb: str | None = setting(
+        optional(text), None, "A W&B project that gets each evaluation.", yields_name=True
+    )
     workers: int = setting(whole(0, 1_024), machine.threads(), "Threads that read and decode.")
 
 
@@ -137,7 +144,7 @@ class Settings(_Group):
     goal: Literal["max", "min"] = setting(
         choice(("max", "min")), WORKLOADS, "Which way the metric improves.", of_study=True
     )
-    target: float = setting(number, WORKLOADS, "The value of the metric to reach.")
+    target: float | None = setting(optional(number), WORKLOADS, "The value of the metric to reach.")
     stop_at: float | None = setting(optional(number), None, "A harder value to stop trials at.")
     budget: int = setting(whole(1, 10**12), WORKLOADS, "Fresh examples for each trial.")
     halving: bool = setting(
@@ -188,7 +195,7 @@ class Settings(_Group):
     )
     # These three may name files, so config/request.py finishes reading them.
     optimizer: str = setting(text, WORKLOADS, "A built-in optimizer, or a file.", compiled=True)
-    schedule: str = setting(text, WORKLOADS, "The learning-rate schedule.", compiled=True)
+    schedule: str = setting(text, WORKLOADS, "A built-in schedule, or a file.", compiled=True)
     space: Space = setting(structured, WORKLOADS, "The search space: a name, a file or JSON.")
     named: Mapping[str, Any] = field(default_factory=dict)
     yielded: tuple[str, ...] = ()
@@ -220,7 +227,7 @@ class Settings(_Group):
         return _keys(self.yielded)["placement"]
 
     @property
-    def stop_value(self) -> float:
+    def stop_value(self) -> float | None:
         """The value at which trials stop: the target, or a harder one."""
         return self.target if self.stop_at is None else self.stop_at
 
@@ -241,6 +248,7 @@ class Config:
         shared: The checked values that every cell starts from, by name.
         variants: The values of each of the workload's variants.
         optimizer_files: The path of each of the user's own optimizers, by name.
+        schedule_files: Likewise for schedules.
         policy_files: The path of each of the user's own policies, by its file's name.
         given: The names that the user gave a value.
     """
@@ -252,6 +260,12 @@ class Config:
     optimizer_files: Mapping[str, str] = field(default_factory=dict)
     policy_files: Mapping[str, str] = field(default_factory=dict)
     given: Sequence[str] = ()
+    schedule_files: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def files(self) -> dict[str, Mapping[str, str]]:
+        """The user's own files, by kind and then by name."""
+        return {kind: getattr(self, f"{kind}_files") for kind in OWN_KINDS}
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Config":
@@ -270,4 +284,5 @@ class Config:
         return {**asdict(self.extent), **execution, **self.shared, **noted}
 
 
-_NOTED = ("variants", "optimizer_files", "policy_files", "given")
+OWN_KINDS = ("optimizer", "schedule", "policy")
+_NOTED = ("variants", "optimizer_files", "policy_files", "given", "schedule_files")

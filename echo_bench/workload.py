@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -42,7 +43,7 @@ _rows_in_train: WeakKeyDictionary[Split, np.ndarray] = WeakKeyDictionary()
 
 
 class _Implied(str):
-    """A goal that nobody stated. It follows the metric, also through `dataclasses.replace`."""
+    """A metric or a goal that nobody stated. It is worked out anew by `dataclasses.replace`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,64 +59,69 @@ class Workload:
         model: `(data, rngs) ->` an NNX module, or `(data) ->` a Linen module or a `Model`. With a
             parameter `dtype`, it is given the type to compute in. A module is called on the
             task's inputs, and also given `train`, `key` or `hparams` if it names them.
-        target: The value of `metric` to reach.
+        target: The value of `metric` to reach. `echo-bench target` proposes one.
         budget: The most fresh examples that a trial may use.
         task: The loss and the metrics; by default classification of `label`.
         augment: `(key, example) -> example`, in JAX. Validation examples do not pass through it.
         host_augment: `(rng, example) -> example`, in NumPy on the host and before `augment`. `rng`
             is a `numpy.random.Generator`. It runs once a read, or under before_augment once a use.
-        metric: The name of one of the task's metrics.
+        metric: The name of one of the task's metrics; by default the task's `metric`.
         goal: "max" or "min": the direction in which `metric` improves. A built-in metric has
             its own, and any other is maximised with a warning.
         eval_every: Evaluate every so many steps, which favours echoing. By default all arms are
             evaluated at the same counts of fresh examples.
-        optimizer: A built-in optimizer's name, or a path from the workload's file.
-        schedule: Like `space`, it is for `optimizer`, and by default that optimizer's own.
+        optimizer: A built-in optimizer's name, a path from the workload's file, or an `Optimizer`.
+        schedule: Likewise. It and `space` are for `optimizer`, and by default that optimizer's.
         space: A built-in search space's name, a path from the workload's file, or the space itself.
         hparams: Defaults for hyperparameters, and any that the model reads itself. One whose
             default is None is left out of the `hparams` that the model gets, until it is set.
         variants: Named changes of options and settings, each with its own `target`.
         microbatch_size: The most examples that a device takes at once. Larger batches accumulate.
         steps_per_call: Steps fused into one compiled call. It helps small dense models.
+        name: What a study calls it, if it is given as an object. A file's has the file's name.
     """
 
     data: Callable[..., Data]
     model: Callable[..., Any]
-    target: float
+    target: float | None = None
     budget: int
     task: Task = CLASSIFICATION
     augment: Callable[..., Any] | None = None
     host_augment: Callable[..., Any] | None = None
-    metric: str = "accuracy"
+    metric: str = _Implied("accuracy")
     goal: str = _Implied("max")
     batch_size: int = 128
     buffer_size: int = 1024
     eval_every: int | None = None
     eval_batch_size: int | None = None
-    optimizer: str = "nesterov"
-    schedule: str | None = None
+    optimizer: Any = "nesterov"
+    schedule: Any = None
     space: Any = None
     hparams: Mapping[str, float | None] = field(default_factory=dict)
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     microbatch_size: int | None = None
     steps_per_call: int = 1
+    name: str = "workload"
 
     def __post_init__(self) -> None:
+        if not isinstance(self.task, Task):
+            raise InputError(f"`task` must be an echo_bench.Task, not {self.task!r}.")
+        if isinstance(self.metric, _Implied):
+            object.__setattr__(self, "metric", _Implied(self.task.metric))
         if not self.states_goal:
             object.__setattr__(self, "goal", _Implied(GOALS.get(str(self.metric), "max")))
         for name, arguments in _ARGUMENTS.items():
             function = getattr(self, name)
             if function is not None or not name.endswith("augment"):
                 _check_signature(name, function, arguments)
-        if not isinstance(self.task, Task):
-            raise InputError(f"`task` must be an echo_bench.Task, not {self.task!r}.")
+        if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w .+-]*", self.name):
+            raise InputError(f"`name` is {self.name!r}. Use letters, digits, spaces and . + - _")
         if not isinstance(self.hparams, Mapping):
             raise InputError(f"`hparams` must map names to numbers, not be {self.hparams!r}.")
         for name, settings in self.variants.items():
-            if name == "base" or not isinstance(settings, Mapping) or "target" not in settings:
+            if name == "base" or not isinstance(settings, Mapping):
                 raise InputError(
-                    f"The variant {name!r} must be a dict of settings with its own `target`, "
-                    "under a name other than base."
+                    f"The variant {name!r} must be a dict of settings, and not be called base."
                 )
 
     def options(self, *fields: str) -> dict[str, Any]:
@@ -170,7 +176,7 @@ class Workload:
             notes += (_NOT_STREAMED,)
         given = map(str, range(data.classes)) if isinstance(data.classes, int) else data.classes
         classes = tuple(given)
-        if self.task is CLASSIFICATION and (labels := _label_range(train, validation)):
+        if self.classifies and (labels := _label_range(train, validation)):
             classes = _checked_classes(classes, *labels)
         return dataclasses.replace(
             data,
@@ -195,6 +201,11 @@ class Workload:
         """The task's `summarize` for this data, as a function of the rows alone."""
         given = _with_numbered_classes(data)
         return lambda rows: self.task.summarize(rows, given)
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the task is the built-in classification, on any inputs."""
+        return dataclasses.replace(self.task, inputs=CLASSIFICATION.inputs) == CLASSIFICATION
 
     @property
     def states_goal(self) -> bool:

@@ -1,5 +1,6 @@
 """Runs the examples in the manual."""
 
+import inspect
 import io
 import re
 import shlex
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from flax import linen
 from PIL import Image
 
 import echo_bench
@@ -69,8 +71,44 @@ def test_the_guides_workload_runs_under_every_command(tmp_path, monkeypatch):
     assert run("report", "runs/spirals", "--json").json["cells"][0]["reached"] == 2
 
 
-def test_the_guides_linen_model_learns_from_tar_shards(tmp_path):
+def test_the_guides_census_table_gets_a_target(tmp_path, monkeypatch, real_data):
     source = blocks("docs/own-workload.md", "python")[2]
+    assert len(source.splitlines()) <= 20
+    monkeypatch.chdir(tmp_path)
+    Path("census.py").write_text(source)
+    Path("adult.data").symlink_to(real_data / "adult/adult.data")
+    (command,) = commands(blocks("docs/own-workload.md", "sh")[1])
+    # Saying "no" to all is right for 76%.
+    assert run(*command[1:], "--trials", 2, "--confirm", 1, "--json").json["target"] > 0.83
+
+
+def test_the_guides_summarize_gives_the_area_under_the_curve(tmp_path):
+    exec(blocks("docs/own-workload.md", "python")[4], names := {})
+    points = np.random.default_rng(0).normal(size=(200, 2)).astype("f")
+    workload = echo_bench.Workload(
+        data=lambda path: echo_bench.Data((points, np.int32(points[:, 0] > 0))),
+        model=lambda data: linen.Dense(2),
+        task=names["task"],
+        goal="max",
+        budget=3000,
+    )
+    assert echo_bench.train(workload, out=tmp_path).trials["validation/auc"][0] > 0.95
+
+
+def test_every_public_argument_is_in_the_manual():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    code = " ".join(re.findall(r"```.*?```|`.*?`", manual, re.DOTALL))
+    missing = [
+        f"{name}.{argument.name}"
+        for name in set(echo_bench.__all__) - {"InputError", "Policy"}
+        for argument in inspect.signature(getattr(echo_bench, name)).parameters.values()
+        if argument.kind != argument.VAR_KEYWORD and not re.search(rf"\b{argument.name}\b", code)
+    ]
+    assert missing == []
+
+
+def test_the_guides_linen_model_learns_from_tar_shards(tmp_path):
+    source = blocks("docs/own-workload.md", "python")[3]
     assert len(source.splitlines()) <= 40
     (tmp_path / "shards.py").write_text(source)
     random = np.random.default_rng(0)
@@ -104,6 +142,7 @@ def test_the_notebook_and_the_reports_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(blocks("docs/api.md", "python")[0], {})
     assert Path("figure.pdf").exists()
+    exec(blocks("docs/watching.md", "python")[0], {})
     for command in commands("".join(blocks("docs/reports.md", "sh"))):
         result = run(*command[1:])
         assert result.code == 0, result.stderr
@@ -139,9 +178,13 @@ def test_the_study_file_and_the_cost_example_plan(tmp_path):
     assert run(*command, "--json").json["most_steps"] == 250 * 110_000 * 7
 
 
-def test_the_spaces_load():
+def test_the_spaces_load(tmp_path):
     spaces = [load_space(text) for text in blocks("docs/search-spaces.md", "json")]
     assert [len(space) for space in spaces] == [5, 2]
+    (tmp_path / "space.yaml").write_text(blocks("docs/search-spaces.md", "yaml")[0])
+    assert load_space(tmp_path / "space.yaml") == {
+        name: spaces[0][name] for name in ("learning_rate", "label_smoothing")
+    }
 
 
 def test_every_setting_is_described():

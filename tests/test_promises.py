@@ -120,7 +120,8 @@ def test_a_stream_goes_on_from_a_state_that_the_release_saved():
 def test_a_built_in_workload_and_its_copies_keep_their_released_fingerprint(name):
     released = json.loads((pins.RELEASE / "workload-fingerprints.json").read_text())[name]
     for path in (catalog.WORKLOADS.entries()[name], pins.RELEASE / "workloads" / f"{name}.py"):
-        assert fingerprints.of_workload(path) == {"workload": released, "blocks": ""}
+        found = fingerprints.of_workload(path)
+        assert (found["workload"], found["blocks"]) == (released, "")
 
 
 def test_every_built_in_model_is_listed_as_computing_what_the_release_did():

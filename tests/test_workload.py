@@ -15,7 +15,7 @@ from tests.running import BLOBS, run
     ("old", "new", "message"),
     [
         ("workload = Workload", "work = Workload", "defines no workload"),
-        ("    target=0.88,\n", "", "'target'"),
+        ("    target=0.88,\n", "", "has no target yet"),
         ("target=0.88", "target='high'", "target is 'high'"),
         ("batch_size=16", "batchsize=16", "'batchsize'"),
         ("budget=960", "budget=-1", "budget is -1"),

@@ -18,7 +18,7 @@ from echo_bench.cluster.commands import Command, CommandError
 from echo_bench.cluster.engine import Engine, Launch, Worker
 from echo_bench.cluster.engines import ENGINES
 from echo_bench.cluster.job import Job, located
-from echo_bench.config import fingerprints, revision
+from echo_bench.config import revision
 from echo_bench.config.cells import Hardware, expand
 from echo_bench.config.request import resolve
 from echo_bench.errors import InputError
@@ -154,7 +154,7 @@ def _check_stored(job: Job, hardware: Hardware) -> None:
     stored = Folder(job.out).find_study()
     study = revision.draft(request, stored, job.out, hardware)
     if stored:
-        source = fingerprints.of_workload(request.path)
+        source = request.fingerprints()
         cells = [replace(cell, fingerprints=source) for cell in study.cells]
         revision.merged(replace(study, cells=cells), stored, job.out)
 

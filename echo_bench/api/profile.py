@@ -23,7 +23,7 @@ from echo_bench.storage.files import Location, as_path, write_json
 
 if TYPE_CHECKING:
     from echo_bench.api.running import Run
-    from echo_bench.config.request import Changes
+    from echo_bench.config.request import Changes, Source
     from echo_bench.profiling.subjects import WorkloadSubject
     from echo_bench.report.results import Results
 
@@ -38,7 +38,7 @@ _log = logging.getLogger(__name__)
 
 
 def profile(
-    name: str,
+    name: Source,
     changes: Changes,
     out: str,
     step_time: float | str | None,
@@ -120,9 +120,9 @@ def _draw(folder: Location, document: dict[str, Any]) -> None:
 
 
 def _subject(
-    name: str, changes: Changes, step_time: float | str | None, study: Results | None
+    name: Source, changes: Changes, step_time: float | str | None, study: Results | None
 ) -> Subject:
-    if ":" in name and not Path(name).is_file():
+    if isinstance(name, str) and ":" in name and not Path(name).is_file():
         if step_time is None or changes:
             raise InputError(
                 f"{name} is a loader: it needs --step-time, and takes no --data or --set."
@@ -139,7 +139,7 @@ def _subject(
     return WorkloadSubject(request.with_files_of(study.study.config) if study else request)
 
 
-def _run_pilot(name: str, changes: Changes, arm: str, run: Run) -> Results | None:
+def _run_pilot(name: Source, changes: Changes, arm: str, run: Run) -> Results | None:
     """It is an ordinary study, so the same command resumes it."""
     from echo_bench.api.running import running
     from echo_bench.report.comparison import comparisons
@@ -185,8 +185,8 @@ def _buffer_size(
     return 1 if arm.where.whole_batches else subject.buffer_size
 
 
-def _pilot_command(name: str | None, changes: Changes, arm: Arm) -> str:
-    words = ["echo-bench", "sweep", name or "YOUR_WORKLOAD.py"]
+def _pilot_command(name: Source | None, changes: Changes, arm: Arm) -> str:
+    words = ["echo-bench", "sweep", name if isinstance(name, str) else "YOUR_WORKLOAD.py"]
     for key, value in changes.items():
         words += [f"--{key}", value] if key in ("data", "cache") else ["--set", f"{key}={value}"]
     sizes = " ".join(f"--{key} {value}" for key, value in _PILOT.items())

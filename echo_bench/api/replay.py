@@ -1,7 +1,6 @@
 """`replay`: runs a stored trial again, at its own seed and pace, and compares the curves."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from echo_bench.config import revision
@@ -9,9 +8,8 @@ from echo_bench.config.request import Changes, resolve
 from echo_bench.errors import InputError
 from echo_bench.study.folder import locate_trial
 from echo_bench.training import devices, hosts
-from echo_bench.training.cohort import Cohort
+from echo_bench.tuning import again
 from echo_bench.tuning.prepared import PreparedWorkload
-from echo_bench.tuning.search import seed_of
 
 # A GPU adds in an order that varies from run to run, and training enlarges the differences.
 _GPU_TOLERANCE = 0.05
@@ -36,37 +34,30 @@ def replay(
     workload = PreparedWorkload(request.with_files_of(study.config))
     if change := revision.difference(cell, workload.fingerprinted(cell)):
         raise InputError(f"{file} cannot be replayed: {change}. Use the files that it ran with.")
-    # With the pace given, timing decides nothing, so the copy of remote data will do.
-    trainer = replace(workload.trainer(cell), train=workload.data(cell.settings.named).train)
-    again = workload.trial(cell, trial.hparams)
-    cohort = Cohort(trainer, seed_of(cell, trial.search, rerun), {0: again})
-    cohort.paces = trainer.pipeline.paces(trial.pace)
-    with devices.fitting():
-        cohort.start()
-        with cohort.reading():
-            while cohort.step < trial.steps and not cohort.spent:
-                cohort.advance()
+    cohort = again.cohort_of(workload, cell, trial, rerun)
+    again.train(cohort, trial.steps)
+    curve = cohort.trials[trial.trial].curve
     if tolerance is None:
         tolerance = _GPU_TOLERANCE if devices.platform() == "gpu" else 0.0
     compared = {name: x for name, x in trial.curve.items() if not name.endswith("seconds")}
-    gaps = {name: _gap(stored, again.curve.get(name, [])) for name, stored in compared.items()}
+    gaps = {name: _gap(stored, curve.get(name, [])) for name, stored in compared.items()}
     return {
         "steps": trial.steps,
         "different": [name for name, gap in gaps.items() if not gap <= tolerance],
         "equal": not any(gaps.values()),
         "tolerance": tolerance,
-        "curve": again.curve,
+        "curve": curve,
     }
 
 
-def _gap(stored: list[Any], again: list[Any]) -> float:
+def _gap(stored: list[Any], found: list[Any]) -> float:
     """The largest difference, as a share of the largest value. It is infinite if counts differ."""
-    if stored == again:
+    if stored == found:
         return 0.0
-    if len(stored) != len(again):
+    if len(stored) != len(found):
         return math.inf
-    pairs = [pair for pair in zip(stored, again, strict=True) if pair[0] != pair[1]]
+    pairs = [pair for pair in zip(stored, found, strict=True) if pair[0] != pair[1]]
     if not all(isinstance(value, float) for pair in pairs for value in pair):
         return math.inf
-    largest = max(abs(value) for value in (*stored, *again) if value is not None)
+    largest = max(abs(value) for value in (*stored, *found) if value is not None)
     return max(abs(first - second) for first, second in pairs) / largest

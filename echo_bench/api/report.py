@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from echo_bench import values
 from echo_bench.errors import InputError
+from echo_bench.loggers.tensorboard import write_events
 from echo_bench.report.figures.style import Look
 from echo_bench.report.results import Results
 from echo_bench.report.summary import summarize
-from echo_bench.report.tensorboard import write_events
 from echo_bench.report.writing import PAGE, write_report
 from echo_bench.storage.files import as_path, collector_paused
 from echo_bench.study.folder import Folder

@@ -3,18 +3,22 @@
 import logging
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from echo_bench import values
-from echo_bench.config.request import Changes, resolve
+from echo_bench.config.request import Changes, Source, resolve
 from echo_bench.errors import RunFailed, how_to_install
+from echo_bench.loggers.tensorboard import TensorBoard
+from echo_bench.loggers.wandb import WeightsAndBiases
 from echo_bench.report.results import Results
 from echo_bench.report.tables import plural
+from echo_bench.settings import Execution
 from echo_bench.study.folder import Folder
 from echo_bench.training import devices, hosts
 from echo_bench.tuning import sharing
+from echo_bench.tuning.callbacks import Callback, Callbacks
 from echo_bench.tuning.observer import Observer
 from echo_bench.tuning.runner import Runner
 from echo_bench.tuning.worker import Shard, Stopped
@@ -38,10 +42,11 @@ class Run:
     shard: str = "0/1"
     earlier: str | None = None
     observer: Observer = field(default_factory=Observer)
+    callbacks: Sequence[Callback] = ()
 
 
 @contextmanager
-def running(name: str, changes: Changes, run: Run) -> Iterator[Runner]:
+def running(name: Source, changes: Changes, run: Run) -> Iterator[Runner]:
     """A runner that is ready. SIGTERM and Ctrl-C make it save a checkpoint and raise `Stopped`."""
     shard, earlier = Shard.parse(run.shard), Folder(run.earlier) if run.earlier else None
     hours = values.optional(values.positive)("--max-hours", run.max_hours)
@@ -55,7 +60,10 @@ def running(name: str, changes: Changes, run: Run) -> Iterator[Runner]:
     # This comes after `connect`, in which JAX takes SIGTERM for itself.
     folder = Folder(run.out)
     with _handling(signal.SIGTERM, _stop_now), sharing.compilation_cache(folder):
-        runner = Runner(resolve(name, changes), folder, shard, hours, earlier, run.command)
+        request = resolve(name, changes)
+        callbacks = [*run.callbacks, *_loggers(request.config.execution)]
+        runner = Runner(request, folder, shard, hours, earlier, run.command)
+    runner.callbacks = Callbacks([] if hosts.index() else callbacks)
     _log.info("Devices: %s", devices.describe())
     for sentence in runner.workload.notes:
         _log.warning(sentence)
@@ -70,6 +78,7 @@ def running(name: str, changes: Changes, run: Run) -> Iterator[Runner]:
 
     try:
         with (
+            closing(runner.callbacks),
             _handling(signal.SIGTERM, lambda: runner.worker.request_stop("preempted")),
             _handling(signal.SIGINT, interrupt),
         ):
@@ -88,6 +97,15 @@ def running(name: str, changes: Changes, run: Run) -> Iterator[Runner]:
 def stored_results(run: Run) -> Results | None:
     """The study as it is now. Of several hosts only the first gets it, as only it reads `out`."""
     return None if hosts.index() else Results.read(Folder(run.out))
+
+
+def _loggers(execution: Execution) -> Iterator[Callback]:
+    for logger, place in (
+        (TensorBoard, execution.tensorboard),
+        (WeightsAndBiases, execution.wandb),
+    ):
+        if place:
+            yield logger(place)
 
 
 def _stop_now() -> None:

@@ -1,17 +1,20 @@
 """`status`: how far a study has come."""
 
+import logging
 import re
 import shlex
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from echo_bench.report.results import CellResult, Results
 from echo_bench.study.folder import Folder
 from echo_bench.study.records import STATUSES, WorkerRun
 
-# A worker writes its record four times a minute. Compiling or evaluating may take minutes.
-SILENT_SECONDS = 120
+# Compiling or evaluating may take minutes.
 STALLED_SECONDS = 1200
+WATCH_SECONDS = 5
+_log = logging.getLogger(__name__)
 _PYTHON_TEXT = "|".join(rf"{quote}(\\.|[^{quote}\\])*{quote}" for quote in "'\"")
 
 
@@ -28,10 +31,32 @@ def status(path: str) -> dict[str, Any]:
         "command": study.commands[-1] if study.commands else None,
         "resume": _writing_to(path, study.commands[-1]) if study.commands else None,
         "cells": [_cell(result) for result in results.cells],
+        "running": results.running,
         "accelerator_hours": sum(run.accelerator_hours for run in runs),
         "uncounted": folder.uncounted,
         "workers": [_worker(run, time.time()) for run in latest.values()],
     }
+
+
+def watch(path: str) -> Iterator[dict[str, Any]]:
+    """The status again and again, until the study is finished. It may not have started yet."""
+    folder, waiting = Folder(path), False
+    while True:
+        start = time.monotonic()
+        try:
+            if folder.find_study():
+                yield (document := status(path))
+                if document["finished"]:
+                    return
+            elif not waiting:
+                waiting = True
+                _log.info("Waiting for a study in %s", path)
+        except PermissionError:
+            raise
+        except OSError as error:
+            _log.warning("Cannot read the study just now: %s", error)
+        # A large study in a bucket takes many requests.
+        time.sleep(max(WATCH_SECONDS, time.monotonic() - start))
 
 
 def _writing_to(out: str, command: str) -> str:
@@ -51,7 +76,7 @@ def _writing_to(out: str, command: str) -> str:
 
 def _worker(run: WorkerRun, now: float) -> dict[str, Any]:
     idle = now - run.progressed
-    stalled = now - run.updated > SILENT_SECONDS or idle > STALLED_SECONDS
+    stalled = not run.is_alive(now) or idle > STALLED_SECONDS
     state = "stalled" if run.state == "running" and stalled else run.state
     return {"shard": run.shard, "state": state, "idle_seconds": idle, **run.position}
 

@@ -2,11 +2,11 @@
 
 from echo_bench.api.report import Report, write
 from echo_bench.api.running import Run, running, stored_results
-from echo_bench.config.request import Changes
+from echo_bench.config.request import Changes, Source
 from echo_bench.report.summary import summarize
 
 
-def sweep(name: str, changes: Changes, run: Run) -> Report | None:
+def sweep(name: Source, changes: Changes, run: Run) -> Report | None:
     """Runs what the study lacks. Of several hosts, only the first gets the report."""
     with running(name, changes, run) as runner:
         runner.run(run.observer)

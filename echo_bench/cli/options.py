@@ -45,7 +45,7 @@ Out = Annotated[str, option("DIR", "The folder that holds the study.")]
 DataPath = Annotated[str | None, option("PATH", "Where the data is.", "--data")]
 Cache = Annotated[str | None, option("DIR", "Let tuning read remote data once, into here.")]
 Trials = Annotated[str | None, option("N", "Trials in each search.")]
-SpaceFile = Annotated[str | None, option("FILE", "A search space: a JSON file or a name.")]
+SpaceFile = Annotated[str | None, option("FILE", "A search space: a JSON or YAML file, or a name.")]
 Grid = Annotated[
     list[str] | None, option("KEY=V1,V2", "Study a setting, such as batch_size=32,128.")
 ]
@@ -58,6 +58,12 @@ Distributed = Annotated[
 ]
 MaxHours = Annotated[
     str | None, option("H", "Stop when the study has used this many accelerator-hours.")
+]
+Board = Annotated[
+    str | None, option("DIR", "Write each evaluation here, for TensorBoard.", "--tensorboard")
+]
+Wandb = Annotated[
+    str | None, option("PROJECT", "Send each evaluation to Weights & Biases.", "--wandb")
 ]
 Json = Annotated[bool, flag("--json", "Print one JSON document instead of a table.")]
 

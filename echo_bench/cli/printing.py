@@ -17,7 +17,8 @@ from echo_bench.storage.files import to_json
 
 def console(*, stderr: bool = False) -> Console:
     """A console on which users' names stay text."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=stderr)
+    plain: dict[str, Any] = dict.fromkeys(("markup", "highlight", "emoji", "force_jupyter"), False)
+    return Console(stderr=stderr, soft_wrap=stderr, **plain)
 
 
 def note(text: str) -> None:

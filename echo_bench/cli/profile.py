@@ -50,10 +50,10 @@ def profile(
             showing.enter_context(stdout_reserved())
             showing.enter_context(spinner("Measuring"))
         document = api.profile(name, changed, out, step_time, seconds, study, loaders, run)
-    (print_json if as_json else _print)(document)
+    (print_json if as_json else print_profile)(document)
 
 
-def _print(document: dict[str, Any]) -> None:
+def print_profile(document: dict[str, Any]) -> None:
     from echo_bench.profiling.stages import STAGE_NAMES
 
     print(f"{document['name']} on {document['devices']}, a batch of {document['batch_size']:,}\n")

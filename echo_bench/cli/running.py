@@ -13,7 +13,7 @@ from rich import progress
 from echo_bench.api.running import Run
 from echo_bench.cli.printing import console, note, spinner, stdout_reserved
 from echo_bench.errors import RunFailed
-from echo_bench.study.records import Cell, Study, metric_column
+from echo_bench.study.records import Study, metric_column
 from echo_bench.tuning.observer import Observer, Progress
 from echo_bench.tuning.search import Search
 from echo_bench.tuning.worker import Stopped
@@ -79,11 +79,7 @@ class _Display(Observer):
             self._live.enter_context(self._bars)
 
     def trained(self, now: Progress) -> None:
-        name = self._name(now.cell, now.search)
-        name += "" if now.rerun is None else f", rerun {now.rerun}"
-        detail = f"{now.running} left"
-        if now.best is not None:
-            detail += f", {now.cell.settings.metric} {now.best:.4g}"
+        name, detail = now.name(self._study), now.detail
         if name != self._shown or not now.step:
             self._shown = name
             self._bars.reset(self._steps, total=now.steps, description=name, detail=detail)
@@ -104,12 +100,8 @@ class _Display(Observer):
         else:
             result = "other workers have the rest" if outcome.due else "no winner"
         if not self._console.is_terminal:
-            self._log(
-                f"[{self._done}/{self._total}] {self._name(search.cell, search.number)}: {result}"
-            )
-
-    def _name(self, cell: Cell, search: int) -> str:
-        return f"{self._study.label(cell)}, search {search}"
+            name = f"{self._study.label(search.cell)}, search {search.number}"
+            self._log(f"[{self._done}/{self._total}] {name}: {result}")
 
     def _log(self, line: str) -> None:
         self._logged = time.monotonic()

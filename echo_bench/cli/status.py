@@ -1,21 +1,40 @@
 """`echo-bench status`"""
 
+import sys
+import time
 from datetime import timedelta
-from typing import Any
+from typing import Annotated, Any
 
-from echo_bench.cli.options import Json, StudyFolder
-from echo_bench.cli.printing import print_json, print_table, print_warnings
+from echo_bench.cli.options import Json, StudyFolder, flag
+from echo_bench.cli.printing import console, print_json, print_table, print_titled, print_warnings
+from echo_bench.report.tables import running_table
 
 
-def status(folder: StudyFolder, as_json: Json = False) -> None:
-    """Show how far a study is, its best trials so far, and its workers."""
+def status(
+    folder: StudyFolder,
+    as_json: Json = False,
+    watch: Annotated[bool, flag("--watch", "Follow the study until it is finished.")] = False,
+) -> None:
+    """Show how far a study is, its best and its running trials, and its workers."""
     from echo_bench.api import status as api
-    from echo_bench.study.records import STATUSES
 
-    document = api.status(folder)
+    screen, shown = console(), None
+    for document in api.watch(folder) if watch else [api.status(folder)]:
+        # A log gets only what is new.
+        news = document["cells"], document["running"], [x["state"] for x in document["workers"]]
+        if not as_json and (screen.is_terminal or news != shown or document["finished"]):
+            if watch:
+                screen.clear() if screen.is_terminal else print(time.strftime("\n%X"))
+            _print(document)
+            sys.stdout.flush()
+        shown = news
     if as_json:
         print_json(document)
-        return
+
+
+def _print(document: dict[str, Any]) -> None:
+    from echo_bench.study.records import STATUSES
+
     cells = document["cells"]
     done, total = (sum(cell[key] for cell in cells) for key in ("finished", "searches"))
     print(f"{document['workload']}: {done} of {total} searches finished\n")
@@ -31,6 +50,9 @@ def status(folder: StudyFolder, as_json: Json = False) -> None:
         for cell in cells
     ]
     print_table(header, rows)
+    if document["running"]:
+        print()
+        print_titled(running_table(document["running"], document["metric"]))
     least = "at least " if document["uncounted"] else ""
     print(f"\nSpent: {least}{document['accelerator_hours']:.3g} accelerator-hours")
     print_warnings(

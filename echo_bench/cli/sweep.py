@@ -50,6 +50,8 @@ def sweep(
     seed: options.Seed = None,
     sets: options.Sets = None,
     as_json: options.Json = False,
+    tensorboard: options.Board = None,
+    wandb: options.Wandb = None,
 ) -> None:
     """Tune every arm on its own, and compare them.
 
@@ -57,6 +59,7 @@ def sweep(
     """
     extent = {"arms": arms, "trials": trials, "searches": searches, "confirm": confirm}
     others = {"space": space, "data": data, "cache": cache, "seed": seed}
+    others |= {"tensorboard": tensorboard, "wandb": wandb}
     changed = changes(sets, grid, **extent, **others, confirm_full=confirm_full, no_prune=no_prune)
     if dry_run:
         _print_estimate(name, changed, out, step_time, accelerators, as_json)

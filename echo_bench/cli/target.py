@@ -30,6 +30,8 @@ def target(
     seed: options.Seed = None,
     sets: options.Sets = None,
     as_json: options.Json = False,
+    tensorboard: options.Board = None,
+    wandb: options.Wandb = None,
 ) -> None:
     """Propose a target from a tuned baseline and its reruns.
 
@@ -39,15 +41,15 @@ def target(
     from echo_bench.cli.running import displayed
 
     flags = {"trials": trials, "space": space, "data": data, "cache": cache, "seed": seed}
+    flags |= {"tensorboard": tensorboard, "wandb": wandb}
     changed = changes(sets, grid, confirm=values.whole(1)("--confirm", confirm), **flags)
     with displayed(context, out, distributed=distributed, max_hours=max_hours) as run:
         document = api.target(name, changed, share, run)
     if document:
-        (print_json if as_json else _print)(document)
+        (print_json if as_json else print_target)(document)
 
 
-def _print(document: dict[str, Any]) -> None:
-
+def print_target(document: dict[str, Any]) -> None:
     number = partial(tables.number, form=".4g")
     share, variants = f"{document['share']:.0%}", document["variants"]
     print(f"{document['workload']}: the baseline's best {document['metric']}\n")

@@ -27,6 +27,8 @@ def train(
     seed: options.Seed = None,
     sets: options.Sets = None,
     as_json: options.Json = False,
+    tensorboard: options.Board = None,
+    wandb: options.Wandb = None,
 ) -> None:
     """Run one timed trial.
 
@@ -35,7 +37,7 @@ def train(
     arm, *others = dict.fromkeys(arms or ["none"])
     if others:
         raise InputError(f"train runs one arm, but got {arm} and {others[0]}. Use sweep --arms.")
-    changed = changes(sets, data=data, cache=cache, seed=seed)
+    changed = changes(sets, data=data, cache=cache, seed=seed, tensorboard=tensorboard, wandb=wandb)
     from echo_bench.api import train as api
     from echo_bench.cli.running import displayed
 

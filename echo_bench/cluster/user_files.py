@@ -68,7 +68,7 @@ class UserFiles:
         if not Path(text).is_absolute():
             for path in filter(os.path.isfile, (source.parent / text, Path(text))):
                 self.add(path)
-        elif text.endswith((".py", ".json")) and os.path.isfile(text):  # noqa: PTH113
+        elif text.endswith((".py", ".json", ".yaml", ".yml")) and os.path.isfile(text):  # noqa: PTH113
             raise InputError(
                 f"{source} names {text}, which is a path on this machine only. "
                 f"Write it relative to the file: {os.path.relpath(text, source.parent)}"

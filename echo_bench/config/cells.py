@@ -41,9 +41,9 @@ class Hardware:
 def expand(workload: Workload, config: Config, hardware: Hardware | None = None) -> list[Cell]:
     """The cells, without fingerprints. Without `hardware`, no device is touched."""
     hardware = hardware or Hardware(1, 1)
-    extent, files = config.extent, config.optimizer_files
+    extent, files = config.extent, config.files
     _check_grid(config)
-    arms = [policies.loaded(Arm.parse(arm), config.policy_files) for arm in extent.arms]
+    arms = [policies.loaded(Arm.parse(arm), files) for arm in extent.arms]
     cells = {}
     read: set[str] = set()
     asked: dict[str, None] = {}
@@ -76,6 +76,18 @@ def expand(workload: Workload, config: Config, hardware: Hardware | None = None)
     return list(cells.values())
 
 
+def check_targets(cells: list[Cell], config: Config) -> None:
+    """A single trial can do without a target, and so can a search for the best value."""
+    single = len(cells) == config.extent.trials == config.extent.searches == 1
+    for settings in (cell.settings for cell in cells if cell.settings.target is None):
+        if config.execution.pilot or (settings.objective == "fresh_examples" and not single):
+            variant = f"The variant {settings.variant}" if settings.variant != "base" else None
+            raise InputError(
+                f"{variant or 'The workload'} has no target yet. `echo-bench target` proposes one, "
+                "to put in the workload or to give as --set target=X."
+            )
+
+
 def _check_grid(config: Config) -> None:
     extent = config.extent
     if (count := len(extent.arms) * math.prod(map(len, extent.grid.values()))) > MAX_CELLS:
@@ -98,7 +110,7 @@ def _layered(workload: Workload, config: Config, studied: dict[str, Any]) -> Set
     values = {
         key: x for key, x in {**config.shared, **asked}.items() if key in kept or x is not None
     }
-    settings, files = Settings.from_dict(values), config.optimizer_files
+    settings, files = Settings.from_dict(values), config.files
     name, schedule, space = settings.optimizer, settings.schedule, settings.space
     if "schedule" not in asked:
         schedule = algorithms.default_schedule(workload, name, files)
@@ -178,10 +190,10 @@ def _check_sizes(cell: Cell, steps: int, hardware: Hardware) -> None:
         arm.check_buffer("batch_buffer_size", settings.batch_buffer_size, 1)
     else:
         arm.check_buffer("buffer_size", settings.buffer_size, batch_size)
-    sign = 1 if settings.goal == "max" else -1
-    if stop_at is not None and sign * stop_at < sign * settings.target:
+    sign, target = 1 if settings.goal == "max" else -1, settings.target
+    if stop_at is not None and target is not None and sign * stop_at < sign * target:
         raise InputError(
-            f"stop_at {stop_at:g} is easier than the target {settings.target:g}, so no trial "
+            f"stop_at {stop_at:g} is easier than the target {target:g}, so no trial "
             "would go on to the target. Make it harder, or leave it out."
         )
 

@@ -5,12 +5,10 @@ Comments, docstrings and layout are left out, so tidying a file keeps its studie
 
 import ast
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from echo_bench.config.space import extremes
 from echo_bench.moved import MOVED
-from echo_bench.settings import Settings
 from echo_bench.user_code import parse_with_neighbours
 
 # Built-in workloads that train as their released files do: today's hash, and the released one.
@@ -34,9 +32,10 @@ RELEASED_BLOCKS = {
     "data.images.whole_crop": "6a4b71ef223c5f28",
     "models.dense": "9bf9a74e1f824cc0",
     "models.dropout": "6ab38259e44c72a5",
-    "models.language": "968110c68887b5ba",
+    "models.language": "9d331f66aa5c9578",
     "models.norm": "4329c84d405d6d4d",
-    "models.pure": "c99e2f6cafc1ee90",
+    "models.pure": "d1a590c17be8d816",
+    "models.regression": "653d49b0b9c5528a",
     "models.resnet": "2a0c56dffcca06a3",
     "models.ssd.boxes": "51fdadfb4a55bed4",
     "models.ssd.loss": "4d5920d956e6e988",
@@ -44,11 +43,15 @@ RELEASED_BLOCKS = {
     "models.ssd.network": "c5b6fdd026240d00",
     "models.ssd.nms": "fbce66c4def4cb9f",
     "models.ssd.task": "d2349bd7be847b2d",
-    "models.task": "86eea45af7c527c0",
+    "models.task": "1a24b8acd3bceca4",
     "models.transformer": "3061a6875c713032",
     "models.variants": "006ef46708766ff3",
     "models.weights": "c7fefc9f62ecbbb4",
 }
+# The key of a workload's second hash. Its targets are settings, so a study checks them by value.
+WITHOUT_TARGET = "workload_without_target"
+# It starts the hash of an object, where that of a file would be.
+OF_OBJECT = "object:"
 _ALWAYS_USED = ("models.pure", "models.task")
 _FIRST_NAMES = {new: old for old, new in MOVED.items()}
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
@@ -56,27 +59,30 @@ _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 def of_workload(path: Path) -> dict[str, str]:
     """Its own code, and those of the built-in blocks that it uses which are not as released."""
-    used = list(_ALWAYS_USED)
-    for _, tree in parse_with_neighbours(path):
-        used += _blocks_imported(tree)
+    imported = [x for _, tree in parse_with_neighbours(path) for x in _blocks_imported(tree)]
+    own = of_source(path)
+    return {
+        "workload": RELEASED_WORKLOADS.get(own, own),
+        "blocks": of_blocks(imported),
+        WITHOUT_TARGET: of_source(path, _remove_targets),
+    }
+
+
+def of_blocks(modules: Iterable[str]) -> str:
+    """Of these modules and all that they import, the built-in blocks that are not as released."""
+    named = (name.removeprefix("echo_bench.") for name in modules)
+    used = [*_ALWAYS_USED, *(name for name in named if name in RELEASED_BLOCKS)]
     for name in used:
         used += [x for x in _blocks_imported(_parse_block(name)) if x not in used]
-    hashes = {of_block(name) for name in set(used)} - set(RELEASED_BLOCKS.values())
-    own = of_source(path)
-    return {"workload": RELEASED_WORKLOADS.get(own, own), "blocks": "-".join(sorted(hashes))}
+    return "-".join(sorted({of_block(name) for name in set(used)} - set(RELEASED_BLOCKS.values())))
 
 
-def of_optimizers(settings: Settings, files: Mapping[str, str]) -> dict[str, str]:
-    """The user's own optimizers. A space may choose among several, so its cell depends on each."""
-    names = extremes(settings.space).get("optimizer", [settings.optimizer])
-    paths = [Path(files[name]) for name in dict.fromkeys(names) if name in files]
-    return {"optimizer": "-".join(map(of_source, paths))} if paths else {}
-
-
-def of_source(path: Path) -> str:
+def of_source(path: Path, edit: Callable[[ast.Module], None] | None = None) -> str:
     """A file, with the files beside it that it imports. A moved module counts by its first name."""
     digest = hashlib.sha256()
-    for _, tree in parse_with_neighbours(path):
+    for file, tree in parse_with_neighbours(path):
+        if edit and file == path:
+            edit(tree)
         for node in ast.walk(tree):
             if isinstance(node, ast.ImportFrom) and node.module:
                 node.module = _FIRST_NAMES.get(node.module, node.module)
@@ -92,6 +98,26 @@ def of_block(name: str) -> str:
         if isinstance(node, ast.Raise):
             node.exc = node.cause = None
     return hashlib.sha256(_code(tree)).hexdigest()[:16]
+
+
+def _remove_targets(tree: ast.Module) -> None:
+    """Those in `workload = CALL(...)` and in its variants, with constants that only they use."""
+    assigned = {ast.unparse(x.targets[0]): x for x in tree.body if isinstance(x, ast.Assign)}
+    if "workload" not in assigned or not isinstance(call := assigned["workload"].value, ast.Call):
+        return
+    removed = [x.value for x in call.keywords if x.arg == "target"]
+    call.keywords = [x for x in call.keywords if x.arg != "target"]
+    variants = next((x.value for x in call.keywords if x.arg == "variants"), None)
+    for variant in variants.values if isinstance(variants, ast.Dict) else ():
+        if isinstance(variant, ast.Dict):
+            for at, key in reversed(list(enumerate(variant.keys))):
+                if isinstance(key, ast.Constant) and key.value == "target":
+                    del variant.keys[at]
+                    removed.append(variant.values.pop(at))
+    names = [x.id for x in ast.walk(tree) if isinstance(x, ast.Name)]
+    for name in {x.id for x in removed if isinstance(x, ast.Name)} & assigned.keys():
+        if names.count(name) == 1:
+            tree.body.remove(assigned[name])
 
 
 def _code(tree: ast.Module) -> bytes:

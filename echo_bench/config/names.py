@@ -6,7 +6,7 @@ from typing import Any
 
 from echo_bench import values
 from echo_bench.config import algorithms, hparams
-from echo_bench.config.algorithms import Files
+from echo_bench.config.own import Files
 from echo_bench.config.space import extremes
 from echo_bench.errors import InputError, unknown
 from echo_bench.settings import CELL_SETTINGS, Settings, Space

@@ -1,57 +1,65 @@
-"""Finds the policies in the user's own files."""
+"""Finds the user's own policies."""
 
 import itertools
-from collections.abc import Mapping
+import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from echo_bench import user_code
-from echo_bench.echoing.arm import Arm, policy_path
+from echo_bench.config import own
+from echo_bench.config.own import Files
+from echo_bench.echoing.arm import OBJECT_SUFFIX, Arm, policy_path
 from echo_bench.echoing.paced import PacedPlan
-from echo_bench.echoing.policy import Policy, PolicyFile
+from echo_bench.echoing.policy import Policy, PolicyFile, name_of
 from echo_bench.errors import InputError
 
-# Each file's name, and its path.
-Files = Mapping[str, str]
 _REHEARSED_BATCHES = 32
 
 
-def locate(arm: Any, folder: Path | None) -> Files:
-    """The file that an arm names, if it names one. It is looked for in `folder` first."""
-    if not (text := policy_path(str(arm))):
-        return {}
-    path = folder / text if folder and (folder / text).is_file() else Path(text).expanduser()
-    if not path.is_file():
-        raise InputError(f"There is no policy file at {text}. Check the path.")
-    return {path.name: str(path.resolve())}
-
-
-def path_of(arm: Arm, files: Files) -> Path | None:
-    if not isinstance(arm.policy, PolicyFile):
-        return None
-    if not (path := Path(files[arm.policy.name])).is_file():
-        raise InputError(f"The policy {path.name} is no longer at {path}. Give its path again.")
-    return path
+def noted(arm: Any, folder: Path | None, places: dict[str, str]) -> str:
+    """An arm as text. If it has a policy of the user's own, its place is added to `places`."""
+    if isinstance(arm, list | tuple | Policy):
+        policy, *factor = arm if isinstance(arm, list | tuple) and arm else [arm]
+        if not _is_policy(policy) or len(factor) != 1:
+            raise InputError(
+                "An arm with a policy object is a pair, as in arms=['none', (MyPolicy(), 4)]."
+            )
+        name = re.sub(r"[^\w.+-]", "_", name_of(policy)) + OBJECT_SUFFIX
+        own.add(places, name, own.Object.of(policy))
+        return f"{name}:{factor[0]}"
+    if text := policy_path(str(arm)):
+        path = own.locate("policy", text, folder)
+        own.add(places, path.name, str(path.resolve()))
+    return str(arm)
 
 
 def loaded(arm: Arm, files: Files) -> Arm:
-    """The arm with the policy that its file assigns, if it names one."""
-    if not (isinstance(arm.policy, PolicyFile) and (path := path_of(arm, files))):
+    """The arm with the user's own policy, if it names one."""
+    if not isinstance(arm.policy, PolicyFile):
         return arm
-    policy = getattr(user_code.load_module(path), "policy", None)
-    if isinstance(policy, type) or not isinstance(policy, Policy):
+    if (name := arm.policy.name) not in files["policy"]:
+        raise InputError(f"No policy is called {name}. Give its object, as in (MyPolicy(), 4).")
+    if not _is_policy(policy := own.load("policy", name, files)):
         raise InputError(
-            f"{path} defines no policy. Add `policy = MyPolicy()`, whose class has `plan(stage)`."
+            f"{files['policy'][name]} defines no policy. Add `policy = MyPolicy()`, whose class "
+            "has `plan(stage)`."
         )
     return replace(arm, policy=replace(arm.policy, loaded=policy))
 
 
+def fingerprints(arm: Arm, files: Files) -> dict[str, str]:
+    if not isinstance(arm.policy, PolicyFile):
+        return {}
+    loaded(arm, files)
+    return {"policy": own.fingerprint(files["policy"][arm.policy.name])}
+
+
 def rehearse(arm: Arm, files: Files, memory: int, batch_size: int) -> None:
-    """Runs a file's first batches twice, so that its mistakes show before anything is stored."""
-    if not (path := path_of(arm, files)):
+    """Runs the user's policy twice, so that its mistakes show before anything is stored."""
+    if not (path := own.source("policy", name_of(arm.policy), files)):
         return
 
     def first_moves() -> list[list[list[int]]]:
@@ -76,3 +84,7 @@ def rehearse(arm: Arm, files: Files, memory: int, batch_size: int) -> None:
             f"The policy {path.name} breaks a rule: a plan depends on `stage` alone. Two runs gave "
             "different batches. Draw from `numpy.random.default_rng(stage.seed)`."
         )
+
+
+def _is_policy(value: Any) -> TypeGuard[Policy]:
+    return isinstance(value, Policy) and not isinstance(value, type)

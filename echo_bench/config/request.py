@@ -9,15 +9,25 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from echo_bench import catalog, user_code, values
-from echo_bench.config import algorithms, hparams, policies
+from echo_bench.config import algorithms, fingerprints, hparams, objects, own, policies
 from echo_bench.config.space import load_space, without
 from echo_bench.errors import InputError, unknown
-from echo_bench.settings import ALL_SETTINGS, CELL_SETTINGS, GOALS, WORKLOADS, Config, qualified
+from echo_bench.settings import (
+    ALL_SETTINGS,
+    CELL_SETTINGS,
+    GOALS,
+    OWN_KINDS,
+    WORKLOADS,
+    Config,
+    qualified,
+)
 from echo_bench.workload import Workload, workload_of
 
 # What a command line or a study file sets, by name. `grid.KEY` names the values of one setting.
 Changes = Mapping[str, Any]
-_EARLY = ("optimizer", "grid.optimizer", "grid")
+# A built-in name, the path of a file, or the workload itself.
+Source = str | Workload
+_EARLY = ("optimizer", "grid.optimizer", "schedule", "grid.schedule", "grid")
 _HYPERPARAMETER = values.optional(hparams.check)
 
 
@@ -26,6 +36,7 @@ class Request:
     """A workload, the path of its file, and a study's checked config.
 
     Attributes:
+        path: For a workload that is given as an object, its name.
         set_and_varied: The names to which one command gave both a value and a grid.
     """
 
@@ -34,34 +45,40 @@ class Request:
     config: Config
     from_study_file: bool = False
     set_and_varied: Sequence[str] = ()
+    is_object: bool = False
 
     @property
     def name(self) -> str:
-        return self.path.stem
+        return str(self.path) if self.is_object else self.path.stem
+
+    def fingerprints(self) -> dict[str, str]:
+        """The hashes of the workload's code. Its other fields are settings."""
+        if not self.is_object:
+            return fingerprints.of_workload(self.path)
+        x, task = self.workload, self.workload.task
+        functions: list[Any] = [x.data, x.model, x.augment, x.host_augment]
+        functions += [task.loss, task.measure, task.summarize, task.inputs]
+        found = objects.fingerprint([functions, dict(x.hparams), dict(task.hparams)])
+        return {"workload": found.hash, "blocks": fingerprints.of_blocks(found.modules)}
 
     def with_files_of(self, stored: Config) -> "Request":
         """The same request, which also knows where a stored study's own files were."""
-        config = replace(
-            self.config,
-            optimizer_files={**stored.optimizer_files, **self.config.optimizer_files},
-            policy_files={**stored.policy_files, **self.config.policy_files},
-        )
-        return replace(self, config=config)
+        merged: dict[str, Any] = {
+            f"{kind}_files": {**stored.files[kind], **x} for kind, x in self.config.files.items()
+        }
+        return replace(self, config=replace(self.config, **merged))
 
 
-def resolve(name: str, *changes: Changes) -> Request:
+def resolve(name: Source, *changes: Changes) -> Request:
     """Loads a workload or a study by name or path, and applies `changes` to its config in turn."""
-    path = catalog.find(name, catalog.WORKLOADS, catalog.STUDIES)
     algorithms.forget_files()
-    module = user_code.load_module(path)
-    study_path, study = path, {}
-    if hasattr(module, "get_config") and not hasattr(module, "workload"):
-        study = _read_study(module, path)
-        beside = path.parent / str(study["workload"])
-        wanted = str(study.pop("workload"))
-        path = catalog.find(str(beside) if beside.is_file() else wanted, catalog.WORKLOADS)
-        module = user_code.load_module(path)
-    workload = workload_of(module, path)
+    is_object = isinstance(name, Workload)
+    if isinstance(name, Workload):
+        path = study_path = Path(name.name)
+        workload, study = name, dict[str, Any]()
+    else:
+        study_path = catalog.find(name, catalog.WORKLOADS, catalog.STUDIES)
+        workload, path, study = _load(study_path)
     reader = _Reader(workload, path)
     with reader.reading(study_path):
         reader.apply(study)
@@ -70,7 +87,19 @@ def resolve(name: str, *changes: Changes) -> Request:
         reader.apply(change)
         both += [x for x in reader.varied if x in change and {"grid", f"grid.{x}"} & set(change)]
     config = reader.finish(sorted(set(study).union(*changes)))
-    return Request(workload, path, config, study_path != path, both)
+    return Request(workload, path, config, study_path != path, both, is_object)
+
+
+def _load(path: Path) -> tuple[Workload, Path, dict[str, Any]]:
+    """A workload and its path. If `path` is a study's file, also what that sets."""
+    module, study = user_code.load_module(path), {}
+    if hasattr(module, "get_config") and not hasattr(module, "workload"):
+        study = _read_study(module, path)
+        beside = path.parent / str(study["workload"])
+        wanted = str(study.pop("workload"))
+        path = catalog.find(str(beside) if beside.is_file() else wanted, catalog.WORKLOADS)
+        module = user_code.load_module(path)
+    return workload_of(module, path), path, study
 
 
 def _read_study(module: Any, path: Path) -> dict[str, Any]:
@@ -105,8 +134,7 @@ class _Reader:
         self._unknown_metrics_goal = str(workload.goal).lower() if workload.states_goal else "max"
         self._folder: Path | None = None
         self._variants: dict[str, dict[str, Any]] = {"base": {}}
-        self._files: dict[str, str] = {}
-        self._policy_files: dict[str, str] = {}
+        self._files: dict[str, dict[str, str]] = {kind: {} for kind in OWN_KINDS}
         unset = [key for key in ("space", "schedule") if stated[key] is None]
         with self.reading(path):
             self.apply({key: x for key, x in stated.items() if key not in unset}, pin=False)
@@ -115,7 +143,9 @@ class _Reader:
                 _HYPERPARAMETER(key, value)
         with self.reading(path, "in `variants`, "):
             for name, settings in workload.variants.items():
-                self._variants[name] = {key: self._varied(key, x) for key, x in settings.items()}
+                # The workload's own target would not suit it.
+                stated = {"target": None, **settings}
+                self._variants[name] = {key: self._varied(key, x) for key, x in stated.items()}
 
     @contextmanager
     def reading(self, path: Path, part: str = "") -> Iterator[None]:
@@ -130,7 +160,7 @@ class _Reader:
     def apply(self, changes: Changes, *, pin: bool = True) -> None:
         now = self._values
         grid = dict(now["grid"])
-        # An optimizer's file brings the names of its hyperparameters, so it is read first.
+        # An optimizer or a schedule brings the names of its hyperparameters, so it is read first.
         for key, value in sorted(changes.items(), key=lambda item: item[0] not in _EARLY):
             if key.startswith("grid."):
                 grid |= self._grid({key.removeprefix("grid."): value})
@@ -160,8 +190,9 @@ class _Reader:
         return replace(
             config,
             variants=self._variants,
-            optimizer_files=self._files,
-            policy_files=self._policy_files,
+            optimizer_files=self._files["optimizer"],
+            schedule_files=self._files["schedule"],
+            policy_files=self._files["policy"],
             given=given,
         )
 
@@ -170,19 +201,24 @@ class _Reader:
             raise unknown("setting", key, self._kinds)
         if key == "space":
             return load_space(value, self._folder)
+        if key == "arms":
+            places = self._files["policy"]
+            value = values.listed(lambda _, x: policies.noted(x, self._folder, places))(key, value)
         converted = self._kinds[key](key, value)
         if key == "variant" and converted not in self._variants:
             raise unknown("variant", value, self._variants)
-        if key == "optimizer":
-            self._add_optimizer(converted, algorithms.locate(value, self._folder))
-        if key == "arms":
-            for arm in values.listed(lambda name, arm: arm)(key, value):
-                _note_file(self._policy_files, policies.locate(arm, self._folder))
+        if key in algorithms.KINDS:
+            self._add_algorithm(key, value, self._folder)
         return converted
 
-    def _add_optimizer(self, name: str, file: algorithms.Files) -> None:
-        _note_file(self._files, file)
-        self._add_hyperparameters(*algorithms.find(name, self._files).hparams)
+    def _add_algorithm(self, kind: str, value: Any, folder: Path | None) -> None:
+        name = algorithms.spelt(kind, value)
+        if place := algorithms.locate(kind, value, folder):
+            own.add(self._files[kind], name, place)
+        found = algorithms.find(kind, name, self._files)
+        self._add_hyperparameters(*found.hparams)
+        if kind == "optimizer" and place:
+            self._add_algorithm("schedule", found.schedule, Path(place).parent)
 
     def _add_hyperparameters(self, *names: str) -> None:
         for name in filter(self._claim, sorted(names)):
@@ -222,12 +258,6 @@ class _Reader:
                 "overrides must be a list of entries such as "
                 '{"when": {"batch_size": 4096}, "set": {"budget": 5e7}}.'
             ) from error
-
-
-def _note_file(files: dict[str, str], found: Mapping[str, str]) -> None:
-    for name, path in found.items():
-        if files.setdefault(name, path) != path:
-            raise InputError(f"{path} and {files[name]} have one name. Rename one.")
 
 
 def overrides_without(overrides: Sequence[Changes], keys: Container[str]) -> list[Changes]:

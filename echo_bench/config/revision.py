@@ -1,10 +1,12 @@
 """Decides whether a command resumes or extends a stored study, or asks for a different one."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from echo_bench.config.cells import Hardware, expand
+from echo_bench.config.cells import Hardware, check_targets, expand
+from echo_bench.config.fingerprints import OF_OBJECT, WITHOUT_TARGET
 from echo_bench.config.request import Request, distinct, overrides_without
 from echo_bench.errors import InputError
 from echo_bench.settings import Config, Extent, Settings, qualified
@@ -17,6 +19,7 @@ _FINGERPRINTED = {
     "blocks": "a built-in model or augmentation that the workload uses",
     "data": "the data",
     "optimizer": "the optimizer's source code",
+    "schedule": "the schedule's source code",
     "policy": "the policy's source code",
 }
 # A stored study keeps its values of these, unless they are given. One that is older than such a
@@ -52,6 +55,7 @@ def draft(request: Request, stored: Study | None, where: str, hardware: Hardware
         shared[placement] = stored.cells[0].settings.placement
     config = replace(config, extent=extent, shared=shared)
     cells = expand(request.workload, config, hardware)
+    check_targets(cells, config)
     if stored:
         cells = [_with_stored_looks(cell, config, stored) for cell in cells]
         every = shared["eval_every"] or stored.config.shared["eval_every"]
@@ -190,12 +194,26 @@ def difference(old: Cell, new: Cell) -> str | None:
             return f"its {'target' if unset else key} is {was}, not {now}"
     if old.evaluations != new.evaluations:
         return "it evaluates at other counts of fresh examples"
-    for key, what in _FINGERPRINTED.items():
-        if key in new.fingerprints and old.fingerprints.get(key, "") != new.fingerprints[key]:
-            same_reader = old.fingerprints.get("reader") == new.fingerprints.get("reader")
-            return f"{what} has changed" if key != "data" or same_reader else _READ_DIFFERENTLY
+    if change := changed_source(old.fingerprints, new.fingerprints):
+        return change
     if not all(x.matches(old.computations.get(key, x)) for key, x in new.computations.items()):
         return _COMPUTES_OTHERWISE
+    return None
+
+
+def changed_source(old: Mapping[str, str], new: Mapping[str, str]) -> str | None:
+    """The first change among those fingerprints that `new` has."""
+
+    def same(key: str) -> bool:
+        return old.get(key, "") == new.get(key, "")
+
+    for key, what in _FINGERPRINTED.items():
+        only_target = key == "workload" and WITHOUT_TARGET in new and same(WITHOUT_TARGET)
+        if key in new and not same(key) and not only_target:
+            if key == "data":
+                return f"{what} has changed" if same("reader") else _READ_DIFFERENTLY
+            variables = ", or a variable that it uses," if new[key].startswith(OF_OBJECT) else ""
+            return f"{what}{variables} has changed"
     return None
 
 

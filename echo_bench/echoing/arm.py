@@ -13,6 +13,8 @@ from echo_bench.echoing.policy import Buffered, Policy, PolicyFile, Stage, name_
 from echo_bench.errors import InputError, unknown
 
 SHUFFLE = POLICIES["shuffle"]
+# It ends the name of a policy that was given as an object, as `.py` ends that of a file.
+OBJECT_SUFFIX = "()"
 
 
 class Where(StrEnum):
@@ -64,6 +66,8 @@ class Arm:
         if path := policy_path(text):
             name, factor = PurePath(path).name, text.strip()[len(path) :].partition(":")[2].strip()
             policy = PolicyFile(name)
+        elif name.endswith(OBJECT_SUFFIX):
+            policy = PolicyFile(text.partition(":")[0].strip())
         elif name not in (names := (*Where, "cache", "example", *POLICIES)):
             error = unknown("arm", text.partition(":")[0].strip(), map(str, names))
             raise InputError(f"{error} Or give the path of a policy's .py file.")

@@ -72,7 +72,7 @@ class Buffered(ABC):
 
 @dataclass(frozen=True)
 class PolicyFile:
-    """The policy in a user's file. A stored study knows its `name`, and has not `loaded` it."""
+    """A policy of the user's own. A stored study knows its `name`, and has not `loaded` it."""
 
     name: str
     loaded: Policy | None = None

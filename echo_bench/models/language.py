@@ -1,10 +1,13 @@
 """Language modelling: predict each of an example's `tokens` from those before it."""
 
+from dataclasses import replace
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from echo_bench.models.pure import Hparams
-from echo_bench.models.task import DeviceBatch, Task, cross_entropy
+from echo_bench.models.task import DeviceBatch, Inputs, Task, as_function, cross_entropy
 
 PADDING = 0
 
@@ -34,3 +37,16 @@ def _measure(logits: jax.Array, batch: DeviceBatch) -> dict[str, jax.Array]:
 
 # Its metric, `cross_entropy`, is in nats per real token and never smoothed.
 NEXT_TOKEN = Task(loss=_loss, measure=_measure, inputs=_inputs, hparams={"label_smoothing": 0.0})
+
+
+def next_token(inputs: Inputs = "tokens") -> Task:
+    """Cross entropy of each of `tokens`, which the model is given one place later.
+
+    Token 0 is padding. The metric, `cross_entropy`, is in nats for each other token.
+    """
+    chosen = as_function(inputs)
+
+    def shifted(batch: DeviceBatch) -> Any:
+        return chosen({**batch, "tokens": _inputs(batch)})
+
+    return replace(NEXT_TOKEN, inputs=shifted, metric="cross_entropy")

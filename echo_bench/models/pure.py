@@ -30,6 +30,20 @@ class Model:
     apply: Callable[..., tuple[Any, Any]]
 
 
+@dataclass(frozen=True)
+class Adapted(Model):
+    """A Flax module as a `Model`. `module` is `(params, state) ->` it with these weights."""
+
+    module: Callable[[Any, Any], Any]
+
+
+class Arguments(tuple[Any, ...]):
+    """Inputs that are meant to be a module's arguments, whatever its signature is."""
+
+
+jax.tree_util.register_pytree_node(Arguments, lambda x: (tuple(x), None), lambda _, x: Arguments(x))
+
+
 def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
     """Adapts an NNX module. Its random streams are seeded anew from each step's key."""
 
@@ -43,9 +57,7 @@ def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
         _, params, _, state = split(build(nnx.Rngs(key)))
         return _to_flat(params), _to_flat(state)
 
-    def apply(
-        params: Any, state: Any, inputs: Any, *, train: bool, key: jax.Array, hparams: Hparams
-    ) -> tuple[Any, Any]:
+    def merged(params: Any, state: Any, key: jax.Array, train: bool) -> Any:
         module = nnx.merge(
             graph,
             _from_flat(params, abstract_params),
@@ -53,10 +65,19 @@ def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
             _from_flat(state, abstract_state),
         )
         (module.train if train else module.eval)()
-        outputs = module(inputs, **_wanted(module, train, key, hparams))
+        return module
+
+    def apply(
+        params: Any, state: Any, inputs: Any, *, train: bool, key: jax.Array, hparams: Hparams
+    ) -> tuple[Any, Any]:
+        module = merged(params, state, key, train)
+        wanted = _wanted(module, train, key, hparams)
+        outputs = module(*_arguments(module, inputs, wanted), **wanted)
         return outputs, _to_flat(split(module)[-1])
 
-    return Model(init, apply)
+    return Adapted(
+        init, apply, lambda params, state: merged(params, state, jax.random.key(0), False)
+    )
 
 
 def from_linen(module: linen.Module) -> Model:
@@ -64,17 +85,20 @@ def from_linen(module: linen.Module) -> Model:
 
     def init(key: jax.Array, inputs: Any) -> tuple[Any, Any]:
         wanted = _wanted(module, False, key, _Zeros())
-        state = dict(module.init(key, inputs, **wanted))
+        state = dict(module.init(key, *_arguments(module, inputs, wanted), **wanted))
         return state.pop("params"), state
 
     def apply(
         params: Any, state: Any, inputs: Any, *, train: bool, key: jax.Array, hparams: Hparams
     ) -> tuple[Any, Any]:
         wanted = _wanted(module, train, key, hparams)
-        variables = {"params": params, **state}
-        return module.apply(variables, inputs, rngs=key, mutable=list(state), **wanted)
+        variables, arguments = {"params": params, **state}, _arguments(module, inputs, wanted)
+        return module.apply(variables, *arguments, rngs=key, mutable=list(state), **wanted)
 
-    return Model(init, apply)
+    def bound(params: Any, state: Any) -> linen.Module:
+        return module.bind({"params": params, **state}, rngs={"params": jax.random.key(0)})
+
+    return Adapted(init, apply, bound)
 
 
 class _Zeros(dict[str, jax.Array]):
@@ -95,6 +119,16 @@ def _wanted(module: Any, train: bool, key: jax.Array, hparams: Hparams) -> dict[
     }
     names = inspect.signature(module.__call__).parameters
     return {name: value for name, value in offered.items() if name in names}
+
+
+def _arguments(module: Any, inputs: Any, wanted: Mapping[str, Any]) -> tuple[Any, ...]:
+    """A plain tuple stays whole for a module that can take it whole."""
+    if isinstance(inputs, tuple):
+        try:
+            inspect.signature(module.__call__).bind(inputs, **wanted)
+        except TypeError:
+            return inputs
+    return inputs if isinstance(inputs, Arguments) else (inputs,)
 
 
 def _to_flat(state: Any) -> dict[str, jax.Array]:

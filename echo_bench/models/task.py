@@ -1,17 +1,19 @@
 """What a model is trained to do: its inputs, its loss and its metrics."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from echo_bench.errors import InputError
-from echo_bench.models.pure import Hparams
+from echo_bench.errors import InputError, unknown
+from echo_bench.models.pure import Arguments, Hparams
 
 DeviceBatch = Mapping[str, jax.Array]
+# The name of the entry that a model is called on, several names, or a function of the batch.
+Inputs = str | Sequence[str] | Callable[[DeviceBatch], Any]
 
 
 def only_input(batch: DeviceBatch) -> jax.Array:
@@ -19,9 +21,27 @@ def only_input(batch: DeviceBatch) -> jax.Array:
     names = [name for name in batch if name != "label"]
     if len(names) != 1 and "image" not in names:
         raise InputError(
-            f"cannot tell which of {names} the model takes. Give a Task with `inputs`."
+            f"cannot tell which of {names} the model takes. Give a task with `inputs`, as in "
+            f"task=echo_bench.classification(inputs={names})."
         )
     return batch[names[0] if len(names) == 1 else "image"]
+
+
+def as_function(inputs: Inputs) -> Callable[[DeviceBatch], Any]:
+    if callable(inputs):
+        return inputs
+    names = [inputs] if isinstance(inputs, str) else inputs
+    if not (isinstance(names, Sequence) and names and all(isinstance(x, str) for x in names)):
+        raise InputError(
+            f"`inputs` is {inputs!r}. Give names of entries, or a function of a batch."
+        )
+
+    def entries(batch: DeviceBatch) -> Any:
+        if missing := [name for name in names if name not in batch]:
+            raise unknown("input", missing[0], batch, "an example")
+        return Arguments(batch[name] for name in names) if len(names) > 1 else batch[names[0]]
+
+    return entries
 
 
 def weighted_means(values: Mapping[str, np.ndarray], data: Any) -> dict[str, float]:
@@ -42,15 +62,21 @@ class Task:
         measure: `(outputs, batch) ->` a dict of arrays with one row for each example.
         summarize: `(rows, data) ->` a dict of metrics. `rows` is what `measure` gave for the whole
             validation set, as NumPy arrays and without padding.
-        inputs: `batch ->` what the model is called on.
+        inputs: The names of the entries that the model is called on, in order, or a function
+            from the batch to its input. A tuple is unpacked for a module that needs several.
         hparams: The hyperparameters that `loss` reads, with their defaults.
+        metric: The metric of a workload that names none.
     """
 
     loss: Callable[[Any, DeviceBatch, Hparams], Any]
     measure: Callable[[Any, DeviceBatch], Mapping[str, jax.Array]]
     summarize: Callable[[Mapping[str, np.ndarray], Any], Mapping[str, float]] = weighted_means
-    inputs: Callable[[DeviceBatch], Any] = only_input
+    inputs: Inputs = only_input
     hparams: Mapping[str, float] = field(default_factory=dict)
+    metric: str = "accuracy"
+
+    def __post_init__(self) -> None:
+        as_function(self.inputs)
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array, smoothing: Any = 0.0) -> jax.Array:
@@ -62,12 +88,16 @@ def cross_entropy(logits: jax.Array, labels: jax.Array, smoothing: Any = 0.0) ->
     return jax.nn.logsumexp(logits, axis=-1) - jnp.sum(targets * logits, axis=-1)
 
 
-def _labels(logits: jax.Array, batch: DeviceBatch) -> jax.Array:
+def labels_of(batch: DeviceBatch) -> jax.Array:
     if "label" not in batch:
         raise InputError(
             f"examples have {list(batch)} but no 'label'. Rename it, or give a `task`."
         )
-    labels = batch["label"]
+    return batch["label"]
+
+
+def _labels(logits: jax.Array, batch: DeviceBatch) -> jax.Array:
+    labels = labels_of(batch)
     if jnp.ndim(logits) != 2 or labels.size != len(logits):
         raise InputError(
             f"the model gives logits of shape {jnp.shape(logits)} for labels of shape "
@@ -97,3 +127,8 @@ def _classification_rows(logits: jax.Array, batch: DeviceBatch) -> dict[str, jax
 
 
 CLASSIFICATION = Task(_classification_loss, _classification_rows, hparams={"label_smoothing": 0.0})
+
+
+def classification(inputs: Inputs = only_input) -> Task:
+    """Cross entropy against the class in `label`, with `accuracy` and `cross_entropy`."""
+    return replace(CLASSIFICATION, inputs=inputs)

@@ -238,6 +238,7 @@ def _moved_rule(results: Results, direction: int, result: CellResult) -> Rule:
         return rule
     merit = rule.merit(rule.target)
     moved = merit + direction * (merit - statistics.fmean(earlier))
-    if result.cell.settings.objective == "fresh_examples":
-        moved = min(moved, rule.merit(result.cell.settings.stop_value))
+    stop = result.cell.settings.stop_value
+    if result.cell.settings.objective == "fresh_examples" and stop is not None:
+        moved = min(moved, rule.merit(stop))
     return replace(rule, target=rule.merit(moved))

@@ -11,6 +11,9 @@ from echo_bench.report.comparison import Comparison, comparisons, fits_in_memory
 from echo_bench.report.results import Results
 from echo_bench.settings import GOALS
 
+# A stored Python call shows an object as its name in angle brackets. No command can give one.
+_CALL_WITH_OBJECT = re.compile(r"echo_bench\.\w+\((.*[ =\[])?<")
+
 
 def warnings(results: Results) -> list[str]:
     rule, found = results.cells[0].rule, []
@@ -22,8 +25,12 @@ def warnings(results: Results) -> list[str]:
     if not results.equal_looks and any(x.echoes for x in results.cells):
         found.append(
             "The study evaluates by steps (eval_every), so echoing arms had more looks at the "
-            "validation set, and more chances to be lucky. To measure at equal looks, run: "
-            + _command_for_equal_looks(results)
+            "validation set, and more chances to be lucky. To measure at equal looks, "
+            + (
+                "make the same call with eval_every=None and a new `out`."
+                if any(map(_CALL_WITH_OBJECT.match, results.study.commands))
+                else f"run: {_command_for_equal_looks(results)}"
+            )
         )
     if any(x.cell.settings.halving for x in results.cells):
         found.append(
@@ -95,7 +102,7 @@ def _command_for_equal_looks(results: Results) -> str:
     given |= {"confirm_full": True} if extent.confirm_full else {}
 
     def spelt(key: str, value: Any) -> str:
-        value = config.optimizer_files.get(value, value) if key == "optimizer" else value
+        value = config.files[key].get(value, value) if key in config.files else value
         return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
     def with_path(arm: str) -> str:

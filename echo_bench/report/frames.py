@@ -45,6 +45,11 @@ class LoadedStudy:
     def __repr__(self) -> str:
         return f"<Study in {self._results.where}: {self.summary['answer']}>"
 
+    def _repr_html_(self) -> str:
+        from echo_bench.report.writing import overview
+
+        return overview(self._results, self.summary)
+
     @cached_property
     def summary(self) -> dict[str, Any]:
         """What `report --json` prints."""
@@ -57,15 +62,17 @@ class LoadedStudy:
 
     @cached_property
     def trials(self) -> pd.DataFrame:
-        """A row for each trial: its status, its hyperparameters and its last evaluation."""
+        """A row for each ended trial: its status, its hyperparameters and its last evaluation."""
         study, stored = self._results.study, self._results.stored
         rows = tables.trial_rows(study, stored)
         return pd.DataFrame(rows, columns=None if rows else tables.key_columns(study))
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """A row for each evaluation of each trial."""
-        header, rows = tables.curve_rows(self._results.study, self._results.stored)
+        """A row for each evaluation of each trial, also of one that is still running."""
+        cells = self._results.cells
+        trials = {x.cell.name: tables.with_running(x.searches, x.running) for x in cells}
+        header, rows = tables.curve_rows(self._results.study, trials)
         return pd.DataFrame(rows, columns=header)
 
     def plot(self, figure: str = "arms", ax: "Axes | None" = None, *, panel: int = 0) -> "Axes":

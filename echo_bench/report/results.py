@@ -14,6 +14,7 @@ from echo_bench.errors import InputError, unknown
 from echo_bench.report.statistics import Estimate, gain, mean_with_interval
 from echo_bench.study.folder import Folder, Reruns, Trials
 from echo_bench.study.records import Cell, Point, Study, Trial, metric_column
+from echo_bench.study.running import Unfinished
 from echo_bench.tuning.rule import Outcome, Rule, Winner, settle
 
 # What reaching the target costs, and the column of a trial's curve that records each.
@@ -32,6 +33,7 @@ class CellResult:
     points: list[list[Point]] = field(default_factory=list)
     # What the user calls the cell's arm in figures.
     alias: str | None = None
+    unfinished: list[Unfinished] = field(default_factory=list)
 
     @cached_property
     def arm(self) -> Arm:
@@ -73,6 +75,24 @@ class CellResult:
     @cached_property
     def winners(self) -> list[Winner]:
         return [outcome.winner for outcome in self.outcomes if outcome.winner]
+
+    @cached_property
+    def running(self) -> list[Unfinished]:
+        """The trials and reruns that are in training, or were when their worker stopped."""
+
+        def is_due(x: Unfinished) -> bool:
+            if x.rerun is not None:
+                stored = dict(enumerate(self.stored_reruns)).get(x.search, {})
+                return (x.trial, x.rerun) not in stored
+            trial = self.searches[x.search].get(x.trial)
+            if x.status == "paused":
+                return trial is None and x.trial in self.outcomes[x.search].due
+            return (
+                trial is None or trial.steps < x.latest.get("step", 0) or trial.status == "failed"
+            )
+
+        found = (x for x in self.unfinished if x.search < len(self.searches) and is_due(x))
+        return sorted(found, key=lambda x: (x.search, x.trial))
 
     @cached_property
     def reruns(self) -> list[list[Trial]]:
@@ -162,6 +182,8 @@ class Results:
     @classmethod
     def read(cls, folder: Folder) -> "Results":
         study = folder.read_study()
+        # These come first, so that a trial which ends meanwhile is not missed.
+        unfinished = folder.running.read(folder.read_worker_runs)
         stored, points = folder.read_all(study), folder.read_all_points(study)
         searches = range(study.searches if study.config.extent.confirm else 0)
         cells = [
@@ -172,6 +194,7 @@ class Results:
                 stored[cell.name],
                 [folder.read_reruns(cell, k) for k in searches],
                 points[cell.name],
+                unfinished=[x for x in unfinished if x.cell == cell.name],
             )
             for cell in study.cells
         ]
@@ -185,7 +208,7 @@ class Results:
         for result in self.cells:
             rule, stop = result.rule, result.cell.settings.stop_value
             stops = result.cell.settings.objective == "fresh_examples"
-            if stops and rule.merit(target) > rule.merit(stop):
+            if stops and stop is not None and rule.merit(target) > rule.merit(stop):
                 raise InputError(
                     f"The trials of {self.where} stopped at {rule.metric} {stop:g}, so they cannot "
                     f"tell about {target:g}. Run a new study with --set stop_at={target:g}."
@@ -226,6 +249,17 @@ class Results:
     @property
     def stored(self) -> dict[str, list[Trials]]:
         return {result.cell.name: result.searches for result in self.cells}
+
+    @property
+    def running(self) -> list[dict[str, Any]]:
+        """A row for each trial in training, with its latest evaluation."""
+        return [
+            {"cell": x.cell, "arm": result.cell.arm, "label": result.label, "search": x.search}
+            | {"trial": x.trial, "rerun": x.rerun, "status": x.status, "hparams": x.hparams}
+            | {"latest": x.latest}
+            for result in self.cells
+            for x in result.running
+        ]
 
     @property
     def finished(self) -> bool:

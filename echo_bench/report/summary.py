@@ -35,6 +35,7 @@ def summarize(results: Results, ratio: float | None = None) -> dict[str, Any]:
         "comparisons": list(map(_comparison, comparisons(results))),
         **({"prediction": prediction.at_ratio(results, ratio)} if ratio else {}),
         "cells": [_cell(results, result) for result in results.cells],
+        "running": results.running,
         "warnings": warnings(results) + fairness.warnings(results),
         "notes": fairness.notes(results) + notes(results),
         "commands": study.commands,

@@ -16,10 +16,29 @@ class Table(NamedTuple):
 
 
 def tables(summary: Summary) -> list[Table]:
-    """The cells, and where there are any, reruns, best against best and the paper's numbers."""
+    """The cells, and any reruns, best against best, the paper's and unfinished trials."""
     found = [_cells(summary), *_reruns(summary), *_comparisons(summary), _paper(summary)]
     found += [_predicted(summary["prediction"])] if "prediction" in summary else []
+    found.append(running_table(summary["running"], summary["metric"]))
     return [table for table in found if table.rows]
+
+
+def running_table(running: list[dict[str, Any]], metric: str) -> Table:
+    def latest(column: str, form: str) -> Callable[[dict[str, Any]], str]:
+        return lambda x: number(x["latest"].get(column), form)
+
+    columns: Columns = {
+        "search": lambda x: str(x["search"]),
+        "trial": lambda x: (
+            f"{x['trial']}" + ("" if x["rerun"] is None else f" (rerun {x['rerun']})")
+        ),
+        "status": lambda x: x["status"],
+        "step": latest("step", ","),
+        "fresh examples": latest("fresh_examples", ","),
+        "training loss": latest("train_loss", ".4g"),
+        metric: latest(f"validation/{metric}", ".4g"),
+    }
+    return _table("Unfinished trials, at their latest evaluation", columns, running)
 
 
 def winners_table(summary: Summary) -> Table:

@@ -14,7 +14,7 @@ from echo_bench.report import markup
 from echo_bench.report.figures import drawing, series, style
 from echo_bench.report.results import Results
 from echo_bench.report.summary import as_rows
-from echo_bench.report.tables import Summary, tables, winners_table
+from echo_bench.report.tables import Summary, running_table, tables, winners_table
 from echo_bench.storage import files
 
 PAGE = "index.html"
@@ -45,9 +45,21 @@ def write_report(
                 "figures": [(text, _base64(own / f"{x}.png")) for x, text in captions.items()],
             }
         )
-    source = (resources.files(__package__) / "page.html.jinja").read_text("utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-    files.write_bytes(folder / PAGE, template.render(studies=shown).encode())
+    files.write_bytes(folder / PAGE, _template("page").render(studies=shown).encode())
+
+
+def overview(results: Results, summary: Summary) -> str:
+    """A study as a notebook shows it: the answer, the tables of cells, and the main figure."""
+    caption, image = drawing.main_figure(results) or ("", b"")
+    shown = [tables(summary)[0], running_table(summary["running"], summary["metric"])]
+    return _template("overview").render(
+        summary=summary, tables=shown, caption=caption, image=base64.b64encode(image).decode()
+    )
+
+
+def _template(name: str) -> jinja2.Template:
+    source = (resources.files(__package__) / f"{name}.html.jinja").read_text("utf-8")
+    return jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
 
 
 def _write_files(

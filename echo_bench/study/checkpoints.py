@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from echo_bench.errors import InputError
 from echo_bench.storage import files
@@ -28,9 +28,13 @@ _MANIFEST = "checkpoint.json"
 _CONTENTS, _FIRST_PART = "contents.json", "part"
 _NAME = re.compile(r"checkpoint-\d+-\d+\.zip")
 _PARTS = re.compile(r"checkpoint-(\d+)-(\d+)\.parts")
+_WEIGHTS = re.compile(r"weights-(\d+)|model-(\d+)-step-\d+\.safetensors")
+# Of a folder of weights, this file is written last. A folder without it is not whole.
+_ORBAX_INDEX = "_METADATA"
 _PART_BYTES = 16 << 20
 # Bytes by name.
 Contents = Mapping[str, memoryview]
+T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 
@@ -118,16 +122,46 @@ class Checkpoints:
         folder = self._path / _weights_name(trial)
         with tempfile.TemporaryDirectory() as scratch:
             save(staged := Path(scratch, "arrays"))
+            files.remove(folder / _ORBAX_INDEX)
             files.remove(folder)
-            for path in filter(Path.is_file, sorted(staged.rglob("*"))):
+            written = sorted(staged.rglob("*"), key=lambda path: path.name == _ORBAX_INDEX)
+            for path in filter(Path.is_file, written):
                 target = folder / path.relative_to(staged).as_posix()
                 with path.open("rb") as source, files.writing(target) as file:
                     shutil.copyfileobj(source, file)
 
+    def has_weights(self, trial: int) -> bool:
+        return (self._path / _weights_name(trial) / _ORBAX_INDEX).is_file()
+
+    def read_weights(self, trial: int, restore: Callable[[Path], T]) -> T:
+        folder = self._path / _weights_name(trial)
+        if isinstance(folder, Path):
+            return restore(folder.absolute())
+        with tempfile.TemporaryDirectory() as scratch:
+            for entry in folder.entries():
+                name = entry.key.removeprefix(folder.prefix)
+                if all(part not in ("", "..") for part in name.split("/")):
+                    files.write_bytes(Path(scratch, name), (folder / name).read_bytes())
+            return restore(Path(scratch))
+
+    def model_path(self, trial: int, step: float) -> files.Location:
+        """The file of the weights that a trial's evaluation at this step measured."""
+        return self._path / f"model-{trial:03d}-step-{step}.safetensors"
+
+    def has_model(self, trial: int, step: float) -> bool:
+        return self.model_path(trial, step).is_file()
+
+    def write_model(self, trial: int, step: int, content: bytes) -> None:
+        files.write_bytes(self.model_path(trial, step), content)
+
     def remove_weights(self, but: int | None) -> None:
         for name in files.names_in(self._path):
-            if name.startswith("weights-") and (but is None or name != _weights_name(but)):
+            if (match := _WEIGHTS.fullmatch(name)) and int(match[1] or match[2]) != but:
                 files.remove(self._path / name)
+
+    def of_retraining(self, trial: int) -> "Checkpoints":
+        """The checkpoints of a winner that is trained again for its weights."""
+        return Checkpoints(self._path / f"retraining-{trial:03d}")
 
     def _write(self, checkpoint: Checkpoint, contents: Contents) -> Sequence[str]:
         folder, token = self._parts(checkpoint.name), uuid.uuid4().hex[:8]

@@ -17,6 +17,7 @@ from echo_bench.storage.bucket import WEB
 from echo_bench.storage.files import Location
 from echo_bench.study.checkpoints import Checkpoints
 from echo_bench.study.records import STATUSES, Cell, Computation, Point, Study, Trial, WorkerRun
+from echo_bench.study.running import RunningTrials, Unfinished
 
 FORMAT_VERSION = 2
 _OUR_NAMES = ("cells", "report", "trials.csv", "curves.csv")
@@ -44,6 +45,7 @@ class Folder:
             )
         self.damaged: set[str] = set()
         self.uncounted: list[str] = []
+        self.running = RunningTrials(self.path / "workers" / "running")
 
     @property
     def report_path(self) -> Location:
@@ -114,6 +116,15 @@ class Folder:
 
     def write_worker_run(self, run: WorkerRun) -> None:
         files.write_json(self.path / "workers" / f"{run.name}.json", vars(run))
+
+    def tidy_running(self) -> None:
+        def is_stored(x: Unfinished) -> bool:
+            name = (
+                _trial_name(x.trial) if x.rerun is None else f"{_rerun_name(x.trial, x.rerun)}.json"
+            )
+            return (self.path / "cells" / x.cell / _search_name(x.search) / name).is_file()
+
+        self.running.remove_ended(is_stored)
 
     def read_points(self, cell: Cell, search: int) -> list[Point]:
         return files.read_json([self._search_path(cell, search) / "points.json"])[0] or []
@@ -190,7 +201,7 @@ class Folder:
         return trials
 
     def _search_path(self, cell: Cell, search: int) -> Location:
-        return self.path / "cells" / cell.name / f"search-{search:02d}"
+        return self.path / "cells" / cell.name / _search_name(search)
 
 
 def locate_trial(file: str) -> tuple[Folder, Cell, Trial, int | None]:
@@ -206,6 +217,10 @@ def locate_trial(file: str) -> tuple[Folder, Cell, Trial, int | None]:
     raise InputError(
         f"{file} is not a stored trial. Give one such as DIR/cells/none/search-00/trial-000.json."
     )
+
+
+def _search_name(search: int) -> str:
+    return f"search-{search:02d}"
 
 
 def _trial_name(index: int) -> str:
@@ -242,8 +257,8 @@ def _as_study(stored: dict[str, Any], version: int) -> Study:
     added = {"memory": None, "placement": "all_devices", "halving": False} if version == 1 else {}
     for values in [stored["config"], *(cell["settings"] for cell in stored["cells"])]:
         values |= {qualified(name) if name in values else name: x for name, x in added.items()}
-    if version == 1 and "spill" in stored["config"]:
-        stored["config"][qualified("spill")] = None
+    for name in {"spill", "tensorboard", "wandb"} & set(stored["config"]) if version == 1 else ():
+        stored["config"][qualified(name)] = None
     cells = list(map(_as_cell, stored["cells"]))
     stored |= {"config": Config.from_dict(stored["config"]), "cells": cells}
     return Study(**stored)

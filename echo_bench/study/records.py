@@ -20,6 +20,8 @@ Curve = dict[str, list[Any]]
 Position = tuple[float, float]
 # About the share by which a constant may differ from one processor to the next.
 _ROUNDING = 1e-5
+# A worker writes its record four times a minute.
+SILENT_SECONDS = 120
 
 
 def metric_column(metric: str) -> str:
@@ -168,6 +170,9 @@ class WorkerRun:
     progressed: float
     state: str = "running"
     position: dict[str, Any] = field(default_factory=dict)
+
+    def is_alive(self, now: float) -> bool:
+        return self.state == "running" and now - self.updated <= SILENT_SECONDS
 
     @property
     def accelerator_hours(self) -> float:

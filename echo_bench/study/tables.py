@@ -1,13 +1,14 @@
 """The two flat tables that a study folder offers to pandas. Both derive from the trials' files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import orjson
 
 from echo_bench.storage import files
 from echo_bench.study.folder import Folder, Trials
-from echo_bench.study.records import Study, Trial
+from echo_bench.study.records import STATUSES, Study, Trial
+from echo_bench.study.running import Unfinished
 
 # The trials of each search, by the name of the cell.
 Stored = Mapping[str, list[Trials]]
@@ -35,11 +36,24 @@ def trial_rows(study: Study, stored: Stored) -> list[dict[str, Any]]:
     ]
 
 
+def with_running(stored: list[Trials], running: Iterable[Unfinished]) -> list[Trials]:
+    """A cell's searches, with trials in training in place of anything that is stored of them."""
+    searches = [dict(trials) for trials in stored]
+    for x in (each for each in running if each.rerun is None):
+        status: Any = x.status
+        searches[x.search][x.trial] = Trial(x.search, x.trial, status, x.hparams, x.curve)
+    return searches
+
+
 def curve_rows(study: Study, stored: Stored) -> tuple[list[str], Iterator[tuple[Any, ...]]]:
-    """The header and the rows."""
+    """The header and the rows, each of which ends with whether its trial is unfinished."""
     columns = _curve_columns(entries := list(_entries(study, stored)))
-    rows = ((*keys, *row) for keys, trial in entries for row in _evaluations(trial, columns))
-    return key_columns(study) + columns, rows
+    rows = (
+        (*keys, *row, trial.status not in STATUSES)
+        for keys, trial in entries
+        for row in _evaluations(trial, columns)
+    )
+    return [*key_columns(study), *columns, "unfinished"], rows
 
 
 def _curve_lines(study: Study, stored: Stored) -> Iterator[bytes]:

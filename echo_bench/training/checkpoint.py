@@ -98,22 +98,13 @@ def restore(store: Checkpoints, name: str, cohort: Cohort) -> None:
         saved = checkpoint.trials[str(index)]
         cohort.trials[index] = RunningTrial(trial.program, trial.hparams, state, **saved)
     cohort.step, cohort.size = checkpoint.step, checkpoint.cohort_size
-    cohort.paces = cohort.trainer.pipeline.paces(checkpoint.pace)
+    # A trial that is trained again has its whole pace already.
+    if not any(pace.record for pace in cohort.paces.values()):
+        cohort.paces = cohort.trainer.pipeline.paces(checkpoint.pace)
     cohort.feedback.saved, by_host = hosts.on_first(lambda: (stored[_PLANS], stored[_MARKS]))
     for marks in by_host:
         cohort.trainer.train.add_marks(marks)
     cohort.clock = Clock(**checkpoint.clock)
-
-
-def save_weights(store: Checkpoints, index: int, trial: RunningTrial) -> None:
-    weights = {"params": trial.state.params, "state": trial.state.model}
-    hosts.on_first(store.write_weights, index, lambda folder: _save_arrays(folder, weights))
-
-
-def _save_arrays(folder: Path, tree: Any) -> None:
-    # Orbax refuses arrays without elements.
-    stored = jax.tree.map(lambda x: np.asarray(x) if x.size else None, tree)
-    _checkpointer().save(folder.absolute(), stored)
 
 
 def _layout(leaves: list[Any]) -> list[Any]:
@@ -144,7 +135,7 @@ def _from_orbax(contents: Contents, index: int, like: list[Any]) -> list[np.ndar
         for name in (x for x in contents if x.startswith(f"arrays/{index}/") and ".." not in x):
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(contents[name])
-        leaves = _checkpointer().restore(Path(folder, "arrays", str(index)))["leaves"]
+        leaves = orbax_checkpointer().restore(Path(folder, "arrays", str(index)))["leaves"]
     return [np.asarray(blank) if x is None else x for x, blank in zip(leaves, like, strict=True)]
 
 
@@ -170,7 +161,7 @@ def _unpack_plain(content: memoryview) -> Any:
         return json.loads(stored["document"].item(), object_hook=array)
 
 
-def _checkpointer() -> Any:
+def orbax_checkpointer() -> Any:
     # Orbax takes seconds to import, and most runs never need it.
     import orbax.checkpoint as ocp
 

@@ -10,6 +10,7 @@ import optax
 
 from echo_bench.errors import InputError
 from echo_bench.models.pure import Hparams
+from echo_bench.training.schedules import Schedule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,15 +23,17 @@ class Optimizer:
             function from other parameters to the batch's gradient there.
         hparams: The hyperparameters that it reads, `learning_rate` among them, with their defaults.
         space: Its default search space, in any form that a workload's may have.
-        schedule: The name of its default learning-rate schedule.
+        schedule: Its default learning-rate schedule, in any form that a workload's may have.
         evaluated: `(optimizer state, params) ->` the parameters to evaluate.
+        name: What a study calls it, if it is given as an object. A file's has the file's name.
     """
 
     build: Callable[[optax.Schedule, Hparams], optax.GradientTransformation]
     hparams: Mapping[str, float]
     space: Any = field(default_factory=dict)
-    schedule: str = "cosine"
+    schedule: str | Schedule = "cosine"
     evaluated: Callable[[Any, Any], Any] = lambda state, params: params
+    name: str = "own"
 
     def __post_init__(self) -> None:
         if not isinstance(self.hparams, Mapping) or "learning_rate" not in self.hparams:

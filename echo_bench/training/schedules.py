@@ -1,7 +1,7 @@
 """Learning-rate schedules. Lengths are fractions of the run, so they stretch with echoing."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,18 @@ from echo_bench.models.pure import Hparams
 class Schedule:
     """A multiplier of the learning rate, from the share of the run that is done.
 
-    Every schedule starts with a linear warm-up over the share `warmup_factor`.
+    A file of your own assigns one to the name `schedule`. Every schedule starts with a linear
+    warm-up over the share `warmup_factor`.
+
+    Attributes:
+        decay: `(done, hparams) ->` the multiplier, where `done` runs from 0 to 1.
+        defaults: The hyperparameters that it reads, with their defaults.
+        name: What a study calls it, if it is given as an object. A file's has the file's name.
     """
 
     decay: Callable[[jax.Array, Hparams], jax.Array | float]
-    defaults: Mapping[str, float]
+    defaults: Mapping[str, float] = field(default_factory=dict)
+    name: str = "own"
 
     @property
     def hparams(self) -> dict[str, float]:

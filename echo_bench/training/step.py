@@ -11,7 +11,7 @@ import optax
 
 from echo_bench.errors import InputError, unknown
 from echo_bench.models.pure import DEVICE_AXIS, Model
-from echo_bench.models.task import CLASSIFICATION, DeviceBatch, Task
+from echo_bench.models.task import CLASSIFICATION, DeviceBatch, Task, as_function
 from echo_bench.training.optimizers import Optimizer
 from echo_bench.training.schedules import Schedule
 
@@ -218,7 +218,7 @@ class Learner:
 
     def _inputs(self, batch: DeviceBatch) -> Any:
         with in_field("task.inputs"):
-            return self.task.inputs(batch)
+            return as_function(self.task.inputs)(batch)
 
     def _hparams(self, values: jax.Array) -> Mapping[str, Any]:
         hparams = _Hparams({name: values[index] for index, name in enumerate(self.names)})
@@ -232,7 +232,8 @@ class Learner:
 
         def rate(step: Any) -> jax.Array:
             done = jnp.asarray(step) if spent is None else spent / self.batch_size
-            return self.schedule.rate(done, values[-1], hparams)
+            with in_field("schedule"):
+                return self.schedule.rate(done, values[-1], hparams)
 
         return optax.with_extra_args_support(self.optimizer.build(rate, hparams))
 

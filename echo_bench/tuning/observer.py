@@ -18,6 +18,15 @@ class Progress:
     running: int
     best: float | None
 
+    def name(self, study: Study) -> str:
+        rerun = "" if self.rerun is None else f", rerun {self.rerun}"
+        return f"{study.label(self.cell)}, search {self.search}{rerun}"
+
+    @property
+    def detail(self) -> str:
+        best = "" if self.best is None else f", {self.cell.settings.metric} {self.best:.4g}"
+        return f"{self.running} left{best}"
+
 
 class Observer:
     """Ignores every event. Override those that you want."""

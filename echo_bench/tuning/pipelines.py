@@ -33,7 +33,7 @@ def on_this_machine(
     cell: Cell, train: Split, config: Config, host_augment: Callable[..., Any] | None
 ) -> Pipeline:
     pipeline, execution = pipeline_of(cell, train), config.execution
-    arm = policies.loaded(pipeline.arm, config.policy_files)
+    arm = policies.loaded(pipeline.arm, config.files)
     on_device = execution.buffer_on_device and arm.where.single_examples
     if on_device and host_augment and arm.where.augments_each_use:
         raise InputError(
@@ -58,7 +58,7 @@ def on_this_machine(
                 f"{pipeline.batch_size:,}. Give more."
             )
         size = pipeline.batch_size // pipeline.shards
-        policies.rehearse(arm, config.policy_files, pipeline.shard_memory(0), size)
+        policies.rehearse(arm, config.files, pipeline.shard_memory(0), size)
     _check_fits(pipeline, train)
     return pipeline
 

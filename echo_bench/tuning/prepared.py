@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import jax
 
 from echo_bench import user_code
-from echo_bench.config import algorithms, fingerprints, hparams, names, policies
+from echo_bench.config import algorithms, hparams, names, own, policies
 from echo_bench.config.request import Request
 from echo_bench.data.batch import Batch
 from echo_bench.data.dataset import READER_VERSION, Data
@@ -18,7 +18,6 @@ from echo_bench.data.splits import Split
 from echo_bench.data.summary import describe
 from echo_bench.echoing.buffer import row_bytes
 from echo_bench.errors import InputError, format_bytes, unknown
-from echo_bench.models.task import CLASSIFICATION
 from echo_bench.settings import CELL_SETTINGS, GOALS, Settings
 from echo_bench.study.records import Cell, Computation, Point, Study
 from echo_bench.training import devices, hosts, tracing
@@ -26,7 +25,6 @@ from echo_bench.training.cohort import Cohort, RunningTrial
 from echo_bench.training.evaluation import Evaluator
 from echo_bench.training.placement import ALL_DEVICES, ONE_DEVICE
 from echo_bench.training.program import Program, augment_stack
-from echo_bench.training.schedules import SCHEDULES
 from echo_bench.training.step import FieldError, Learner, in_field
 from echo_bench.training.trainer import Trainer
 from echo_bench.tuning import pipelines
@@ -62,8 +60,9 @@ class PreparedWorkload:
 
     def __init__(self, request: Request) -> None:
         self._path, self._workload = request.path, request.workload
+        self._code_fingerprints = request.fingerprints
         self._extent, self._execution = request.config.extent, request.config.execution
-        self._config, self._files = request.config, request.config.optimizer_files
+        self._config, self._files = request.config, request.config.files
         self._data_options = list(self._workload.options("data"))
         self._made: dict[str, Any] = {}
         self._state_bytes: dict[Program, int] = {}
@@ -164,18 +163,16 @@ class PreparedWorkload:
             if not data.train.repeatable:
                 self.notes[_UNREPEATABLE] = None
             read = {"data": "-".join(filter(None, parts)), "reader": READER_VERSION}
-            return fingerprints.of_workload(self._path) | read
+            return self._code_fingerprints() | read
 
-        own = fingerprints.of_optimizers(cell.settings, self._files)
-        shared = self._once(["fingerprints"], cell.settings.named, compute)
-        if policy := policies.path_of(cell.echo, self._config.policy_files):
-            own["policy"] = fingerprints.of_source(policy)
+        found = self._once(["fingerprints"], cell.settings.named, compute)
+        found = found | policies.fingerprints(cell.echo, self._files)
         train = self.data(cell.settings.named).train
         size = row_bytes(train.sample.values())
         cell = replace(
             cell,
             settings=replace(cell.settings, memory=examples_in(cell.settings.memory, size)),
-            fingerprints=shared | own,
+            fingerprints=found | algorithms.fingerprints(cell.settings, self._files),
             train_examples=train.size,
             example_bytes=size,
         )
@@ -269,8 +266,9 @@ class PreparedWorkload:
         self, settings: Settings, trainer: Trainer, values: Mapping[str, float]
     ) -> Program:
         workload, data = self._workload, self.data(settings.named)
-        own, augment = self._files.get(settings.optimizer), self._bound("augment", settings)
-        with self._blaming_fields(data, own), devices.fitting():
+        augment = self._bound("augment", settings)
+        sources = {x: own.source(x, settings.value(x), self._files) for x in algorithms.KINDS}
+        with self._blaming_fields(data, sources), devices.fitting():
             learner = replace(self._learner(settings, values), by_example=trainer.needs_losses)
             program = Program(learner, trainer.sample, augment, settings.placement)
             # On the CPU, the system would end the process before an allocation failed.
@@ -283,7 +281,11 @@ class PreparedWorkload:
             self.diagnosis.check_metrics("validation", trainer.evaluator, trainer, trial, metrics)
         if trainer.metric not in metrics:
             raise unknown("`metric`", trainer.metric, metrics, "what the workload's task measures")
-        declared = dict.fromkeys(learner.optimizer.hparams if own else (), own)
+        declared = {
+            name: path
+            for kind, path in sources.items()
+            for name in (getattr(learner, kind).hparams if path else ())
+        }
         for name, path in (declared | dict.fromkeys(workload.hparams, self._path)).items():
             if name in values and name not in learner.names_read:
                 raise InputError(
@@ -300,8 +302,8 @@ class PreparedWorkload:
         return Learner(
             model=model,
             task=self._workload.task,
-            optimizer=algorithms.find(settings.optimizer, self._files),
-            schedule=SCHEDULES[settings.schedule],
+            optimizer=algorithms.optimizer(settings.optimizer, self._files),
+            schedule=algorithms.find("schedule", settings.schedule, self._files),
             names=tuple(values),
             batch_size=settings.batch_size,
             microbatch_size=settings.microbatch_size,
@@ -327,7 +329,10 @@ class PreparedWorkload:
             raise user_code.blame(error, self._path, "`data`") from error
 
     @contextmanager
-    def _blaming_fields(self, data: Data, optimizer_file: str | None = None) -> Iterator[None]:
+    def _blaming_fields(
+        self, data: Data, sources: Mapping[str, Path | None] | None = None
+    ) -> Iterator[None]:
+        """`sources` has the file of each field that is not in the workload's."""
         try:
             yield
         except FieldError as error:
@@ -335,14 +340,12 @@ class PreparedWorkload:
             assert isinstance(cause, Exception)
             if isinstance(cause, InputError):
                 cause = InputError(f"in `{error}`: {cause}").with_traceback(cause.__traceback__)
-            own = optimizer_file if str(error) == "optimizer" else None
-            blamed = user_code.blame(cause, Path(own or self._path), f"`{error}`")
+            path = (sources or {}).get(str(error)) or self._path
+            blamed = user_code.blame(cause, path, f"`{error}`")
             if isinstance(cause, jax.errors.ConcretizationTypeError):
                 blamed = InputError(
                     f"{blamed} Inputs and `hparams` are traced: do not branch on them."
                 )
-            elif (
-                str(error) == "model" and not data.classes and self._workload.task is CLASSIFICATION
-            ):
+            elif str(error) == "model" and not data.classes and self._workload.classifies:
                 blamed = InputError(f"{blamed} (`data.classes` is empty: give `classes` in Data.)")
             raise blamed from cause

@@ -4,6 +4,7 @@ A study is cells times searches. A search runs its due trials in cohorts, and a 
 each of its trials has ended. The methods below follow that order.
 """
 
+import logging
 import traceback
 from contextlib import closing
 from dataclasses import replace
@@ -17,11 +18,14 @@ from echo_bench.errors import InputError, OutOfMemory, RunFailed
 from echo_bench.study.checkpoints import Checkpoint
 from echo_bench.study.folder import Folder
 from echo_bench.study.records import Status, Trial
+from echo_bench.study.running import Unfinished
 from echo_bench.training import checkpoint, devices, hosts
 from echo_bench.training.cohort import Cohort
 from echo_bench.training.program import Program
 from echo_bench.training.step import FieldError
 from echo_bench.tuning import sharing
+from echo_bench.tuning.again import Retraining, cohort_of, retraining_due
+from echo_bench.tuning.callbacks import Callbacks
 from echo_bench.tuning.environment import environment
 from echo_bench.tuning.observer import Observer, Progress
 from echo_bench.tuning.prepared import PreparedWorkload
@@ -29,6 +33,10 @@ from echo_bench.tuning.rerun import Rerun, reruns_due
 from echo_bench.tuning.search import Search, seed_of
 from echo_bench.tuning.storing import store_study, take_over
 from echo_bench.tuning.worker import Shard, Stopped, Worker
+
+# What has trials for the runner, says when they end, and stores them.
+Work = Search | Rerun | Retraining
+_log = logging.getLogger(__name__)
 
 
 class Runner:
@@ -49,7 +57,7 @@ class Runner:
     ) -> None:
         self.folder, where = folder, str(folder.path)
         self.failures: list[Trial] = []
-        self._observer = Observer()
+        self._observer, self.callbacks = Observer(), Callbacks()
         self._charged: set[Program] = set()
         if earlier:
             hosts.on_first(earlier.read_study)
@@ -66,8 +74,10 @@ class Runner:
             revision.merged(self.study, stored, where)
         self.searches = self._own_searches()
         self._compile()
-        files = {**study.config.optimizer_files, **study.config.policy_files}
-        for file in (request.path, *map(Path, files.values())):
+        for file in (
+            request.path,
+            *(Path(x) for xs in study.config.files.values() for x in xs.values()),
+        ):
             user_code.check_unchanged(file)
         hosts.on_first(store_study, self.study, folder)
         hosts.on_first(sharing.offer, folder, self.workload.vocabularies())
@@ -84,7 +94,9 @@ class Runner:
         for search in self.searches:
             if search not in due:
                 search.tidy()
-        if not due and not any(reruns_due(search, self.workload) for search in self.searches):
+        if not due and not any(
+            reruns_due(search, self.workload) or retraining_due(search) for search in self.searches
+        ):
             return
         with self.worker.on_duty():
             if self.study.config.execution.pilot and due:
@@ -92,8 +104,11 @@ class Runner:
             for search in due:
                 self._run_search(search)
                 observer.searched(search)
+                self.callbacks.searched(search)
             for search in self.searches:
                 self._run_reruns(search)
+                self._run_retraining(search)
+        hosts.on_first(self.folder.tidy_running)
         # Another worker's extension of the study may have crossed ours.
         hosts.on_first(store_study, self.study, self.folder)
 
@@ -115,7 +130,7 @@ class Runner:
             search.refresh()
             search.tidy()
 
-    def _run_cohort(self, search: Search | Rerun, cohort: Cohort, saved: Checkpoint | None) -> None:
+    def _run_cohort(self, search: Work, cohort: Cohort, saved: Checkpoint | None) -> None:
         """Trains until `search` has ended every trial, or the worker must stop."""
         worker, checkpoints = self.worker, search.checkpoints
         name = f"checkpoint-{min(cohort.trials):03d}-{max(cohort.trials):03d}.zip"
@@ -138,8 +153,9 @@ class Runner:
                     agreed = worker.agree()
                     if agreed.refresh:
                         search.refresh()
-                    for index, status in search.judge(cohort).items() if evaluated else ():
-                        self._end_trial(search, cohort, index, status)
+                    if evaluated:
+                        self._judge(search, cohort)
+                    self._show(search, cohort, best)
                     if agreed.checkpoint and cohort.trials:
                         saver.save(cohort, search.done())
                         if timed or agreed.stop:
@@ -147,7 +163,6 @@ class Runner:
                         worker.start_interval(0 if timed else saver.seconds)
                     if agreed.stop and cohort.trials:
                         raise Stopped(agreed.stop)
-                    self._show(search, cohort, best)
                 saver.wait()
         except Exception as error:
             # After an error the other hosts are elsewhere in the program, so none can be asked.
@@ -155,13 +170,23 @@ class Runner:
                 raise
             for index in list(cohort.trials):
                 self._end_trial(search, cohort, index, "failed", traceback.format_exc())
+            worker.training = []
             cause = error.__cause__ if isinstance(error, FieldError) else error
             if isinstance(cause, InputError | OSError | OutOfMemory):
                 raise cause from None
 
+    def _judge(self, search: Work, cohort: Cohort) -> None:
+        """Ends the trials that end at this evaluation. They are stored before a callback hears."""
+        trials, ended = dict(cohort.trials), search.judge(cohort)
+        for index, status in ended.items():
+            self._end_trial(search, cohort, index, status)
+        if not isinstance(search, Retraining):
+            where = search.cell, search.number, search.rerun
+            self.callbacks.evaluated(self.study, *where, trials, ended)
+
     def _end_trial(
         self,
-        search: Search | Rerun,
+        search: Work,
         cohort: Cohort,
         index: int,
         status: Status,
@@ -199,6 +224,16 @@ class Runner:
             cohort = self.workload.cohort(search.cell, seed, {rerun.index: point}, timed=True)
             saved = next(iter(hosts.on_first(rerun.checkpoints.list)), None)
             self._run_cohort(rerun, cohort, saved)
+
+    def _run_retraining(self, search: Search) -> None:
+        if not self.failures and (work := retraining_due(search)):
+            self.worker.stop_if_due()
+            label = self.study.label(search.cell)
+            _log.info(
+                "%s, search %d: training the winner again for its weights.", label, work.number
+            )
+            cohort = cohort_of(self.workload, search.cell, work.winner.trial, None)
+            self._run_cohort(work, cohort, next(iter(hosts.on_first(work.checkpoints.list)), None))
 
     def _run_pilots(self) -> None:
         """The first search of each baseline, which all workers share, must meet the target."""
@@ -241,9 +276,13 @@ class Runner:
             for index in due:
                 self.workload.trial(search.cell, points[index])
 
-    def _show(self, search: Search | Rerun, cohort: Cohort, best: float | None) -> None:
+    def _show(self, search: Work, cohort: Cohort, best: float | None) -> None:
         label, step, steps = self.study.label(search.cell), cohort.step, cohort.expected_steps
         self.worker.report(cell=label, search=search.number, step=step, steps=steps, best=best)
+        self.worker.training = [
+            Unfinished(search.cell.name, search.number, i, search.rerun, x.hparams, dict(x.curve))
+            for i, x in cohort.trials.items()
+        ]
         running = len(cohort.trials)
         now = Progress(search.cell, search.number, search.rerun, step, steps, running, best)
         self._observer.trained(now)

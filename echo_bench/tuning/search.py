@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from echo_bench.study.folder import Folder, Trials
 from echo_bench.study.records import Cell, Point, Position, Status, Study, Trial
-from echo_bench.training import checkpoint, hosts
+from echo_bench.training import hosts
 from echo_bench.training.cohort import Cohort, RunningTrial
 from echo_bench.training.seeds import derive
+from echo_bench.tuning.keeping import Keeper, kept_trial
 from echo_bench.tuning.rule import Outcome, Rule, Winner, first_hits, settle
 from echo_bench.tuning.sobol import sample
 
@@ -38,6 +39,9 @@ class Search:
         self._trials = trials
         self._execution = study.config.execution
         self._hits: dict[int, Position] = {}
+        self._keeper = (
+            Keeper(study, cell, self.checkpoints) if self._execution.keep_weights else None
+        )
 
     def outcome(self) -> Outcome:
         return settle(self._trials, self.rule, prune=self._execution.prune)
@@ -46,6 +50,10 @@ class Search:
         """The winner by the cell's target, as the report has it."""
         rule = Rule.of(self.study, self.cell, self.cell.settings.target)
         return None if self.outcome().due else settle(self._trials, rule).winner
+
+    def kept(self) -> Winner | None:
+        """Once the search is over, the trial and the evaluation whose weights are to be kept."""
+        return None if self.outcome().due else kept_trial(self.study, self.cell, self._trials)
 
     def has_met_target(self) -> bool:
         """Whether any trial has, also where the objective is the best value."""
@@ -91,6 +99,8 @@ class Search:
     def judge(self, cohort: Cohort) -> dict[int, Status]:
         """The trials that end at the evaluation that was just made."""
         position = cohort.fresh_examples, cohort.step
+        if self._keeper:
+            self._keeper.evaluated(cohort)
         # Winners come first, so that no stored trial was pruned by one that was not stored.
         reached = [i for i, value in cohort.values().items() if self.rule.meets(value)]
         self._hits |= dict.fromkeys(reached, position)
@@ -109,18 +119,15 @@ class Search:
 
     def store(self, trial: Trial, running: RunningTrial) -> None:
         self._trials[trial.trial] = trial
-        if self._execution.keep_weights and trial.status != "failed":
-            # A replacement may yet come to count, so its weights stay until the search is over.
-            later = trial.trial >= self.rule.trials and trial.status != "diverged"
-            if later or self._best_index() == trial.trial:
-                checkpoint.save_weights(self.checkpoints, trial.trial, running)
+        if self._keeper and trial.status != "failed":
+            self._keeper.ended(trial, running, self._trials)
         hosts.on_first(self.folder.write_trial, self.cell, trial)
 
     def tidy(self) -> None:
         """Removes finished trials' checkpoints and, when the search is over, losers' weights."""
         hosts.on_first(self.checkpoints.remove_covered, self.done())
-        if self._execution.keep_weights and not self.outcome().due:
-            hosts.on_first(self.checkpoints.remove_weights, self._best_index())
+        if self._keeper and not self.outcome().due:
+            self._keeper.remove_losers(self._trials)
 
     def _behind(self, cohort: Cohort) -> dict[int, int]:
         """The trials that halving stops, for all that is known now, each with its last step."""
@@ -131,10 +138,3 @@ class Search:
             status: Status = "diverged" if x.diverged else "pruned"
             known[index] = Trial(self.number, index, status, x.hparams, x.curve)
         return {i: known[i].curve["step"][row] for i, row in self.rule.behind(known).items()}
-
-    def _best_index(self) -> int | None:
-        """The trial whose weights to keep: the report's winner so far, or else the best trial."""
-        for target in (self.cell.settings.target, None):
-            if leader := settle(self._trials, Rule.of(self.study, self.cell, target)).leader:
-                return leader.trial.trial
-        return None

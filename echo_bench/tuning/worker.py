@@ -14,6 +14,7 @@ from typing import Any, Literal
 from echo_bench.errors import InputError
 from echo_bench.study.folder import Folder
 from echo_bench.study.records import WorkerRun
+from echo_bench.study.running import Unfinished
 from echo_bench.training import devices, hosts
 
 HEARTBEAT_SECONDS = 15
@@ -69,12 +70,18 @@ class Agreement:
 
 
 class Worker:
-    """Keeps time for a sweep. `max_hours` limits the accelerator-hours of all workers, ever."""
+    """Keeps time for a sweep. `max_hours` limits the accelerator-hours of all workers, ever.
+
+    Attributes:
+        training: Its trials in training, which are stored with its next sign of life.
+    """
 
     def __init__(
         self, folder: Folder, shard: Shard, checkpoint_seconds: float, max_hours: float | None
     ) -> None:
         self.shard = shard
+        self.training: list[Unfinished] = []
+        self._stored = self.training
         self._folder = folder
         self._checkpoint_seconds = checkpoint_seconds
         self._max_hours = math.inf if max_hours is None else max_hours
@@ -156,6 +163,9 @@ class Worker:
             if self._max_hours < math.inf:
                 left = self._max_hours - self._hours_spent()
                 self._deadline = time.monotonic() + left * 3600 / run.devices
+            if (training := self.training) is not self._stored:
+                self._folder.running.write(run.name, training)
+                self._stored = training
         except OSError as error:
             _log.warning("Cannot record that this worker is alive: %s", error)
 

@@ -106,7 +106,7 @@ def test_a_loaded_study_has_frames_and_draws_on_your_axes(tmp_path):
     (ideal,) = [line for line in bars.lines if line.get_label().startswith("Ideal")]
     assert list(ideal.get_ydata()) == [600, 600]
     names = [text.get_text() for text in study.plot("curves", curves).get_legend().get_texts()]
-    assert names == ["_Plain", "Echo", "Target"]
+    assert names == ["_Plain", "Echo", "Band: least to most", "Target"]
     with pytest.raises(echo_bench.InputError, match="Unknown figure 'wall_time'"):
         study.plot("wall_time", bars)
 
@@ -117,6 +117,8 @@ def test_tensorboard_reads_the_curves_and_gets_each_trial_once(tmp_path):
         assert (
             f"Wrote {new} new" in run("report", tmp_path, "--tensorboard", tmp_path / "tb").stderr
         )
-    (file,) = (tmp_path / "tb").rglob("events.*")
-    events = EventAccumulator(str(file)).Reload().Tensors("validation/accuracy")
-    assert [event.step for event in events] == [20, 1090, 1100]
+    files = sorted((tmp_path / "tb").rglob("events.*"))
+    assert [file.parent.name for file in files] == ["trial-000-110-steps", "winner"]
+    for file in files:
+        events = EventAccumulator(str(file)).Reload().Tensors("validation/accuracy")
+        assert [event.step for event in events] == [20, 1090, 1100]

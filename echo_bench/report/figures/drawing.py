@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from echo_bench.report.figures import marks, series, style
+from echo_bench.report.figures import curves, marks, series, style
 from echo_bench.report.figures.series import Row
 from echo_bench.report.results import Results
 from echo_bench.storage import files
@@ -31,14 +31,18 @@ class Kind:
     def draw(self, ax: Axes, rows: list[Row]) -> None:
         ax.set_xlabel(self.xlabel)
         self.mark(ax, rows)
-        ax.set_ylabel(rows[0].get("quantity", self.ylabel).replace(" by the", "\nby the"))
+        quantity = rows[0].get("quantity", self.ylabel)
+        if self.mark is marks.intervals:
+            ax.set_xlabel(quantity.replace(", on", ",\non"))
+        else:
+            ax.set_ylabel(quantity.replace(" by the", "\nby the"))
         ax.set_title(rows[0]["panel"].replace(", ", "\n"), parse_math=False)
 
 
 def kinds(results: Results) -> dict[str, Kind]:
     rule = results.cells[0].rule
     metric, sign = rule.metric.replace("_", " "), rule.merit(1)
-    spread = "Means over the searches' winners, with the least and the most."
+    spread = "Means over the searches' winners. Whiskers run from the least to the most."
 
     def against(key: str, name: str) -> Kind:
         rows = partial(series.against_setting, key=key)
@@ -48,7 +52,22 @@ def kinds(results: Results) -> dict[str, Kind]:
         rows = partial(series.against_factor, column=column)
         return Kind(f"{ylabel} by echo factor. {spread}", rows, marks.lines, "Echo factor", ylabel)
 
+    def by_count(column: str, xlabel: str, runs: str = "the winners") -> Kind:
+        caption = (
+            f"The mean {xlabel.lower()} that {runs} took to first reach each value."
+            if results.has_target
+            else f"The mean validation curve of {runs}."
+        )
+        rows, mark = partial(curves.mean_curves, column=column), partial(marks.bands, sign=sign)
+        return Kind(caption, rows, mark, xlabel, f"Validation {metric}", shares=False)
+
     return {
+        "gain": Kind(
+            "Each arm against its baseline, with a 95% interval and a dot for each search.",
+            series.gains,
+            marks.intervals,
+            shares=False,
+        ),
         "arms": Kind(f"{_FRESH}. {spread}", series.arms, marks.bars),
         "quality": Kind(
             f"The best {metric} on an equal budget. {spread}",
@@ -74,12 +93,14 @@ def kinds(results: Results) -> dict[str, Kind]:
         "batch_size": against("batch_size", "Batch size"),
         "buffer_size": against("buffer_size", "Examples in the shuffle buffer"),
         "batch_buffer_size": against("batch_buffer_size", "Batches in the shuffle buffer"),
-        "curves": Kind(
-            "The winners' validation curves: their mean, and one standard deviation.",
-            series.curves,
-            partial(marks.bands, sign=sign),
+        "curves": by_count("fresh_examples", "Fresh examples"),
+        "curves_steps": by_count("step", "Steps"),
+        "curves_seconds": by_count("seconds", "Seconds", "the timed runs"),
+        "unfinished": Kind(
+            "The trials that are in training, or were when their worker stopped.",
+            curves.unfinished,
+            marks.trials,
             "Fresh examples",
-            f"Validation {metric}",
             shares=False,
         ),
         "hyperparameters": Kind(
@@ -120,6 +141,16 @@ def write_figures(folder: files.Location, results: Results, look: style.Look) ->
     return captions
 
 
+def main_figure(results: Results) -> tuple[str, bytes] | None:
+    """The caption and the PNG of the first of the figures that sum a study up and can be drawn."""
+    known = kinds(results)
+    for kind in (known[name] for name in ("gain", "curves", "unfinished")):
+        if parts := panels(kind, results):
+            with style.Look().applied():
+                return kind.caption, style.as_png(_figure(kind, parts, None))
+    return None
+
+
 def legend_entries(*axes: Axes) -> dict[str, Any]:
     """Each label once. Matplotlib's own search would drop a name that starts with an underscore."""
     named = {str(line.get_label()): line for ax in axes for line in ax.lines}
@@ -128,7 +159,8 @@ def legend_entries(*axes: Axes) -> dict[str, Any]:
 
 def _figure(kind: Kind, parts: list[list[Row]], width: float | None) -> Figure:
     named = max(map(len, parts)) if kind.mark in (marks.bars, marks.dots) else 0
-    each = max(4.4 if len(parts) == 1 else 3.4, 0.72 * named + 0.7)
+    each = max(4.4 if len(parts) == 1 else 3.4, 0.85 * named + 0.7)
+    each += 0.5 * (kind.mark is marks.intervals)
     usual = _COLUMNS if each < 5 else 2
     most = max(int(width / (0.6 * each)), 1) if width else usual
     # One setting's panels for different quantities share a row.
@@ -138,6 +170,10 @@ def _figure(kind: Kind, parts: list[list[Row]], width: float | None) -> Figure:
     width = width or each * across
     titles = max(rows[0]["panel"].count(", ") + 1 for rows in parts)
     height = min(max(0.62 * width / across, 1.9), 2.65) + 0.15 * titles
+    if kind.mark is marks.intervals:
+        height = (
+            0.75 + 0.15 * titles + 0.42 * max(len({x["series"] for x in rows}) for rows in parts)
+        )
     figure = Figure((width, height * down + 0.45), layout="constrained")
     for index, rows in enumerate(parts):
         shared = figure.axes[0] if kind.shares and index else None

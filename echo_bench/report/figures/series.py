@@ -7,8 +7,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from echo_bench.config.space import extremes
 from echo_bench.echoing.policy import name_of
 from echo_bench.report import coverage, paper
@@ -22,10 +20,46 @@ Rows = Iterator[Row]
 _MOST_PANELS = 24
 
 
+def gains(results: Results) -> Rows:
+    """Each arm against its baseline: the estimate with its interval, and then each search."""
+    cells = [x for x in results.cells if x.echoes and results.baseline(x)]
+    confirmed = results.has_target and any(any(x.reruns) for x in cells)
+    for group in dict.fromkeys(map(results.group, cells)):
+        for column, reruns in [
+            ("fresh_examples", False),
+            *[("fresh_examples", True), ("seconds", True)] * confirmed,
+        ]:
+            for result in (x for x in cells if results.group(x) == group):
+                yield from _gain(results, result, column, reruns=reruns)
+
+
+def _gain(results: Results, result: CellResult, column: str, *, reruns: bool) -> Rows:
+    baseline = results.baseline(result)
+    assert baseline
+    against, pair = _name(results, baseline), (baseline, result)
+    if results.has_target:
+        value, interval = results.gain(result, column, reruns=reruns)
+        costs = (x.costs(column, reruns=reruns) for x in pair)
+        searches = [plain / own for plain, own in zip(*costs, strict=False)]
+        quantity = f"Gain over {against} in {column.replace('_', ' ')}" + ", on new seeds" * reruns
+    else:
+        value, interval = results.difference(result)
+        values = (x.column(result.metric_column) for x in pair)
+        searches = [own - plain for plain, own in zip(*values, strict=False)]
+        quantity = f"Best {result.rule.metric.replace('_', ' ')}, less that of {against}"
+    line = named(results, result) | {"quantity": quantity, "no_gain": int(results.has_target)}
+    counted = results.has_target and column != "seconds"
+    low, high = interval or (None, None)
+    ideal = result.factor_of(reruns=reruns) if counted and value else None
+    yield line | {"search": None, "mean": value, "low": low, "high": high, "ideal": ideal}
+    for search, each in enumerate(searches if value is not None else ()):
+        yield line | {"search": search, "mean": each}
+
+
 def arms(results: Results) -> Rows:
     """Each cell's fresh examples to the target, beside the ideal of baseline / factor."""
     for result in results.cells if results.has_target else ():
-        row = _of(results, result) | spread(result.column("fresh_examples"))
+        row = named(results, result) | spread(result.column("fresh_examples"))
         ideal = _baseline_mean(results, result, "fresh_examples") if result.echoes else None
         reached = f"{len(result.winners)} of {len(result.searches)} reached"
         yield row | {
@@ -38,7 +72,7 @@ def arms(results: Results) -> Rows:
 def quality(results: Results) -> Rows:
     for result in () if results.has_target else results.cells:
         values = spread(result.column(result.metric_column))
-        yield _of(results, result) | values | {"paper": _papers(results, result)}
+        yield named(results, result) | values | {"paper": _papers(results, result)}
 
 
 def wall_time(results: Results) -> Rows:
@@ -52,7 +86,7 @@ def wall_time(results: Results) -> Rows:
                 bound = column != "seconds" or all(x.streamed for xs in result.reruns for x in xs)
                 baseline = results.baseline(result) if result.echoes and bound else None
                 ideal = baseline and spread(baseline.costs(column, reruns=True))["mean"]
-                row = _of(results, result) | spread(values)
+                row = named(results, result) | spread(values)
                 yield row | {
                     "quantity": f"{quantity} to target",
                     "ideal": ideal / result.factor if ideal and result.fixed_factor else None,
@@ -66,12 +100,12 @@ def against_factor(results: Results, column: str) -> Rows:
     started = set()
     for result in done:
         name = _name(results, result, factor=not result.fixed_factor)
-        line = _of(results, result) | {"series": name}
+        line = named(results, result) | {"series": name}
         baseline = results.baseline(result)
         if baseline and baseline.complete and (key := (line["panel"], name)) not in started:
             started.add(key)
             start = {"x": 1.0, **spread(baseline.column(column))}
-            yield _of(results, baseline) | start | {"ideal": start["mean"]}
+            yield named(results, baseline) | start | {"ideal": start["mean"]}
             if result.fixed_factor:
                 yield line | {"x": 1.0, "mean": start["mean"]}
         ideal = _baseline_mean(results, result, column)
@@ -100,7 +134,7 @@ def policies(results: Results) -> Rows:
             x for x in rivals if len({results.group(y, "buffer_size") for y in (x, result)}) == 1
         ]
         if result.echoes or result is min(rivals, key=mean_reads):
-            row = _of(results, result, but="buffer_size") | {"series": name, "x": result.factor}
+            row = named(results, result, but="buffer_size") | {"series": name, "x": result.factor}
             yield row | spread(uncached_reads(result) if result.echoes else result.column("reads"))
 
 
@@ -112,33 +146,9 @@ def against_setting(results: Results, key: str) -> Rows:
             "buffer_size": result.arm.has_buffer,
         }.get(key, True)
         if result.complete and reads_it:
-            row = _of(results, result, but=key) | {"x": result.cell.settings.value(key)}
+            row = named(results, result, but=key) | {"x": result.cell.settings.value(key)}
             row |= spread(result.column("fresh_examples"))
             yield row | {"paper": _papers(results, result)}
-
-
-def curves(results: Results) -> Rows:
-    """The winners' mean and standard deviation. One that has stopped keeps its last value.
-
-    A cell without a winner is shown by the best trial of each search.
-    """
-    for result in results.cells:
-        rule, trials = result.rule, [winner.trial for winner in result.winners]
-        for search in [] if trials else result.searches:
-            if sound := [trial for trial in search.values() if rule.values(trial)]:
-                trials.append(max(sound, key=lambda x: max(map(rule.merit, rule.values(x)))))
-        if not trials:
-            continue
-        own = [(x.curve["fresh_examples"][: len(rule.values(x))], rule.values(x)) for x in trials]
-        # Under `auto`, each trial is evaluated at counts of its own.
-        places = max((fresh for fresh, _ in own), key=lambda fresh: fresh[-1])
-        values = np.array([np.interp(places, *curve) for curve in own])
-        means = values.mean(axis=0).tolist()
-        deviations = values.std(axis=0, ddof=min(len(own) - 1, 1)).tolist()
-        line: Row = _of(results, result) | {"target": rule.target}
-        line["series"] += "" if result.winners else " (no winner)"
-        for x, mean, deviation in zip(places, means, deviations, strict=True):
-            yield line | {"x": x, "mean": mean, "deviation": deviation}
 
 
 def hyperparameters(results: Results) -> Rows:
@@ -153,7 +163,7 @@ def hyperparameters(results: Results) -> Rows:
     tuned = {x.cell.name: _tuned(x) for x in results.cells}
     panels = {(results.group(x), name) for x in results.cells for name in tuned[x.cell.name]}
     for result in results.cells:
-        line = _of(results, result)
+        line = named(results, result)
         line["quantity"] = "Fresh examples to target" if counts else quantity
         many = len(panels) > _MOST_PANELS
         line["panel"] = result.cell.settings.optimizer if many else results.group(result)
@@ -176,7 +186,7 @@ def hyperparameters(results: Results) -> Rows:
 def best_of_k(results: Results) -> Rows:
     for result in results.cells:
         for k, value in (coverage.best_of_k(result) or {}).items():
-            yield _of(results, result) | {"x": k, "mean": value}
+            yield named(results, result) | {"x": k, "mean": value}
 
 
 def place(result: CellResult) -> str:
@@ -184,7 +194,7 @@ def place(result: CellResult) -> str:
     return result.arm.where.value if result.arm.has_buffer else "memory"
 
 
-def _of(results: Results, result: CellResult, but: str = "") -> Row:
+def named(results: Results, result: CellResult, but: str = "") -> Row:
     rule = result.rule
     goal = "" if rule.target is None else f" to {rule.metric.replace('_', ' ')} {rule.target:g}"
     panel = ", ".join(filter(None, [results.study.workload + goal, results.group(result, but)]))

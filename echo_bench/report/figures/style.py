@@ -1,5 +1,6 @@
 """The look that all figures share."""
 
+import io
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +23,6 @@ COLOURS = {
 }
 OTHERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = {"none": "o", "batch": "s", "after_augment": "^", "before_augment": "D", "memory": "o"}
-IDEAL: dict[str, Any] = {"color": "black", "linestyle": (0, (4, 2)), "linewidth": 1}
 PAPER: dict[str, Any] = {"marker": "X", "color": "#CC79A7", "linestyle": "none", "zorder": 4}
 FORMATS = ("png", "pdf")
 _DASHES = ("-", (0, (5, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)), (0, (3, 3)), (0, (1, 3)))
@@ -72,6 +72,15 @@ class Look:
         return matplotlib.style.context([_OURS, *filter(None, [self.style]), _KEPT])
 
 
+def ink() -> Any:
+    """The colour of marks that belong to no arm. It shows on the current style's background."""
+    return matplotlib.rcParams["text.color"]
+
+
+def ideal() -> dict[str, Any]:
+    return {"color": ink(), "linestyle": (0, (4, 2)), "linewidth": 1}
+
+
 def dashes(rank: int) -> Any:
     return _DASHES[rank % len(_DASHES)]
 
@@ -83,6 +92,11 @@ def marker(place: str, rank: int) -> str:
 def counts() -> EngFormatter:
     """Tick labels such as 12k and 1.5M."""
     return EngFormatter(sep="")
+
+
+def as_png(figure: Figure) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png")
+    return file.getvalue()
 
 
 def save(figure: Figure, folder: files.Location, name: str) -> None:

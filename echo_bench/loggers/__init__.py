@@ -1,0 +1,1 @@
+"""Callbacks that pass each evaluation on to TensorBoard or to Weights & Biases."""

@@ -1,0 +1,1 @@
+"""The commands as Python calls, for notebooks and scripts."""
