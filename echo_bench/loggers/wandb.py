@@ -75,7 +75,10 @@ class WeightsAndBiases:
             config={**x.hparams, **names},
             reinit="create_new",
             # The runs of a cohort share one process, so its output and its load are no run's own.
-            settings=self._wandb.Settings(silent=True, console="off", x_disable_stats=True),
+            # Listing the installed packages would take most of a run's start.
+            settings=self._wandb.Settings(
+                silent=True, console="off", x_disable_stats=True, x_save_requirements=False
+            ),
         )
         run.define_metric("*", step_metric="fresh_examples")
         return run
