@@ -96,6 +96,7 @@ def test_the_gate_counts_only_entries_that_reached_the_base_and_comes_before_rat
         "entry,a,b,comment\nAdam é,1000.5,inf,\nsgd,2001,30,\n",
         "a,b,trial name\n1000.5,inf,Adam é\n2001,30,sgd\n",
         "Rank,Team,Submission,a,b\n1,Red,Adam é,1000.5,inf\n2,Blue,sgd,2001,30\n",
+        "entry,a,rank,b\nAdam é,1000.5,1,inf\nsgd,2001,2,30\n",
         "team,method,a,b\nRed,Adam é,1000.5,inf\nRed,sgd,2001,30\n",
         ",Results\n,entry,a,b\n,Adam é,1000.5,-\n,sgd,2001,30\n",
     ],

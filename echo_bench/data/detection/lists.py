@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from echo_bench import catalog
-from echo_bench.data.listing import composed
 from echo_bench.data.split_names import IGNORE_NAMES, Sign, named, one_for_each_split, splits_of
 from echo_bench.errors import InputError
+from echo_bench.storage.sheets import tidy
 
 READ_SPLITS = ("train", "validation")
 _CLASS_LISTS = ("classes.txt", "labels.txt", "predefined_classes.txt", "_darknet.labels")
@@ -24,7 +24,7 @@ def is_class_list(path: Path) -> bool:
 
 def read_classes(files: Iterable[Path]) -> list[str] | None:
     """The names in those of `files` that list the classes. A tool may put one into each folder."""
-    found = {x: [composed(name) for _, name in lines_of(x)] for x in filter(is_class_list, files)}
+    found = {x: [tidy(name) for _, name in lines_of(x)] for x in filter(is_class_list, files)}
     if not found:
         return None
     longest = max(found, key=lambda path: len(found[path]))

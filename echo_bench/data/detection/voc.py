@@ -14,6 +14,7 @@ from echo_bench.data.images.listed.finder import ImageFinder
 from echo_bench.data.images.stored import ImageSet
 from echo_bench.data.listing import composed, contents, walk
 from echo_bench.errors import InputError
+from echo_bench.storage.sheets import tidy
 
 _ROOTS = ("annotation", "annotations")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -103,7 +104,7 @@ def _read(path: Path, finder: ImageFinder, split: str) -> tuple[Entry, Path]:
 
 def _box(item: ElementTree.Element, path: Path) -> Annotation:
     """A part of an object, such as a hand, has a box of its own, which is not read."""
-    name = composed(item.findtext("{*}name", "")).strip()
+    name = tidy(item.findtext("{*}name", ""))
     given = [item.findtext(f"{{*}}bndbox/{{*}}{corner}") for corner in _CORNERS]
     left, top, right, bottom = corners = list(map(number, given))
     if not name or math.isnan(sum(corners)):

@@ -15,6 +15,7 @@ from echo_bench.data.images.stored import ImageSet
 from echo_bench.data.listing import composed, contents, nearby, walk
 from echo_bench.errors import InputError
 from echo_bench.storage.plain_yaml import is_yaml, parse_yaml
+from echo_bench.storage.sheets import tidy
 
 _MOST_CLASSES = 100_000
 # A box that leaves the image a little has numbers this far outside 0..1.
@@ -101,11 +102,12 @@ def _description(place: Path) -> tuple[Path, Mapping[str, Any]] | None:
             content = parse_yaml(catalog.read_text(path))
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
-        found += [(path, content)] if isinstance(content, Mapping) and "names" in content else []
+        if isinstance(content, Mapping) and "names" in content:
+            found.append((path, content))
+        elif path == place or path.stem.lower() in ("data", "dataset"):
+            raise InputError(f"{path} has no `names`. List the classes in it, as YOLO does.")
     if len(found) > 1:
         raise InputError(f"Both {found[0][0]} and {found[1][0]} describe data. Give one as --data.")
-    if not found and not place.is_dir():
-        raise InputError(f"{place} has no `names`. Give YOLO's data.yaml, which lists the classes.")
     return found[0] if found else None
 
 
@@ -115,7 +117,7 @@ def _names(path: Path, content: Mapping[str, Any]) -> list[str]:
         names = [names.get(str(index)) for index in range(len(names))]
     if not isinstance(names, list) or not all(isinstance(x, str | bool) for x in names):
         raise InputError(f"`names` in {path} must list the classes, or number them from 0.")
-    return lists.distinct_classes([composed(str(name)).strip() for name in names], path)
+    return lists.distinct_classes([tidy(str(name)) for name in names], path)
 
 
 def _splits(path: Path, content: Mapping[str, Any], finder: ImageFinder) -> dict[str, list[Path]]:

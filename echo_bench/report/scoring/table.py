@@ -17,7 +17,7 @@ _FOOTERS = {"total", "sum", "mean", "average", "median", "min", "max"}
 # Headers that say what a column holds.
 _NAMES = re.compile(r"(?i)((submission|entry|algorithm|method|optimi[sz]er|arm)s?[ _]?)?(names?)?")
 _NOTES = re.compile(r"(?i)(note|comment|remark|description|date)s?")
-_ROW_NUMBERS = re.compile(r"(?i)|#|id|index|no\.?|rank|place")
+_ROW_NUMBERS = re.compile(r"(?i)#|id|index|no\.?|rank|place")
 # A locale that writes 1,000.5 and one that writes 1.000,5.
 _POINT, _COMMA = "en", "de"
 
@@ -79,7 +79,8 @@ def _text_columns(header: list[str], body: list[Row]) -> tuple[int, list[int]]:
     likely = [i for i in called if not i or not all(map(_is_time, columns[i]))]
     entry = (likely or (distinct if numbers or 0 in notes else []) or [0])[0]
     left_out = {*notes, *(i for i in worded if header[i])}
-    if entry and (not numbers or _ROW_NUMBERS.fullmatch(header[0])):
+    left_out |= {i for i, name in enumerate(header) if _ROW_NUMBERS.fullmatch(name)}
+    if entry and not (numbers and header[0]):
         left_out.add(0)
     return entry, sorted(left_out - {entry})
 

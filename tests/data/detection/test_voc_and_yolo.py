@@ -113,6 +113,8 @@ def test_images_without_boxes_are_counted(tmp_path):
         ("no yaml", "labels/val/classes.txt", "dog\ncat", "list different classes"),
         ("ultralytics", "data.yaml", YAML.replace("images/val", "images/dev"), "images/dev, which"),
         ("ultralytics", "data.yaml", YAML.replace("0: cat", "2: cat"), "number them from 0"),
+        ("ultralytics", "data.yaml", YAML.replace("names", "classes"), "data.yaml has no `names`"),
+        ("ultralytics", "data.yaml", "", "data.yaml has no `names`"),
         ("voc", "Annotations/val0.xml", XML[:-20], "val0.xml is not valid XML"),
         ("voc", "Annotations/val0.xml", XML.replace("8.0", "8,5"), "numbers for xmin"),
         ("voc", "Annotations/val0.xml", XML.replace(">64<", ">32<"), "has its boxes on 32 x 32"),
@@ -123,6 +125,12 @@ def test_images_without_boxes_are_counted(tmp_path):
 def test_a_doubtful_file_is_refused_by_its_cause(tmp_path, layout, name, content, message):
     with pytest.raises(InputError, match=message):
         load(write(tmp_path, LAYOUTS[layout][0] | {name: content}))
+
+
+def test_a_no_break_space_makes_no_second_class(tmp_path):
+    files = laid_out("{s}/{n}.png", "{s}/{n}.xml", XML.replace("dog", "hot dog"))
+    files["train/0.xml"] = XML.replace("dog", "hot\xa0dog")
+    assert load(write(tmp_path, files)).classes == ("hot dog",)
 
 
 def test_voc_boxes_that_are_no_corners_are_refused(tmp_path):
