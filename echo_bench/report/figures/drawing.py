@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -181,10 +182,18 @@ def _figure(kind: Kind, parts: list[list[Row]], width: float | None) -> Figure:
         if named and width / across < 0.6 * named + 0.7:
             ax.tick_params(axis="x", labelsize="x-small")
     if entries := legend_entries(*figure.axes):
-        # A legend's column takes about this many inches for each character.
-        fitting = max(int(width / (0.5 + 0.06 * max(map(len, entries)))), 1)
-        lines = -(-len(entries) // fitting)
+        lines = _legend_lines(list(entries), width)
         below: Any = "outside lower center"
         figure.legend(entries.values(), entries.keys(), loc=below, ncols=-(-len(entries) // lines))
         figure.set_figheight(figure.get_figheight() + 0.17 * (lines - 1))
     return figure
+
+
+def _legend_lines(labels: list[str], width: float) -> int:
+    """The fewest in which the labels fit, column by column."""
+    for lines in range(1, len(labels)):
+        columns = np.array_split(list(map(len, labels)), -(-len(labels) // lines))
+        # A column takes about this many inches for its symbol, and for each character.
+        if sum(0.5 + 0.06 * max(column) for column in columns) <= width:
+            return lines
+    return len(labels)
