@@ -7,6 +7,7 @@ import pytest
 from echo_bench.moved import MOVED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statement",
     [

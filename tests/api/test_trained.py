@@ -82,6 +82,7 @@ def test_the_weights_are_those_of_the_winning_evaluation(tmp_path, settings, tra
     assert (len(trainings), len(list(tmp_path.rglob("model-*")))) == (1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", ["example:2", "fair:auto"])
 def test_a_finished_study_trains_its_winners_again_once(tmp_path, trainings, arm):
     settings = SMALL | {"arms": [arm], "objective": "best_metric"}

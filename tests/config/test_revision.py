@@ -22,6 +22,7 @@ def gridded(tmp_path):
     return run("sweep", BLOBS, *SMALL, *GRID, "--out", tmp_path, "--json").json
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeated", [[], GRID[:2], GRID[2:4], GRID[4:]])
 def test_a_grid_and_its_overrides_need_not_be_repeated(tmp_path, gridded, repeated):
     before = contents(tmp_path / "cells")

@@ -90,6 +90,7 @@ def test_faults_are_retried_and_change_no_example(server, root):
     assert next(server.faults, "used up") == "used up"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["drop", "cut", "stall", 503])
 def test_a_lasting_fault_is_reported(server, fault):
     remote = load(f"{server.url}/idx")

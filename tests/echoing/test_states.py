@@ -40,6 +40,7 @@ def test_so_it_is_for_a_source_that_starts_itself_again():
     check_resumes(lambda: echo(pins.Numbers(), 1.5, buffer_size=20), as_list)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [lambda: Numbers(14, 4), shuffled_by_grain, lambda: BATCHES[:4]])
 @pytest.mark.parametrize("options", OPTIONS)
 def test_without_the_buffer_it_is_exact_by_reading_the_epoch_again(source, options):

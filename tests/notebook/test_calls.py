@@ -34,6 +34,7 @@ def send_at_step(monkeypatch, step, number):
     monkeypatch.setattr(Worker, "wants_pause", wants_pause)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_a_checkpoint_and_then_reaches_the_callers_handler(
     tmp_path, whole, monkeypatch, number

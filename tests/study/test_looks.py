@@ -104,6 +104,7 @@ def test_a_stored_grid_is_kept_when_the_rule_for_new_ones_changes(tmp_path, monk
     assert first == second != [960]
 
 
+@pytest.mark.slow
 def test_auto_is_evaluated_at_its_first_step_at_each_count_and_so_is_its_replay(tmp_path):
     slow, settings = BLOBS.with_name("slow_blobs.py"), sets(target=2, budget=1600, max_factor=3)
     command = ["train", slow, "--arm", "example:auto", *EQUAL, *settings, "--out", tmp_path]
@@ -133,6 +134,7 @@ def test_a_released_study_that_set_no_steps_keeps_a_hundredth_of_the_baselines(t
     assert {x["step"][0] for x in curves(tmp_path).values()} == {2, 4}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("from_python", [False, True])
 def test_the_warnings_command_measures_the_same_study_at_equal_looks(tmp_path, from_python):
     (file := tmp_path / "my blobs.py").write_text(BLOBS.read_text())

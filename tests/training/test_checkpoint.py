@@ -139,6 +139,7 @@ def test_a_damaged_checkpoint_is_named_and_its_trials_start_again(tmp_path, undi
     assert curves(tmp_path) == undisturbed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [TypeError, ValueError, KeyError, EOFError, FileNotFoundError])
 def test_a_sound_checkpoint_that_cannot_be_restored_is_kept(tmp_path, undisturbed, starts, kind):
     def other_version(*arguments):

@@ -73,6 +73,7 @@ def test_constants_may_differ_in_their_last_bits_and_in_no_more():
         assert not computation(values).matches(computation(other))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -106,6 +107,7 @@ def test_a_computation_from_other_versions_is_kept_and_not_compared(tmp_path):
     assert (len(own), cell["computations"]) == (1, own | {"old": ["0", 1]})
 
 
+@pytest.mark.slow
 def test_another_process_with_more_devices_finds_the_same_computation(tmp_path):
     command = ["sweep", "digits", *SMALL, *sets(budget=512), "--arms", "none", "--out"]
     other = start(*command, tmp_path / "two", devices=2, PYTHONHASHSEED="1")

@@ -1,12 +1,15 @@
 import itertools
 import json
 
+import pytest
+
 from echo_bench.tuning.worker import Worker
 from tests.running import BLOBS, run, sets
 
 SLOW = BLOBS.with_name("slow_blobs.py")
 
 
+@pytest.mark.slow
 def test_auto_trials_run_alone_survive_preemption_and_replay_exactly(tmp_path, monkeypatch):
     command = ["sweep", SLOW, "--arms", "example:auto,batch:auto", "--trials", 2, "--searches", 1]
     command += [*sets(objective="best_metric", budget=320, max_factor=3), "--out", tmp_path]

@@ -40,6 +40,7 @@ def test_each_winner_is_rerun_alone_on_new_seeds_and_misses_are_shown(tmp_path):
     assert any("missed the target on a new seed" in text for text in summary["warnings"])
 
 
+@pytest.mark.slow
 def test_full_reruns_spend_the_budget_and_only_they_read_the_test_split(tmp_path):
     source = (
         "import dataclasses\nfrom tests import blobs\ndef data(path):\n    d = blobs.data(path)\n"

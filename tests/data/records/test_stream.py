@@ -67,6 +67,7 @@ def test_a_pass_and_its_parts_keep_the_files_order(folder):
     assert sorted(itertools.chain(*parts)) == EXAMPLES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("marked", [0, 500, 2500])
 @pytest.mark.parametrize("reading", [Reading(5, 7), Reading(5, 7, 1, 2), Reading(5, 7, 6, 7)])
 def test_a_stream_resumes_exactly_whatever_is_marked(folder, marked, reading):

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -169,7 +170,7 @@ def test_reading_holds_a_few_records_and_not_the_data_set(root):
 def test_more_shards_than_the_limit_on_open_files_can_be_read(root):
     pets(root, count=100, shards=100)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (64, limits[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len([*Path("/dev/fd").iterdir()]) + 50, limits[1]))
     try:
         assert len(list(open_dataset("pets").splits["train"])) == 100
     finally:

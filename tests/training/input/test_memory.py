@@ -34,6 +34,7 @@ def test_an_index_changes_no_batch_and_a_resumed_run_counts_alike(kind, memory, 
         np.testing.assert_equal(resumed, whole[step : step + 8])
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.sampled_from(["arrays", "indexable"]), st.integers(0, 25), st.integers(1, 30))
 def test_an_example_that_is_still_remembered_costs_no_read(kind, room, batch_size):
@@ -83,6 +84,7 @@ def policies(tmp_path, monkeypatch):
     return tmp_path / "rules"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", ["fair:2.5", "rules/uniform.py:2.5", "rules/hardest.py:2.5"])
 def test_a_preempted_study_goes_on_bit_for_bit(tmp_path, policies, arm, monkeypatch):
     study = [arm if word == "example:2.5" else word for word in STUDY] + sets(memory=100)
@@ -165,6 +167,7 @@ def test_a_policys_mistake_is_named_before_anything_is_stored(policies, old, new
     assert message in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", ["fair:2", "cache"])
 def test_a_full_disk_fails_the_trial_and_a_free_one_changes_nothing(tmp_path, monkeypatch, arm):
     command = ["sweep", BLOBS, "--arms", arm, *ONE, *sets(objective="best_metric", memory=300)]
