@@ -1,6 +1,6 @@
 """Tells the user in a few lines how the data was understood."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from echo_bench.data.dataset import Data
@@ -36,3 +36,13 @@ def listed(names: Sequence[object], most: int = 3) -> str:
 def not_read(kind: str, names: Sequence[object]) -> list[str]:
     """The note on what is left out, if anything is."""
     return [f"{kind} are not read: {listed(names)}."] if names else []
+
+
+def in_both_splits(images: Mapping[str, Iterable[object]]) -> list[str]:
+    """The note on validation images that are trained on, if any are. `images` is by split."""
+    if both := set(images["train"]).intersection(images.get("validation", ())):
+        return [
+            f"Validation images that are also training images: {len(both):,}. "
+            "The metrics will look better than they are."
+        ]
+    return []

@@ -18,6 +18,7 @@ from echo_bench.data.images.decode import UnreadableImage
 from echo_bench.data.images.listed.finder import file_status
 from echo_bench.data.images.stored import ImageFiles, ImageSet, Rest
 from echo_bench.data.listing import composed
+from echo_bench.data.summary import in_both_splits
 from echo_bench.errors import InputError
 
 MAX_OBJECTS = 1000
@@ -89,12 +90,9 @@ def as_image_set(files: Mapping[str, CocoFile], notes: list[str], find: _Find) -
     for file in files.values():
         if count := sum(_count_empty(entry) for entry in file.entries):
             notes.append(f"Boxes without area in {file.path.name} are left out: {count:,}.")
-    paths = [{path for path, _, _ in images.files} for images in splits.values()]
-    if len(paths) == 2 and (both := paths[0] & paths[1]):
-        notes.append(
-            f"Validation images that are also training images: {len(both):,}. "
-            "The metrics will look better than they are."
-        )
+    notes += in_both_splits(
+        {split: [path for path, _, _ in images.files] for split, images in splits.items()}
+    )
     sources = {
         split: f"{x.source.name} with {Path(x.files[0][0]).parent.name}/"
         for split, x in splits.items()

@@ -10,7 +10,7 @@ from echo_bench.data.images.listed.finder import ImageFinder, file_status
 from echo_bench.data.images.stored import ImageFiles, ImageSet
 from echo_bench.data.listing import composed, nearby
 from echo_bench.data.split_names import SKIP, option_for, split_in
-from echo_bench.data.summary import not_read
+from echo_bench.data.summary import in_both_splits, not_read
 from echo_bench.errors import InputError
 
 # Each image's label.
@@ -56,11 +56,7 @@ def read_tables(place: Path) -> ImageSet:
     notes += not_read("Other tables", unused)
     if others := len(set(finder.paths).difference(*splits.values())):
         notes.append(f"Images that are not listed with a label are left out: {others:,}.")
-    if both := len(splits["train"].keys() & splits.get("validation", {})):
-        notes.append(
-            f"Validation images that are also training images: {both:,}. "
-            "The metrics will look better than they are."
-        )
+    notes += in_both_splits(splits)
     found = {split: _in_order(labels, classes, root) for split, labels in splits.items()}
     identity = (
         (split, name, size, label)
