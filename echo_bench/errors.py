@@ -1,7 +1,9 @@
 """The errors for bad input and for failed runs, and the wording that messages share."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from types import ModuleType
 
 
 class InputError(ValueError):
@@ -28,6 +30,14 @@ def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> I
 def how_to_install(extra: str) -> str:
     """The sentence that says how to get an extra. No package index has echo-bench itself."""
     return f"In your clone of echo-bench, run: pip install '.[{extra}]'"
+
+
+def import_extra(module: str, extra: str, what: str) -> ModuleType:
+    """A library that only an extra installs, and that reading `what` takes."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f"Reading {what} needs {module}. {how_to_install(extra)}") from error
 
 
 def format_bytes(count: float) -> str:

@@ -36,6 +36,8 @@ DEFAULT_MEMORY = "8GB"
 # The way in which each built-in metric improves.
 GOALS = {"accuracy": "max", "cross_entropy": "min"}
 GOALS |= dict.fromkeys(("mean_squared_error", "mean_absolute_error"), "min")
+GOALS |= dict.fromkeys(("wer", "ctc_loss"), "min")
+GOALS |= dict.fromkeys(("mean_average_precision", "ssim", "bleu"), "max")
 GOALS |= dict.fromkeys(("map", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"), "max")
 GOALS |= dict.fromkeys(("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"), "max")
 

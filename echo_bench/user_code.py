@@ -25,10 +25,14 @@ _log = logging.getLogger(__name__)
 _loaded: dict[Path, dict[Path, str]] = {}
 
 
-def load_module(path: Path) -> ModuleType:
-    """Runs a Python file as a module that can import the files beside it, as they are now."""
+def load_module(path: Path, *, in_package: bool = False) -> ModuleType:
+    """Runs a Python file as a module that can import the files beside it, as they are now.
+
+    With `in_package`, it can also import them as `from . import helpers`.
+    """
     module = ModuleType(_private_name(path))
     module.__file__ = str(path)
+    module.__package__ = _private_folder(path.parent).package if in_package else None
     sys.modules[module.__name__] = module
     source = read_text(path)
     _loaded[path] = _texts(path) | {path: source}
@@ -194,9 +198,9 @@ class _PrivateFolder:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._package, self._names = folder, _private_name(folder), set[str]()
-        sys.modules[self._package] = ModuleType(self._package)
-        sys.modules[self._package].__path__ = [str(folder)]
+        self._folder, self.package, self._names = folder, _private_name(folder), set[str]()
+        sys.modules[self.package] = ModuleType(self.package)
+        sys.modules[self.package].__path__ = [str(folder)]
         sys.meta_path.insert(0, self)
 
     def serve(self, module: ModuleType, names: set[str]) -> None:
@@ -204,7 +208,7 @@ class _PrivateFolder:
         vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name.startswith(f"{self._package}.") else None
+        spec = PathFinder.find_spec(name, path) if name.startswith(f"{self.package}.") else None
         if spec and isinstance(spec.loader, SourceFileLoader):
             module = importlib.util.module_from_spec(spec)
             self.serve(module, set())
@@ -218,8 +222,8 @@ class _PrivateFolder:
         # The file may have put its folder first. Only plain names reach a spawned process.
         if level or top not in self._names or not _is_shadowed(self._names, self._folder):
             return __import__(name, scope, None, fromlist, level)
-        found = __import__(f"{self._package}.{name}", scope, None, fromlist)
-        return found if fromlist else sys.modules[f"{self._package}.{top}"]
+        found = __import__(f"{self.package}.{name}", scope, None, fromlist)
+        return found if fromlist else sys.modules[f"{self.package}.{top}"]
 
 
 _imported_from = cache(_Imported)

@@ -20,6 +20,7 @@ from echo_bench.data.dataset import Data, hold_out, hold_out_note
 from echo_bench.data.remote import local_data
 from echo_bench.data.splits import Arrays, Indexable, Split, as_split
 from echo_bench.errors import InputError
+from echo_bench.models.padding import Buckets
 from echo_bench.models.pure import Model, from_linen, from_nnx
 from echo_bench.models.task import CLASSIFICATION, Task
 from echo_bench.settings import GOALS
@@ -31,6 +32,7 @@ _ARGUMENTS = {
     "model": ("data",),
     "augment": ("key", "example"),
     "host_augment": ("rng", "example"),
+    "batch_augment": ("key", "batch"),
 }
 _NOT_STREAMED = (
     "This data is read from a local copy, so no time spent on the network is measured. Unpacked "
@@ -65,6 +67,8 @@ class Workload:
         augment: `(key, example) -> example`, in JAX. Validation examples do not pass through it.
         host_augment: `(rng, example) -> example`, in NumPy on the host and before `augment`. `rng`
             is a `numpy.random.Generator`. It runs once a read, or under before_augment once a use.
+        batch_augment: `(key, batch) -> batch`, in JAX, as for mixup. Like dropout it is part of the
+            step, so it draws anew under every arm. Each device gets its part, and the same key.
         metric: The name of one of the task's metrics; by default the task's `metric`.
         goal: "max" or "min": the direction in which `metric` improves. A built-in metric has
             its own, and any other is maximised with a warning.
@@ -77,6 +81,8 @@ class Workload:
             default is None is left out of the `hparams` that the model gets, until it is set.
         variants: Named changes of options and settings, each with its own `target`.
         microbatch_size: The most examples that a device takes at once. Larger batches accumulate.
+        buckets: For entries of varying length, shorter lengths to compute at where the examples
+            fit, as in `{"tokens": (16, 32)}`. Microbatches then hold examples of like length.
         steps_per_call: Steps fused into one compiled call. It helps small dense models.
         name: What a study calls it, if it is given as an object. A file's has the file's name.
     """
@@ -88,6 +94,7 @@ class Workload:
     task: Task = CLASSIFICATION
     augment: Callable[..., Any] | None = None
     host_augment: Callable[..., Any] | None = None
+    batch_augment: Callable[..., Any] | None = None
     metric: str = _Implied("accuracy")
     goal: str = _Implied("max")
     batch_size: int = 128
@@ -100,6 +107,7 @@ class Workload:
     hparams: Mapping[str, float | None] = field(default_factory=dict)
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     microbatch_size: int | None = None
+    buckets: Mapping[str, Sequence[int]] | None = None
     steps_per_call: int = 1
     name: str = "workload"
 
@@ -114,6 +122,8 @@ class Workload:
             function = getattr(self, name)
             if function is not None or not name.endswith("augment"):
                 _check_signature(name, function, arguments)
+        if self.buckets is not None:
+            Buckets(self.buckets)
         if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w .+-]*", self.name):
             raise InputError(f"`name` is {self.name!r}. Use letters, digits, spaces and . + - _")
         if not isinstance(self.hparams, Mapping):
@@ -157,6 +167,7 @@ class Workload:
             data = self.bind("data", settings)(path and local_data(path))
         if not isinstance(data, Data):
             raise InputError(f"`data` must return an echo_bench.Data, not {type(data).__name__}.")
+        data = _padded(data)
         train, notes = checked_split("train", data.train), tuple(data.notes)
         if data.validation is not None:
             validation = checked_split("validation", data.validation)
@@ -261,9 +272,23 @@ def _expect(model: Any, kind: Any) -> Any:
     return model
 
 
-def checked_split(name: str, source: Any) -> Split:
+def _padded(data: Data) -> Data:
+    lengths = data.max_lengths
+    if not isinstance(lengths, Mapping) or not all(
+        isinstance(x, int | np.integer) and x > 0 for x in lengths.values()
+    ):
+        raise InputError(f"`max_lengths` is {lengths!r}. Write it as {{'tokens': 128}}.")
+    splits: dict[str, Any] = {
+        name: checked_split(name, source, lengths)
+        for name in ("train", "validation", "test", "streamed")
+        if lengths and (source := getattr(data, name)) is not None
+    }
+    return dataclasses.replace(data, **splits)
+
+
+def checked_split(name: str, source: Any, max_lengths: Mapping[str, int] | None = None) -> Split:
     try:
-        split = as_split(source)
+        split = as_split(source, max_lengths)
         _ = split.sample
     except InputError as error:
         raise InputError(f"The `{name}` split of `data` cannot be used: {error}") from error

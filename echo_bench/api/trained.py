@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import safetensors
 
-from echo_bench.config import names, revision
+from echo_bench.config import algorithms, names, revision
 from echo_bench.config.request import Changes, Request, Source, resolve
 from echo_bench.errors import InputError
 from echo_bench.models.pure import Adapted, Arguments
@@ -75,7 +75,7 @@ def load_model(
     like = tracing.trace(lambda x: model.init(jax.random.key(0), inputs(x)), data.validation.sample)
     store = folder.checkpoints(cell, winner.trial.search)
     params, state = jax.device_put(_weights(request, prepared, cell, winner, store, like[1]))
-    given = {**hparams, "batch_size": cell.settings.batch_size}
+    given = {**algorithms.of_model(workload), **hparams, "batch_size": cell.settings.batch_size}
     return TrainedModel(
         winner.trial.search,
         winner.trial.trial,

@@ -16,6 +16,7 @@ from echo_bench import catalog, user_code
 from echo_bench.cluster.wheel import pin
 from echo_bench.echoing.arm import policy_path
 from echo_bench.errors import InputError
+from echo_bench.training.submissions.file import SPACE_FILE, is_submission
 
 
 @dataclass
@@ -38,6 +39,8 @@ class UserFiles:
             tree = ast.parse(catalog.read_text(path), str(path))
         except SyntaxError as error:
             raise user_code.blame(error, path, "Reading the file") from error
+        if is_submission(path) and path.with_name(SPACE_FILE).is_file():
+            self.add(path.with_name(SPACE_FILE))
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 self._add_named(policy_path(node.value) or node.value, path)

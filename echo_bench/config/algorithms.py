@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from echo_bench.errors import InputError, unknown
 from echo_bench.settings import Settings, Space
 from echo_bench.training.optimizers import OPTIMIZERS, Optimizer
 from echo_bench.training.schedules import SCHEDULES, Schedule
+from echo_bench.training.submissions.file import Submission, is_submission, load_submission
 from echo_bench.workload import Workload
 
 _BUILT_IN: dict[str, Mapping[str, Any]] = {"optimizer": OPTIMIZERS, "schedule": SCHEDULES}
@@ -22,7 +24,10 @@ _loaded: dict[tuple[str, str], Any] = {}
 
 
 def spelt(setting: str, value: Any) -> str:
-    """A name as it is stored. That of a file is the file's without `.py`."""
+    """A name as it is stored. That of a file is the file's without `.py`.
+
+    Most of AlgoPerf's submissions share a file name, so `amos/submission.py` is `amos_submission`.
+    """
     is_object = isinstance(value, Optimizer | Schedule) and isinstance(value, _CLASSES[setting])
     if not is_object and not isinstance(value, str | os.PathLike):
         raise InputError(
@@ -30,7 +35,13 @@ def spelt(setting: str, value: Any) -> str:
             f"echo_bench.{setting.title()}."
         )
     text = str(value.name if is_object else value).strip()
-    return (Path(text).stem if text.endswith(".py") else text).lower().replace("-", "_")
+    if text.endswith(".py"):
+        path = Path(text)
+        folders = [x for x in path.parts[:-1] if x not in ("/", "..", "~", "jax")]
+        shared = (setting, path.stem) == ("optimizer", "submission")
+        shared = shared and (not path.is_file() or is_submission(path))
+        text = "_".join([*folders[-1:], path.stem]) if shared else path.stem
+    return text.lower().replace("-", "_")
 
 
 # What reads these two settings, wherever they are given.
@@ -50,7 +61,7 @@ def locate(kind: str, value: Any, folder: Path | None) -> str | None:
     return place
 
 
-def optimizer(name: str, files: Files) -> Optimizer:
+def optimizer(name: str, files: Files) -> Optimizer | Submission:
     return find("optimizer", name, files)
 
 
@@ -60,6 +71,8 @@ def find(kind: str, name: str, files: Files) -> Any:
             error = unknown(kind, name, [*_BUILT_IN[kind], *files[kind]])
             raise InputError(f"{error} Or give the path of a .py file.")
         return _BUILT_IN[kind][name]
+    if kind == "optimizer" and (kind, place) not in _loaded and _is_submission(place):
+        _loaded[kind, place] = _submission(Path(place))
     if isinstance(place, own.Object) or (kind, place) not in _loaded:
         if not isinstance(found := own.load(kind, name, files), _CLASSES[kind]):
             raise InputError(
@@ -71,6 +84,28 @@ def find(kind: str, name: str, files: Files) -> Any:
     return _loaded[kind, place]
 
 
+def submission(settings: Settings, files: Files) -> Submission | None:
+    found = optimizer(settings.optimizer, files)
+    return found if isinstance(found, Submission) else None
+
+
+def tuned(settings: Settings, files: Files) -> dict[str, list[Any]]:
+    """The extremes of a cell's space, but for the names that only its submission is to read."""
+    found = submission(settings, files)
+    theirs = {*KINDS, *found.hparams} if found else set()
+    return {name: x for name, x in extremes(settings.space).items() if name not in theirs}
+
+
+def _is_submission(place: str) -> bool:
+    return Path(place).is_file() and is_submission(Path(place))
+
+
+def _submission(path: Path) -> Submission:
+    found = load_submission(path)
+    space = load_space(found.space)
+    return replace(found, space=space, hparams=dict.fromkeys([*found.hparams, *extremes(space)]))
+
+
 def forget_files() -> None:
     """Each request runs the user's files anew, and then keeps to that version."""
     _loaded.clear()
@@ -80,8 +115,11 @@ def fingerprints(settings: Settings, files: Files) -> dict[str, str]:
     """Those of the user's own. A space may choose among several, so its cell depends on each."""
     found = {}
     for kind in KINDS:
-        names = dict.fromkeys(extremes(settings.space).get(kind, [settings.value(kind)]))
+        names = dict.fromkeys(tuned(settings, files).get(kind, [settings.value(kind)]))
         if places := [files[kind][name] for name in names if name in files[kind]]:
+            # A submission may import from folders above its own.
+            loaded = (find(kind, name, files) for name in names)
+            places += [str(x) for each in loaded for x in getattr(each, "files", ())[1:]]
             found[kind] = "-".join(map(own.fingerprint, places))
     return found
 
@@ -95,7 +133,9 @@ def defaults(workload: Workload, name: str, schedule: str, files: Files) -> dict
 
     A workload's defaults for its own optimizer, such as the learning rate, suit no other.
     """
-    chosen = optimizer(name, files)
+    if isinstance(chosen := optimizer(name, files), Submission):
+        own_names = {*workload.task.hparams, *workload.hparams} - hparams.training_names()
+        return dict.fromkeys([*chosen.hparams, *sorted(own_names - {"label_smoothing"})])
     read = {**find("schedule", schedule, files).hparams, **chosen.hparams, **workload.task.hparams}
     # The order is that of the compiled step's arguments, and of the columns in tables.
     read = {key: read[key] for key in (*chosen.hparams, *read)}
@@ -108,6 +148,12 @@ def defaults(workload: Workload, name: str, schedule: str, files: Files) -> dict
     return read | {key: None if x is None else float(x) for key, x in kept.items()}
 
 
+def of_model(workload: Workload) -> dict[str, float]:
+    """The defaults that the model and the loss get, where a submission takes the steps."""
+    stated = {**workload.task.hparams, **workload.hparams}
+    return {name: value for name, value in stated.items() if value is not None}
+
+
 def default_schedule(workload: Workload, name: str, files: Files) -> str:
     stated = workload.schedule if is_workloads_own(workload, name) else None
     return spelt("schedule", stated or optimizer(name, files).schedule)
@@ -115,8 +161,10 @@ def default_schedule(workload: Workload, name: str, files: Files) -> str:
 
 def default_space(workload: Workload, name: str, schedule: str, files: Files) -> Space:
     """The optimizer's space, without the names that have no meaning in this cell."""
+    if isinstance(chosen := optimizer(name, files), Submission):
+        return chosen.space
     source = own.source("optimizer", name, files)
-    space = load_space(optimizer(name, files).space, source and source.parent)
+    space = load_space(chosen.space, source and source.parent)
     read = defaults(workload, name, schedule, files)
     general = hparams.training_names() | {"label_smoothing", "dropout_rate"}
     return without(space, general - {key for key in general if hparams.own_name(key, read)})

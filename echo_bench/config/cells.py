@@ -56,6 +56,8 @@ def expand(workload: Workload, config: Config, hardware: Hardware | None = None)
         repeated = common.buffer_size in extent.grid.get("buffer_size", [])[1:]
         for arm in (x for x in arms if x.has_buffer or not repeated):
             settings = _for_arm(arm, common, hardware)
+            if algorithms.submission(settings, files):
+                _check_submission(arm, settings, hardware)
             name = _folder_name(arm, {key: settings.value(key) for key in extent.grid})
             counts = (
                 [] if settings.eval_every else equal_looks(settings.budget, settings.batch_size)
@@ -118,6 +120,8 @@ def _layered(workload: Workload, config: Config, studied: dict[str, Any]) -> Set
         space = algorithms.default_space(workload, name, schedule, files)
     elif "schedule" not in asked:
         schedule = algorithms.fitting_schedule(schedule, space)
+    if submission := algorithms.submission(settings, files):
+        schedule = submission.schedule
     return replace(settings, schedule=schedule, space=space)
 
 
@@ -139,6 +143,8 @@ def _completed(workload: Workload, given: Settings, config: Config, hardware: Ha
     fixed = {key: 0 for key in given.named if key not in workload.options()}
     held = {*config.extent.grid, *config.variants[given.variant]}
     pinned = {x for x in extremes(given.space) if hparams.own_name(x, fixed) or x in held}
+    if algorithms.submission(given, config.files):
+        pinned &= fixed.keys() | algorithms.tuned(given, config.files).keys()
     at_once = min(batch_size, given.microbatch_size or batch_size)
     return replace(
         given,
@@ -168,6 +174,19 @@ def _for_arm(arm: Arm, settings: Settings, hardware: Hardware) -> Settings:
         )
     # Fused steps would have their repeats decided long before they are due.
     return replace(settings, steps_per_call=1)
+
+
+def _check_submission(arm: Arm, settings: Settings, hardware: Hardware) -> None:
+    name = f"The submission {settings.optimizer}"
+    if arm.pace.follows_timing:
+        raise InputError(
+            f"{name} needs its number of steps in advance, and {arm} has none. Give a fixed factor."
+        )
+    if hardware.hosts > 1 or settings.placement == "one_device":
+        raise InputError(
+            f"{name} maps its steps over all devices of one host. Run workers with one host each, "
+            "and leave `placement` out."
+        )
 
 
 def _check_sizes(cell: Cell, steps: int, hardware: Hardware) -> None:

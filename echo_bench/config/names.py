@@ -9,7 +9,7 @@ from echo_bench.config import algorithms, hparams
 from echo_bench.config.own import Files
 from echo_bench.config.space import extremes
 from echo_bench.errors import InputError, unknown
-from echo_bench.settings import CELL_SETTINGS, Settings, Space
+from echo_bench.settings import CELL_SETTINGS, Settings
 from echo_bench.workload import Workload
 
 
@@ -24,9 +24,9 @@ def chosen(workload: Workload, name: str, value: Any) -> Any:
     return (algorithms.KINDS.get(name) or values.like(workload.options()[name]))(name, value)
 
 
-def covering_points(workload: Workload, space: Space) -> list[dict[str, Any]]:
+def covering_points(workload: Workload, settings: Settings, files: Files) -> list[dict[str, Any]]:
     """A few points, among which each of a space's `choices` takes each of its extremes."""
-    tuned = {name: ends for name, ends in extremes(space).items() if name in choices(workload)}
+    tuned = {k: x for k, x in algorithms.tuned(settings, files).items() if k in choices(workload)}
     count = max(map(len, tuned.values()), default=1)
     points = [{name: ends[i % len(ends)] for name, ends in tuned.items()} for i in range(count)]
     return [point for index, point in enumerate(points) if point not in points[:index]]
@@ -36,12 +36,15 @@ def check_point_names(
     workload: Workload, settings: Settings, files: Files, steps: int, asked: Mapping[str, Any]
 ) -> set[str]:
     """Checks the values in a cell's space, and returns those of `asked` that the cell reads."""
-    tuned = extremes(settings.space)
+    tuned = algorithms.tuned(settings, files)
     read = choices(workload) & set(asked)
     for name in read & set(tuned):
         for value in tuned[name]:
             chosen(workload, name, value)
     for reader in _readers(workload, settings, files):
+        # A submission takes its space as it is, and knows no other spellings.
+        if algorithms.submission(settings, files):
+            return read | {*extremes(settings.space), *(name for name in asked if name in reader)}
         read |= {name for name in asked if hparams.own_name(name, reader)}
         corners = [{name: ends[0] for name, ends in tuned.items()}]
         corners += [{name: value} for name, ends in tuned.items() for value in ends]
@@ -66,7 +69,7 @@ def unread(workload: Workload, name: str, cells: list[Settings], files: Files) -
 
 def _readers(workload: Workload, settings: Settings, files: Files) -> Iterator[dict[str, Any]]:
     """The hyperparameters of each pair of optimizer and schedule that a cell's trials can have."""
-    tuned = extremes(settings.space)
+    tuned = algorithms.tuned(settings, files)
     options = [
         dict.fromkeys(read(key, value) for value in tuned.get(key, [settings.value(key)]))
         for key, read in algorithms.KINDS.items()

@@ -21,6 +21,7 @@ from echo_bench.settings import (
     Config,
     qualified,
 )
+from echo_bench.training.submissions.file import Submission
 from echo_bench.workload import Workload, workload_of
 
 # What a command line or a study file sets, by name. `grid.KEY` names the values of one setting.
@@ -29,6 +30,7 @@ Changes = Mapping[str, Any]
 Source = str | Workload
 _EARLY = ("optimizer", "grid.optimizer", "schedule", "grid.schedule", "grid")
 _HYPERPARAMETER = values.optional(hparams.check)
+_AS_WRITTEN = values.optional(lambda name, value: values.literal(value))
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Request:
         x, task = self.workload, self.workload.task
         functions: list[Any] = [x.data, x.model, x.augment, x.host_augment]
         functions += [task.loss, task.measure, task.summarize, task.inputs]
+        # Only where they are given, so that older studies keep their hash.
+        functions += filter(None, [x.batch_augment, task.predict, x.buckets and dict(x.buckets)])
         found = objects.fingerprint([functions, dict(x.hparams), dict(task.hparams)])
         return {"workload": found.hash, "blocks": fingerprints.of_blocks(found.modules)}
 
@@ -177,7 +181,10 @@ class _Reader:
         if "overrides" not in changes:
             now["overrides"] = overrides_without(now["overrides"], changes)
         if pin and now["space"] is not None:
-            now["space"] = without(now["space"], set(changes))
+            # In a submission's space, `optimizer` is a word of its own.
+            chosen = algorithms.optimizer(now["optimizer"], self._files)
+            theirs = algorithms.KINDS if isinstance(chosen, Submission) else ()
+            now["space"] = without(now["space"], set(changes).difference(theirs))
 
     @property
     def varied(self) -> list[str]:
@@ -216,13 +223,15 @@ class _Reader:
         if place := algorithms.locate(kind, value, folder):
             own.add(self._files[kind], name, place)
         found = algorithms.find(kind, name, self._files)
-        self._add_hyperparameters(*found.hparams)
+        # A submission's may be words, flags or whole numbers.
+        read = _AS_WRITTEN if isinstance(found, Submission) else _HYPERPARAMETER
+        self._add_hyperparameters(*found.hparams, read=read)
         if kind == "optimizer" and place:
             self._add_algorithm("schedule", found.schedule, Path(place).parent)
 
-    def _add_hyperparameters(self, *names: str) -> None:
+    def _add_hyperparameters(self, *names: str, read: values.Kind = _HYPERPARAMETER) -> None:
         for name in filter(self._claim, sorted(names)):
-            self._kinds[name], self._values[name] = _HYPERPARAMETER, None
+            self._kinds[name], self._values[name] = read, None
 
     def _claim(self, name: str) -> bool:
         """Whether the name is free for an option or a hyperparameter, or could be made so."""

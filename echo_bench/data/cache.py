@@ -4,13 +4,19 @@ import hashlib
 import math
 import os
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
+import numpy as np
+
 from echo_bench import machine
+from echo_bench.data.batch import Batch
+from echo_bench.data.dataset import READER_VERSION
 from echo_bench.errors import InputError
+from echo_bench.storage.files import writing
 
 # The rest of the disk is for checkpoints, and the rest of the memory for the buffer.
 _DISK_SHARE, _MEMORY_SHARE = 0.7, 0.5
@@ -32,6 +38,20 @@ def digest(values: Iterable[object], length: int = 64) -> str:
     for value in values:
         running.update(repr(value).encode())
     return running.hexdigest()[:length]
+
+
+def cached_arrays(kind: str, key: Iterable[object], make: Callable[[], Batch]) -> Batch:
+    """What `make` gave for this key. A cache that is damaged, full or read-only only costs time."""
+    name = f"{kind}-{digest([READER_VERSION, *key], 32)}.npz"
+    with (
+        suppress(OSError, EOFError, ValueError, zipfile.BadZipFile),
+        (cache_folder() / name).open("rb") as cached,
+    ):
+        return dict(np.load(cached))
+    arrays = make()
+    with suppress(OSError), writing(cache_folder() / name) as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+    return arrays
 
 
 @contextmanager

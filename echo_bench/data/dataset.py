@@ -11,14 +11,16 @@ import numpy as np
 READER_VERSION = "2"
 HOLD_OUT_SHARE = 0.1
 HOLD_OUT_MOST = 10_000
+# With `keep_decoded`, data up to this size stays in memory.
+MAX_KEPT_BYTES = 256_000_000
 
 
 @dataclass(frozen=True)
 class Data:
     """The splits of a data set.
 
-    An example is a dict of arrays whose shapes are the same in every example; a pair
-    `(x, y)` stands for `{"input": x, "label": y}`. A split is one of:
+    An example is a dict of arrays whose shapes are the same in every example, but for those in
+    `max_lengths`; a pair `(x, y)` stands for `{"input": x, "label": y}`. A split is one of:
 
     - a dict or pair of arrays that hold all examples along their first axis;
     - an indexable source: `len(source)` and `source[i]`, which reads and decodes one example and
@@ -40,6 +42,8 @@ class Data:
         streamed: Where `train` is a local copy: the same examples, fetched from remote storage at
             every read. Timed runs train on these.
         sources: The files that each split, by its name, was read from, to show when a run starts.
+        max_lengths: The entries whose first axis varies between examples, each with its greatest
+            length. Such an entry is padded with zeros, and the entry `NAME_length` is added.
     """
 
     train: Any
@@ -51,6 +55,7 @@ class Data:
     fingerprint: str = ""
     streamed: Any = None
     sources: Mapping[str, str] = field(default_factory=dict)
+    max_lengths: Mapping[str, int] = field(default_factory=dict)
 
 
 def hold_out(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -61,8 +66,14 @@ def hold_out(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def hold_out_by_name(names: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
     """Like `hold_out`, but by a hash of each name, so adding files moves next to none across."""
-    hashes = [hashlib.sha256(name.encode(errors="replace")).digest()[:8] for name in names]
-    return _cut(np.argsort(np.frombuffer(b"".join(hashes), ">u8"), kind="stable"))
+    return _cut(_by_hash(names))
+
+
+def hold_out_groups(names: Sequence[str], most: int = HOLD_OUT_MOST) -> np.ndarray:
+    """Whether each example is held out. Those of one name stay together; `most` counts names."""
+    distinct = list(dict.fromkeys(names))
+    held = {distinct[index] for index in _cut(_by_hash(distinct), most)[1]}
+    return np.array([name in held for name in names], bool)
 
 
 def hold_out_note(held: int, total: int, unit: str = "examples") -> str:
@@ -72,6 +83,11 @@ def hold_out_note(held: int, total: int, unit: str = "examples") -> str:
     )
 
 
-def _cut(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    held = min(max(round(len(order) * HOLD_OUT_SHARE), 1), HOLD_OUT_MOST)
+def _by_hash(names: Iterable[str]) -> np.ndarray:
+    hashes = [hashlib.sha256(name.encode(errors="replace")).digest()[:8] for name in names]
+    return np.argsort(np.frombuffer(b"".join(hashes), ">u8"), kind="stable")
+
+
+def _cut(order: np.ndarray, most: int = HOLD_OUT_MOST) -> tuple[np.ndarray, np.ndarray]:
+    held = min(max(round(len(order) * HOLD_OUT_SHARE), 1), most)
     return np.sort(order[held:]), np.sort(order[:held])

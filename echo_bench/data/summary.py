@@ -11,6 +11,28 @@ _TITLES = {"train": "Training", "validation": "Validation", "test": "Test"}
 _CLASSES_SHOWN = 5
 
 
+class Unreadable:
+    """Refuses the first bad row, clip or volume, or with `skip` counts them all."""
+
+    def __init__(self, kind: str, skip: bool) -> None:
+        self._kind, self._skip, self._names = kind, skip, list[str]()
+
+    def add(self, name: object, cause: str) -> None:
+        """`cause` goes on from the name, as in "is cut off"."""
+        if not self._skip:
+            raise InputError(
+                f"{name}: it {cause}. Mend it, or leave out all such {self._kind} with "
+                "--set skip_unreadable=true."
+            )
+        self._names.append(str(name).rpartition("/")[2].replace(", ", " "))
+
+    @property
+    def notes(self) -> list[str]:
+        if not self._names:
+            return []
+        return [f"Unreadable {self._kind} skipped: {len(self._names):,} ({listed(self._names)})."]
+
+
 def describe(data: Data) -> list[str]:
     """Each split with its size and its files, the first classes, and the data's own notes."""
     lines = []

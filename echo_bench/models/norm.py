@@ -60,7 +60,7 @@ class BatchNorm(nnx.Module):
         if mode.train:
             inner = tuple(range(1, x.ndim - 1))
             moments = jnp.stack([values.mean(inner), jnp.square(values).mean(inner)], axis=1)
-            moments = _virtual_batch_means(moments, self.virtual_batch_size, mode.batch_size)
+            moments = virtual_batch_means(moments, self.virtual_batch_size, mode.batch_size)
             mean = moments[:, 0]
             var = jnp.maximum(moments[:, 1] - jnp.square(mean), 0)
             for running, new in ((self.mean, mean), (self.var, var)):
@@ -70,9 +70,9 @@ class BatchNorm(nnx.Module):
         return ((values - mean) * factor + self.bias[...]).astype(x.dtype)
 
 
-def _virtual_batch_means(rows: jax.Array, size: int, batch_size: int | None) -> jax.Array:
+def virtual_batch_means(rows: jax.Array, size: int, batch_size: int | None) -> jax.Array:
     """Replaces the row of each example on this device by the mean over its virtual batch."""
-    local, devices = len(rows), _device_count()
+    local, devices = len(rows), device_count()
     batch_size = batch_size or local * devices
     size = min(size, batch_size)
     if local % size == 0:
@@ -95,7 +95,7 @@ def _virtual_batch_means(rows: jax.Array, size: int, batch_size: int | None) -> 
     return (sums / counts[:, None, None])[groups]
 
 
-def _device_count() -> int:
+def device_count() -> int:
     try:
         return jax.lax.axis_size(DEVICE_AXIS)
     except NameError:  # JAX's way of saying that no such axis is mapped

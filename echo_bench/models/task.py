@@ -16,15 +16,24 @@ DeviceBatch = Mapping[str, jax.Array]
 Inputs = str | Sequence[str] | Callable[[DeviceBatch], Any]
 
 
+# In a batch whose examples are blends of two: the other label, and its share.
+MIXED_LABEL, MIXED_SHARE = "mixed_label", "mixed_share"
+
+
 def only_input(batch: DeviceBatch) -> jax.Array:
+    return batch[only_name(batch)]
+
+
+def only_name(batch: DeviceBatch) -> str:
     """The entry beside `label`, or `image` where there are several."""
-    names = [name for name in batch if name != "label"]
+    labels = ("label", MIXED_LABEL, MIXED_SHARE) if MIXED_SHARE in batch else ("label",)
+    names = [name for name in batch if name not in labels]
     if len(names) != 1 and "image" not in names:
         raise InputError(
             f"cannot tell which of {names} the model takes. Give a task with `inputs`, as in "
             f"task=echo_bench.classification(inputs={names})."
         )
-    return batch[names[0] if len(names) == 1 else "image"]
+    return names[0] if len(names) == 1 else "image"
 
 
 def as_function(inputs: Inputs) -> Callable[[DeviceBatch], Any]:
@@ -66,6 +75,9 @@ class Task:
             from the batch to its input. A tuple is unpacked for a module that needs several.
         hparams: The hyperparameters that `loss` reads, with their defaults.
         metric: The metric of a workload that names none.
+        predict: `(model, batch) ->` the outputs that `measure` gets, where one call of the model
+            will not do, as for beam search. `model` is the Flax module in evaluation mode, or for
+            a `Model` a function of its inputs.
     """
 
     loss: Callable[[Any, DeviceBatch, Hparams], Any]
@@ -74,6 +86,7 @@ class Task:
     inputs: Inputs = only_input
     hparams: Mapping[str, float] = field(default_factory=dict)
     metric: str = "accuracy"
+    predict: Callable[[Any, DeviceBatch], Any] | None = None
 
     def __post_init__(self) -> None:
         as_function(self.inputs)
@@ -115,7 +128,12 @@ def _of_known_labels(logits: jax.Array, labels: jax.Array, smoothing: Any = 0.0)
 
 
 def _classification_loss(logits: jax.Array, batch: DeviceBatch, hparams: Hparams) -> jax.Array:
-    return _of_known_labels(logits, _labels(logits, batch), hparams["label_smoothing"])
+    labels, smoothing = _labels(logits, batch), hparams["label_smoothing"]
+    losses = _of_known_labels(logits, labels, smoothing)
+    if MIXED_SHARE not in batch:
+        return losses
+    others = _of_known_labels(logits, batch[MIXED_LABEL].reshape(-1), smoothing)
+    return losses + batch[MIXED_SHARE] * (others - losses)
 
 
 def _classification_rows(logits: jax.Array, batch: DeviceBatch) -> dict[str, jax.Array]:

@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import logging
 import tempfile
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,6 +20,11 @@ from echo_bench.training.cohort import Cohort, RunningTrial
 
 _SAVED = ("curve", "losses", "loss_limit")
 _PLANS, _MARKS, _LAYOUT = "plans.npz", "marks.json", "layout.json"
+_NOT_SAVED = (
+    "Warning: no checkpoint was written, since the submission's state holds objects of its own or "
+    "has changed its form. After a stop, the trial goes on from an earlier one, or from its start."
+)
+_log = logging.getLogger(__name__)
 
 
 class Saver:
@@ -49,7 +55,10 @@ class Saver:
             return
         checkpoint = Checkpoint(self._name, cohort.step, readings, cohort.size, trials, pace)
         checkpoint, plans = copy.deepcopy((checkpoint, plans))
-        leaves = {i: jax.tree.leaves(x.state) for i, x in cohort.trials.items()}
+        leaves = {i: x.program.saved(x.state) for i, x in cohort.trials.items()}
+        if any(each is None for each in leaves.values()):
+            _log.warning(_NOT_SAVED)
+            return
         states = self._states = devices.to_host(leaves, self._states)
 
         def write() -> None:
@@ -82,7 +91,8 @@ def restore(store: Checkpoints, name: str, cohort: Cohort) -> None:
     def read(checkpoint: Checkpoint, contents: Contents) -> None:
         leaves_of = _from_bytes if _LAYOUT in contents else _from_orbax
         for index in checkpoint.indices & cohort.trials.keys():
-            stored[index] = leaves_of(contents, index, jax.tree.leaves(cohort.trials[index].state))
+            trial = cohort.trials[index]
+            stored[index] = leaves_of(contents, index, trial.program.saved(trial.state) or [])
         if _LAYOUT in contents:
             stored[_MARKS] = json.loads(bytes(contents[_MARKS]))
             stored[_PLANS] = _unpack_plain(contents[_PLANS])
@@ -92,9 +102,7 @@ def restore(store: Checkpoints, name: str, cohort: Cohort) -> None:
         return
     cohort.trials = {i: trial for i, trial in cohort.trials.items() if i in checkpoint.indices}
     for index, trial in cohort.trials.items():
-        leaves = hosts.on_first(stored.pop, index)
-        state = jax.tree.unflatten(jax.tree.structure(trial.state), leaves)
-        state = jax.device_put(state, trial.state.counters.sharding)
+        state = trial.program.restored(trial.state, hosts.on_first(stored.pop, index))
         saved = checkpoint.trials[str(index)]
         cohort.trials[index] = RunningTrial(trial.program, trial.hparams, state, **saved)
     cohort.step, cohort.size = checkpoint.step, checkpoint.cohort_size

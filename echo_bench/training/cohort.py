@@ -14,7 +14,7 @@ from echo_bench.echoing.prefetch import Prefetch
 from echo_bench.study.records import Curve, Point, metric_column
 from echo_bench.training import devices, hosts
 from echo_bench.training.clock import Clock
-from echo_bench.training.evaluation import Metrics
+from echo_bench.training.evaluation import Measured, Metrics
 from echo_bench.training.input.feedback import Feedback
 from echo_bench.training.input.transfer import sender, stacks
 from echo_bench.training.program import Program
@@ -45,6 +45,11 @@ class RunningTrial:
     losses: list[float] = field(default_factory=list)
     loss_limit: float | None = None
     diverged: bool = False
+
+    @property
+    def measured(self) -> Measured:
+        """What an evaluator takes."""
+        return self.program.measure, self.program.plain(self.state)
 
     def values(self, metric: str) -> list[Any]:
         return self.curve.get(metric_column(metric), [])
@@ -143,6 +148,7 @@ class Cohort:
         placement = trials[0].program.placement
         for trial, state in zip(trials, placement.arrange([x.state for x in trials]), strict=True):
             trial.state = state
+            trial.program.tell(state, trial.curve)
         # The steps of each call, and each trial's losses in it.
         pending: list[tuple[int, list[jax.Array]]] = []
         between_votes = _CALLS_BETWEEN_VOTES if hosts.count() > 1 else 1
@@ -170,6 +176,8 @@ class Cohort:
                 if calls % between_votes == 0 and any(hosts.gather(wants_pause())):
                     break
             jax.block_until_ready([losses for _, losses in pending[-1:]])
+            for trial in trials if self.step == stop else ():
+                trial.program.before_evaluation(trial.state)
         # Their copies to the host began with each call.
         for steps, by_trial in pending:
             for trial, losses in zip(trials, by_trial, strict=True):
@@ -190,7 +198,7 @@ class Cohort:
     def _evaluate(self, fresh: Fraction, own_reads: int) -> None:
         trainer, pipeline, trials = self.trainer, self.trainer.pipeline, self.trials.values()
         with self.clock.counting("evaluation_seconds"):
-            results = trainer.evaluator([(each.program.measure, each.state) for each in trials])
+            results = trainer.evaluator([each.measured for each in trials])
         self.fresh_examples = math.ceil(fresh)
         progress = {
             "step": self.step,

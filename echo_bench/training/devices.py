@@ -170,7 +170,8 @@ def pmap(
 
 
 def _is_on_one(tree: Any) -> bool:
-    return all(len(leaf.devices()) == 1 for leaf in jax.tree.leaves(tree)[:1])
+    first = next((leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)), None)
+    return first is None or len(first.devices()) == 1
 
 
 @cache

@@ -10,6 +10,7 @@ import numpy as np
 from echo_bench.data.batch import Batch
 from echo_bench.errors import InputError
 from echo_bench.models.task import DeviceBatch
+from echo_bench.study.records import Curve
 from echo_bench.training import devices
 from echo_bench.training.placement import ALL_DEVICES, placement_of
 from echo_bench.training.seeds import derive
@@ -19,7 +20,10 @@ _MOST_SMALL_BYTES = 20_000_000
 
 
 class Program:
-    """The compiled functions that all trials of one model, optimizer and batch size share."""
+    """The compiled functions that all trials of one model, optimizer and batch size share.
+
+    Only its methods look into a trial's state, which for a submission is not a `State`.
+    """
 
     def __init__(
         self,
@@ -29,7 +33,7 @@ class Program:
         placement: str = ALL_DEVICES,
     ) -> None:
         self.learner, self.placement = learner, placement_of(placement)
-        self.advance = self.placement.map_step(learner.advance)
+        self.advance = self._step = self.placement.map_step(learner.advance)
         self.measure = self.placement.map_measure(learner.measure)
         self.compile_seconds: float | None = None
         self._sample = sample
@@ -60,7 +64,7 @@ class Program:
         shapes = jax.tree.leaves(self._init_model.eval_shape(np.uint32(0), self._sample))
         return sum(each.size * each.dtype.itemsize for each in shapes)
 
-    def start(self, seed: int, steps: int, hparams: Sequence[Mapping[str, float]]) -> list[State]:
+    def start(self, seed: int, steps: int, hparams: Sequence[Mapping[str, float]]) -> list[Any]:
         """New trials, all with the same initial weights."""
         params, model = self._init_model(np.uint32(derive(seed, "init")), self._sample)
         step_seed = np.uint32(derive(seed, "step"))
@@ -75,6 +79,32 @@ class Program:
                 [*states, self._init_trial(params, model, each, step_seed)]
             )
         return states
+
+    def step_bytes(self, batches: DeviceBatch, count: jax.Array, state: Any) -> int:
+        """What a call takes of each device's memory while it runs, besides its arguments."""
+        compiled = self._step.lower(batches, count, self.plain(state)).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    def check(self, batches: DeviceBatch, state: Any) -> None:
+        """Refuses what a rehearsed step would not show."""
+
+    def before_evaluation(self, state: Any) -> None:
+        """The last of a trial's work on the clock."""
+
+    def tell(self, state: Any, curve: Curve) -> None:
+        """Lets a trial know its evaluations so far."""
+
+    def plain(self, state: Any) -> State:
+        """What `measure` and `is_finite` take."""
+        return state
+
+    def saved(self, state: Any) -> list[Any] | None:
+        """The arrays for a checkpoint, or None if none can be made now."""
+        return jax.tree.leaves(state)
+
+    def restored(self, like: Any, leaves: list[np.ndarray]) -> Any:
+        state = jax.tree.unflatten(jax.tree.structure(like), leaves)
+        return jax.device_put(state, like.counters.sharding)
 
 
 def augment_stack(augment: Callable[..., Any], batches: DeviceBatch, keys: Any) -> DeviceBatch:

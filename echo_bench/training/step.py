@@ -1,8 +1,9 @@
 """What one device computes: initialisation, updates and measurements, as pure functions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,8 @@ import jax.numpy as jnp
 import optax
 
 from echo_bench.errors import InputError, unknown
-from echo_bench.models.pure import DEVICE_AXIS, Model
+from echo_bench.models.padding import Buckets
+from echo_bench.models.pure import DEVICE_AXIS, Adapted, Arguments, Model
 from echo_bench.models.task import CLASSIFICATION, DeviceBatch, Task, as_function
 from echo_bench.training.optimizers import Optimizer
 from echo_bench.training.schedules import Schedule
@@ -80,6 +82,8 @@ class Learner:
     microbatch_size: int | None
     by_example: bool = False
     names_read: set[str] = field(default_factory=set)
+    batch_augment: Callable[[jax.Array, DeviceBatch], DeviceBatch] | None = None
+    buckets: Buckets | None = None
 
     @property
     def classifies(self) -> bool:
@@ -123,12 +127,48 @@ class Learner:
         floats = [x for x in leaves if jnp.issubdtype(x.dtype, jnp.inexact)]
         return jnp.stack([jnp.isfinite(x).all() for x in floats]).all()
 
+    def losses(self, batch: DeviceBatch, state: State) -> tuple[jax.Array, Any]:
+        """The training loss without an update, and with `by_example` that of each example."""
+        key = jax.random.fold_in(jax.random.key(0), jax.lax.axis_index(DEVICE_AXIS))
+        _, loss, _, each = self._means(state, batch, key)
+        return loss, jax.lax.all_gather(each, DEVICE_AXIS) if self.by_example else None
+
     def predict(self, batch: DeviceBatch, state: State) -> Any:
         with in_field("optimizer"):
             state = state._replace(params=self.optimizer.evaluated(state.optimizer, state.params))
-        return self._apply(state, batch, jax.random.key(0), train=False)[0]
+        if not self.task.predict:
+            return self._apply(state, batch, jax.random.key(0), train=False)[0]
+        with in_field("task.predict"):
+            return self.task.predict(self._evaluated_model(state), batch)
 
     def measure(self, batch: DeviceBatch, state: State) -> dict[str, jax.Array]:
+        return self._in_bucket(partial(self._measure, state), batch)
+
+    def augmented(self, key: jax.Array, batch: DeviceBatch) -> DeviceBatch:
+        """What `batch_augment` makes of a device's part of a batch. All devices give one key."""
+        if not self.batch_augment:
+            return batch
+        with in_field("batch_augment"):
+            # The small numbers give each device's key for the model.
+            result = self.batch_augment(jax.random.fold_in(key, 2**31 - 1), batch)
+            if not isinstance(result, Mapping) or _length(result) != _length(batch):
+                raise InputError("it must return the whole batch, as a dict with as many examples.")
+        return result
+
+    def _evaluated_model(self, state: State) -> Any:
+        if isinstance(self.model, Adapted):
+            return self.model.module(state.params, state.model)
+        mode = {"train": False, "key": jax.random.key(0), "hparams": self._hparams(state.values)}
+        apply = partial(self.model.apply, state.params, state.model, **mode)
+        return lambda first, *more: apply(Arguments((first, *more)) if more else first)[0]
+
+    def _in_bucket(self, function: Callable[[DeviceBatch], Any], batch: DeviceBatch) -> Any:
+        if not self.buckets:
+            return function(batch)
+        with in_field("buckets"):
+            return self.buckets.call(function, batch)
+
+    def _measure(self, state: State, batch: DeviceBatch) -> dict[str, jax.Array]:
         outputs = self.predict(batch, state)
         with in_field("task.measure"):
             rows = dict(self.task.measure(outputs, batch))
@@ -141,10 +181,11 @@ class Learner:
 
     def _update(self, state: State, batch: DeviceBatch) -> tuple[State, jax.Array, Any]:
         step, seed = state.counters
-        key = jax.random.fold_in(jax.random.key(seed), step)
-        key = jax.random.fold_in(key, jax.lax.axis_index(DEVICE_AXIS))
+        shared = jax.random.fold_in(jax.random.key(seed), step)
+        key = jax.random.fold_in(shared, jax.lax.axis_index(DEVICE_AXIS))
         batch = dict(batch)
         spent = jax.lax.psum(batch.pop(SPENT), DEVICE_AXIS) if SPENT in batch else None
+        batch = dict(self.augmented(shared, batch))
         gradients, loss, model, each = self._means(state, batch, key)
         with in_field("optimizer"):
             updates, optimizer = self._transformation(state.values, spent).update(
@@ -179,18 +220,26 @@ class Learner:
         size = _length(batch)
         most = self.microbatch_size or size
         parts = next(n for n in range(1, size + 1) if size % n == 0 and size // n <= most)
-        if parts == 1:
-            return self._gradients(state, batch, key)
+
+        def gradients(part: DeviceBatch, key: jax.Array) -> tuple[Any, ...]:
+            return self._in_bucket(lambda cut: self._gradients(state, cut, key), part)
 
         def add(sums: Any, part: tuple[DeviceBatch, jax.Array]) -> tuple[Any, Any]:
-            more, *rest = self._gradients(state, *part)
+            more, *rest = gradients(*part)
             return jax.tree.map(jnp.add, sums, more), rest
 
+        if parts == 1:
+            return gradients(batch, key)
+        with in_field("buckets"):
+            order = jnp.argsort(self.buckets.of_examples(batch)) if self.buckets else None
+        if order is not None:
+            batch = {name: values[order] for name, values in batch.items()}
         batches = jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), batch)
         zeros = (jax.tree.map(jnp.zeros_like, state.params), jnp.zeros(()), jnp.zeros(()))
         sums, (models, each) = jax.lax.scan(add, zeros, (batches, jax.random.split(key, parts)))
         model = _average(models, lambda x: x.mean(axis=0), lambda x: x[0])
-        return sums, model, jax.tree.map(jnp.ravel, each)
+        each = jax.tree.map(jnp.ravel, each)
+        return sums, model, each if order is None or each is None else each[jnp.argsort(order)]
 
     def _gradients(self, state: State, batch: DeviceBatch, key: jax.Array) -> tuple[Any, ...]:
         def total_loss(params: Any) -> tuple[jax.Array, Any]:

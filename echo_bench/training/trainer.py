@@ -20,7 +20,7 @@ from echo_bench.training.evaluation import Evaluator, Metrics
 from echo_bench.training.input.pipeline import Echoed, Pipeline
 from echo_bench.training.input.transfer import Stack, to_stack
 from echo_bench.training.program import Program
-from echo_bench.training.step import SPENT, State
+from echo_bench.training.step import SPENT
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Trainer:
         before = size * sum(pace.fresh_batches(step + 1) - 1 for pace in paces)
         return {**batches, SPENT: devices.shard(np.full((local, 1), before / local, np.float32))}
 
-    def rehearse(self, program: Program, hparams: Mapping[str, float]) -> tuple[State, Metrics]:
+    def rehearse(self, program: Program, hparams: Mapping[str, float]) -> tuple[Any, Metrics]:
         """Takes a step and measures a batch, so that compiling and mistakes precede the clock."""
         start, stack = time.perf_counter(), to_stack([self.blank], self.pipeline.steps_per_call)
         # A compilation mostly uses one core, so those that involve no other host go beside.
@@ -92,19 +92,19 @@ class Trainer:
             batches = beside.submit(self.augmented, stack)
             states = program.start(0, self.schedule_length, [hparams] * program.placement.places)
             for batch in self.evaluator.first_batch():
-                beside.submit(program.measure.lower(batch, states[0]).compile)
+                beside.submit(program.measure.lower(batch, program.plain(states[0])).compile)
             stepped = [program.advance(batches.result(), step_count(1), x) for x in states]
             states = [state for state, _ in jax.block_until_ready(stepped)]
-        metrics = self.evaluator([(program.measure, state) for state in states], batches=1)
+        program.check(batches.result(), states[0])
+        program.before_evaluation(states[0])
+        metrics = self.evaluator([(program.measure, program.plain(x)) for x in states], batches=1)
         program.compile_seconds = time.perf_counter() - start
         return states[0], metrics[0]
 
     def step_bytes(self, program: Program, hparams: Mapping[str, float]) -> int:
-        """What a call takes of each device's memory while it runs, besides its arguments."""
         batches = self.augmented(to_stack([self.blank], self.pipeline.steps_per_call))
         (state,) = program.start(0, self.schedule_length, [hparams])
-        compiled = program.advance.lower(batches, step_count(1), state).compile()
-        return compiled.memory_analysis().temp_size_in_bytes
+        return program.step_bytes(batches, step_count(1), state)
 
 
 @cache

@@ -21,7 +21,7 @@ Weights = dict[str, np.ndarray]
 
 def evaluated(trial: RunningTrial) -> Weights:
     """A copy of what the trial's latest evaluation measured. All hosts must ask."""
-    state = trial.state
+    state = trial.program.plain(trial.state)
     params = trial.program.learner.optimizer.evaluated(state.optimizer, state.params)
     return {name: np.array(x, order="C") for name, x in _named(params, state.model).items()}
 
@@ -43,7 +43,8 @@ def read_model(content: bytes, like: tuple[Any, Any]) -> tuple[Any, Any]:
 
 def save_last(store: Checkpoints, index: int, trial: RunningTrial) -> None:
     def save(folder: Path) -> None:
-        weights = {"params": trial.state.params, "state": trial.state.model}
+        state = trial.program.plain(trial.state)
+        weights = {"params": state.params, "state": state.model}
         # Orbax refuses arrays without elements.
         stored = jax.tree.map(lambda x: np.asarray(x) if x.size else None, weights)
         orbax_checkpointer().save(folder.absolute(), stored)

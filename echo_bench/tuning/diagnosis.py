@@ -83,7 +83,8 @@ class Diagnosis:
 
 
 def _initial_state(trainer: Trainer, trial: RunningTrial, seed: int) -> State:
-    return trial.program.start(seed, trainer.schedule_length, [trial.hparams])[0]
+    (state,) = trial.program.start(seed, trainer.schedule_length, [trial.hparams])
+    return trial.program.plain(state)
 
 
 def _message(name: str, split: Split, found: BadExample, spoilt: str) -> str:

@@ -12,12 +12,14 @@ import jax
 from echo_bench import user_code
 from echo_bench.config import algorithms, hparams, names, own, policies
 from echo_bench.config.request import Request
+from echo_bench.config.space import extremes
 from echo_bench.data.batch import Batch
 from echo_bench.data.dataset import READER_VERSION, Data
 from echo_bench.data.splits import Split
 from echo_bench.data.summary import describe
 from echo_bench.echoing.buffer import row_bytes
 from echo_bench.errors import InputError, format_bytes, unknown
+from echo_bench.models.padding import Buckets
 from echo_bench.settings import CELL_SETTINGS, GOALS, Settings
 from echo_bench.study.records import Cell, Computation, Point, Study
 from echo_bench.training import devices, hosts, tracing
@@ -26,6 +28,8 @@ from echo_bench.training.evaluation import Evaluator
 from echo_bench.training.placement import ALL_DEVICES, ONE_DEVICE
 from echo_bench.training.program import Program, augment_stack
 from echo_bench.training.step import FieldError, Learner, in_field
+from echo_bench.training.submissions.file import Submission
+from echo_bench.training.submissions.program import NO_OPTIMIZER, SubmissionProgram
 from echo_bench.training.trainer import Trainer
 from echo_bench.tuning import pipelines
 from echo_bench.tuning.diagnosis import Diagnosis
@@ -180,11 +184,10 @@ class PreparedWorkload:
 
     def _is_small(self, cell: Cell) -> bool:
         data, sample = self.data(cell.settings.named), self.trainer(cell).sample
-        for point in names.covering_points(self._workload, cell.settings.space):
+        for point in names.covering_points(self._workload, cell.settings, self._files):
             settings, values, _ = self._resolved(cell, point, 1)
             with self._blaming_fields(data):
-                learner, augment = self._learner(settings, values), self._bound("augment", settings)
-                if not Program(learner, sample, augment).is_small:
+                if not self._program(self._learner(settings, values), settings, sample).is_small:
                     return False
         return True
 
@@ -195,18 +198,28 @@ class PreparedWorkload:
     def _resolved(self, cell: Cell, point: Point, steps: int) -> tuple[Settings, Point, Point]:
         """A point's settings, its hyperparameters, and the settings that it chooses."""
         workload = self._workload
-        choices = sorted(names.choices(workload) & set(point))
+        submission = algorithms.submission(cell.settings, self._files)
+        theirs = {*algorithms.KINDS, *submission.hparams} if submission else set()
+        choices = sorted(names.choices(workload) & set(point) - theirs)
         chosen = {key: names.chosen(workload, key, point[key]) for key in choices}
         settings = Settings.from_dict(cell.settings.as_dict() | chosen)
         values = algorithms.defaults(workload, settings.optimizer, settings.schedule, self._files)
         fixed = {key: x for key, x in settings.as_dict().items() if key in values and x is not None}
-        values |= hparams.translate(point, values, steps) | fixed
+        if submission:
+            # It has no defaults, so without a point it takes the start of its space.
+            given = point or {name: ends[0] for name, ends in extremes(settings.space).items()}
+            values |= {name: x for name, x in given.items() if name not in chosen}
+            values |= {
+                k: fixed[k] for k in fixed.keys() & settings.named - workload.options().keys()
+            }
+        else:
+            values |= hparams.translate(point, values, steps) | fixed
         return settings, {name: x for name, x in values.items() if x is not None}, chosen
 
     def _computations(self, cell: Cell) -> dict[str, Computation]:
         """What a cell's trials compute, if that can be told. It is the same for every arm."""
         digest, sample = tracing.Digest(), self.trainer(cell).sample
-        for point in names.covering_points(self._workload, cell.settings.space):
+        for point in names.covering_points(self._workload, cell.settings, self._files):
             settings, values, _ = self._resolved(cell, point, 1)
             key = ["trace", *map(settings.value, [*_TRACED, *self._workload.options()]), *values]
             traced = self._once(key, settings.named, partial(self._trace, settings, values, sample))
@@ -266,11 +279,10 @@ class PreparedWorkload:
         self, settings: Settings, trainer: Trainer, values: Mapping[str, float]
     ) -> Program:
         workload, data = self._workload, self.data(settings.named)
-        augment = self._bound("augment", settings)
         sources = {x: own.source(x, settings.value(x), self._files) for x in algorithms.KINDS}
         with self._blaming_fields(data, sources), devices.fitting():
             learner = replace(self._learner(settings, values), by_example=trainer.needs_losses)
-            program = Program(learner, trainer.sample, augment, settings.placement)
+            program = self._program(learner, settings, trainer.sample)
             # On the CPU, the system would end the process before an allocation failed.
             if 2 * (size := program.weight_bytes()) > devices.memory():
                 raise devices.too_small(
@@ -281,6 +293,11 @@ class PreparedWorkload:
             self.diagnosis.check_metrics("validation", trainer.evaluator, trainer, trial, metrics)
         if trainer.metric not in metrics:
             raise unknown("`metric`", trainer.metric, metrics, "what the workload's task measures")
+        self._state_bytes[program] = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
+        if submission := algorithms.submission(settings, self._files):
+            for name in values.keys() - submission.hparams.keys() - learner.names_read:
+                self.notes[f"Warning: {sources['optimizer']} does not seem to read {name}."] = None
+            return program
         declared = {
             name: path
             for kind, path in sources.items()
@@ -292,21 +309,34 @@ class PreparedWorkload:
                     f"{path}: `hparams` has {name!r}, which nothing reads. Take it "
                     f"out, or use one of {', '.join(sorted(learner.names_read - {'batch_size'}))}."
                 )
-        self._state_bytes[program] = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
         return program
+
+    def _program(self, learner: Learner, settings: Settings, sample: Batch) -> Program:
+        augment = self._bound("augment", settings)
+        if submission := algorithms.submission(settings, self._files):
+            defaults = algorithms.of_model(self._workload)
+            return SubmissionProgram(learner, sample, augment, submission, defaults)
+        return Program(learner, sample, augment, settings.placement)
 
     def _learner(self, settings: Settings, values: Mapping[str, float]) -> Learner:
         data = self.data(settings.named)
         with in_field("model"):
             model = self._workload.build_model(data, settings.named, settings.precision)
+        if isinstance(
+            optimizer := algorithms.optimizer(settings.optimizer, self._files), Submission
+        ):
+            own = {name: x for name, x in values.items() if name in self._workload.hparams}
+            optimizer, values = NO_OPTIMIZER, algorithms.of_model(self._workload) | own
         return Learner(
             model=model,
             task=self._workload.task,
-            optimizer=algorithms.optimizer(settings.optimizer, self._files),
+            optimizer=optimizer,
             schedule=algorithms.find("schedule", settings.schedule, self._files),
             names=tuple(values),
             batch_size=settings.batch_size,
             microbatch_size=settings.microbatch_size,
+            batch_augment=self._bound("batch_augment", settings),
+            buckets=Buckets(lengths) if (lengths := self._workload.buckets) else None,
         )
 
     def _bound(self, name: str, settings: Settings) -> Callable[..., Any] | None:

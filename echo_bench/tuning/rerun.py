@@ -63,7 +63,7 @@ class Rerun:
     def _test(self, running: RunningTrial) -> dict[str, float | None]:
         if (evaluator := self._workload.tester(self.cell)) is None:
             return {}
-        (metrics,) = evaluator([(running.program.measure, running.state)])
+        (metrics,) = evaluator([running.measured])
         trainer = self._workload.trainer(self.cell)
         self._workload.diagnosis.check_metrics("test", evaluator, trainer, running, metrics)
         return {name: x if math.isfinite(x) else None for name, x in metrics.items()}

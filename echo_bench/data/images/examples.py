@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.data.dataset import Data, hold_out, hold_out_by_name, hold_out_note
+from echo_bench.data.dataset import MAX_KEPT_BYTES, Data, hold_out, hold_out_by_name, hold_out_note
 from echo_bench.data.images.arrays import ImageArrays
 from echo_bench.data.images.decode import Square
 from echo_bench.data.images.scan import scan
 from echo_bench.data.images.stored import Decoded, ImageFiles, ImageSet
 from echo_bench.errors import InputError
-
-MAX_KEPT_BYTES = 256_000_000
 
 
 def divide(found: ImageSet, for_training: Square, for_evaluation: Square) -> list[Decoded]:

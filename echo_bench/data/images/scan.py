@@ -2,9 +2,8 @@
 
 import hashlib
 import logging
-import zipfile
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import PIL
@@ -12,13 +11,12 @@ import PIL
 from echo_bench import machine
 from echo_bench.data import processes
 from echo_bench.data.batch import Batch, stack
-from echo_bench.data.cache import cache_folder, digest
+from echo_bench.data.cache import cached_arrays
 from echo_bench.data.images.decode import Square, UnreadableImage
 from echo_bench.data.images.stored import Decoded, Picture
 from echo_bench.data.progress import Progress
 from echo_bench.data.threads import in_threads
 from echo_bench.errors import InputError
-from echo_bench.storage.files import writing
 
 _CHUNK = 16
 # Fewer images are decoded before a process has started.
@@ -37,18 +35,11 @@ def scan(
     """
     indices = hashlib.sha256(source.indices.tobytes()).hexdigest()
     what = (_CACHE_VERSION, PIL.__version__, source.images.stamp(), keep and source.square, indices)
-    name, found = f"images-{digest(what, 32)}.npz", None
-    # A cache that is damaged, full or read-only only costs time.
-    with (
-        suppress(OSError, EOFError, ValueError, zipfile.BadZipFile),
-        (cache_folder() / name).open("rb") as cached,
-    ):
-        found = dict(np.load(cached))
-    if found is None or (len(found["skipped"]) and not skip_unreadable):
-        usual = machine.threads() if len(source) > _WORTH_PROCESSES else 1
-        found = _decode_all(source, keep, skip_unreadable, workers or usual)
-        with suppress(OSError), writing(cache_folder() / name) as file:
-            np.savez(file, **found)  # type: ignore[arg-type]
+    usual = machine.threads() if len(source) > _WORTH_PROCESSES else 1
+    decode = partial(_decode_all, source, keep, skip_unreadable, workers or usual)
+    found = cached_arrays("images", what, decode)
+    if len(found["skipped"]) and not skip_unreadable:
+        found = decode()
     readable = replace(source, indices=source.indices[found.pop("readable")])
     skipped = found.pop("skipped").tolist()
     return readable, found if keep else readable, skipped

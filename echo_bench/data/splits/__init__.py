@@ -16,6 +16,7 @@ from echo_bench.data.splits.indexed import (
     Indexed,
     shuffled,
 )
+from echo_bench.data.splits.ragged import MaxLengths, Ragged, padding, ragged
 from echo_bench.data.splits.split import Chunks, Marks, OnClock, Reading, Split
 from echo_bench.errors import InputError
 
@@ -30,6 +31,7 @@ __all__ = [
     "Indexed",
     "Marks",
     "OnClock",
+    "Ragged",
     "Reading",
     "Split",
     "as_split",
@@ -37,11 +39,15 @@ __all__ = [
 ]
 
 
-def as_split(source: Any) -> Split:
+def as_split(source: Any, max_lengths: MaxLengths | None = None) -> Split:
     """Wraps any of the forms that `Data` accepts."""
+    pair = isinstance(source, tuple) and len(source) == 2
+    if max_lengths and (pair or isinstance(source, Mapping)):
+        return ragged({"input": source[0], "label": source[1]} if pair else source, max_lengths)
+    if max_lengths:
+        return padding(as_split(source), max_lengths)
     if isinstance(source, Split):
         return source
-    pair = isinstance(source, tuple) and len(source) == 2
     if isinstance(source, Mapping) or pair:
         return Arrays(as_batch(source), source.block if isinstance(source, InBlocks) else 1)
     if isinstance(source, str | bytes | np.ndarray):

@@ -21,7 +21,7 @@ class Batches(Split):
     _foreign = True
 
     def __init__(self, restart: Callable[..., Iterable[Any]]) -> None:
-        self._restart = restart
+        self.restart = restart
         parameters = inspect.signature(restart).parameters
         self.seeded, self._skips = "seed" in parameters, "skip_batches" in parameters
 
@@ -67,7 +67,7 @@ class Batches(Split):
     def _epoch(self, seed: int, skipped: int = 0) -> Iterator[Batch]:
         given = {"seed": seed} if self.seeded else {}
         given |= {"skip_batches": skipped} if self._skips else {}
-        for batch in self._restart(**given):
+        for batch in self.restart(**given):
             yield as_batch(batch)
 
     def _identity(self) -> Iterable[np.ndarray]:

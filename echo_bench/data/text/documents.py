@@ -59,19 +59,16 @@ class DocumentReader:
             ) from error
 
     def __call__(self, path: Path) -> Iterator[str]:
-        try:
-            with _open(path) as stream:
-                if found := self._format_of(stream, path):
-                    yield from found.read(self, stream, path)
-                else:
-                    yield from (line for _, line in self.lines(stream, path))
-        except InputError:
-            if kind_of(path) != "a gzip archive":
-                refuse_other_kind(path, _WANTED)
-            raise
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise InputError(f"Cannot read {path}: {cause}. Mend or replace the file.") from error
+        with _explaining(path, _WANTED), _open(path) as stream:
+            if found := self._format_of(stream, path):
+                yield from found.read(self, stream, path)
+            else:
+                yield from (line for _, line in self.lines(stream, path))
+
+    def all_lines(self, path: Path, wanted: str) -> Iterator[str]:
+        """Each line with its end, blank ones too. `wanted` says what to give for another kind."""
+        with _explaining(path, wanted), _open(path) as stream:
+            yield from (line for _, line in self.lines(stream, path, whole=True))
 
     def lines(self, stream: Any, path: Path, whole: bool = False) -> Iterator[tuple[int, str]]:
         """The numbered lines that are not blank; or if `whole`, all with their spaces and ends."""
@@ -110,6 +107,19 @@ class DocumentReader:
         encoding = "utf-8" if _is_utf8(stream) else self.encoding
         stream.seek(0)
         return encoding
+
+
+@contextmanager
+def _explaining(path: Path, wanted: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        if kind_of(path) != "a gzip archive":
+            refuse_other_kind(path, wanted)
+        raise
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {path}: {cause}. Mend or replace the file.") from error
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Graphs with labels: molecules from SMILES, and the data sets of the Open Graph Benchmark."""

@@ -1,0 +1,1 @@
+"""MRI slices: volumes of k-space or of images, and masks that undersample them."""

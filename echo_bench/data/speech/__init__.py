@@ -1,0 +1,1 @@
+"""Speech: WAV and FLAC clips with transcripts, their features, and SpecAugment."""

@@ -1,0 +1,133 @@
+"""Examples of varying length, which every later stage sees padded.
+
+An entry `NAME` gets zeros up to its greatest length, and `NAME_length` counts its real rows.
+"""
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from echo_bench.data.batch import Batch, as_batch, count
+from echo_bench.data.splits.batches import Batches
+from echo_bench.data.splits.indexed import Arrays, Indexable
+from echo_bench.data.splits.split import Split
+from echo_bench.errors import InputError, unknown
+
+MaxLengths = Mapping[str, int]
+
+
+class Ragged(Arrays):
+    """Examples in memory, without their padding.
+
+    Each entry of `max_lengths` holds all examples' rows, one example after another.
+    """
+
+    def __init__(self, arrays: Batch, max_lengths: MaxLengths) -> None:
+        super().__init__({name: x for name, x in arrays.items() if name not in max_lengths})
+        self._max_lengths, self._joined = max_lengths, {x: arrays[x] for x in max_lengths}
+        lengths = {name: arrays[f"{name}_length"] for name in max_lengths}
+        self._starts = {name: x.cumsum(dtype=np.int64) - x for name, x in lengths.items()}
+        for name, each in lengths.items():
+            if len(each):
+                _check_length(name, each.max(), max_lengths[name], f"example {each.argmax()}")
+
+    def subset(self, indices: np.ndarray) -> "Ragged":
+        return Ragged(self.unpadded(indices), self._max_lengths)
+
+    def unpadded(self, rows: np.ndarray) -> Batch:
+        """These examples, in the form that a `Ragged` is made of."""
+        return super().take(rows) | {name: self._rows(name, rows)[0] for name in self._joined}
+
+    def take(self, rows: np.ndarray) -> Batch:
+        batch = super().take(rows)
+        for name, most in self._max_lengths.items():
+            values, places = self._rows(name, rows)
+            batch[name] = np.zeros((len(rows), most, *values.shape[1:]), values.dtype)
+            batch[name][places] = values
+        return batch
+
+    def _rows(self, name: str, examples: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        """These examples' rows of an entry, and the place of each in a padded batch."""
+        lengths = self.arrays[f"{name}_length"][examples]
+        owner = np.repeat(np.arange(len(examples)), lengths)
+        place = np.arange(len(owner)) - (lengths.cumsum() - lengths)[owner]
+        starts = self._starts[name][examples]
+        return self._joined[name].take(starts[owner] + place, axis=0), (owner, place)
+
+    def _identity(self) -> Iterable[np.ndarray]:
+        return [*super()._identity(), *(self._joined[name] for name in sorted(self._joined))]
+
+
+def joined(name: str, examples: Sequence[Any], dtype: Any = None) -> Batch:
+    """An entry as `Ragged` holds it."""
+    arrays = [np.asarray(each, dtype) for each in examples]
+    # An empty list has no type or shape of its own.
+    values = np.concatenate([x for x in arrays if len(x)] or arrays)
+    return {name: values, f"{name}_length": np.array(list(map(len, arrays)), np.int32)}
+
+
+def ragged(columns: Mapping[str, Any], max_lengths: MaxLengths) -> Ragged:
+    """A dict in which each entry of `max_lengths` is a list with an array for each example."""
+    _check_names(columns, max_lengths)
+    arrays = dict(columns)
+    for name in max_lengths:
+        lengths = columns.get(f"{name}_length", [None] * len(columns[name]))
+        arrays |= joined(name, [x[:n] for x, n in zip(columns[name], lengths, strict=True)])
+    return Ragged(as_batch(arrays), max_lengths)
+
+
+def padding(split: Split, max_lengths: MaxLengths) -> Split:
+    """An indexable source or an iterable of batches, which pads as it reads."""
+    if isinstance(split, Indexable):
+        return Indexable(_PaddedExamples(split.source, max_lengths))
+    if not isinstance(split, Batches):
+        raise InputError("a built-in reader made it, so leave out `max_lengths`.")
+
+    def restart(**given: int) -> Iterator[Batch]:
+        return (_padded(as_batch(x), max_lengths, "a batch") for x in split.restart(**given))
+
+    restart.__signature__ = inspect.signature(split.restart)  # type: ignore[attr-defined]
+    return Batches(restart)
+
+
+class _PaddedExamples:
+    def __init__(self, source: Any, max_lengths: MaxLengths) -> None:
+        self._source, self._max_lengths = source, max_lengths
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, index: int) -> Batch:
+        batch = {name: x[None] for name, x in as_batch(self._source[index]).items()}
+        return {k: x[0] for k, x in _padded(batch, self._max_lengths, f"example {index}").items()}
+
+
+def _padded(batch: Batch, max_lengths: MaxLengths, what: str) -> Batch:
+    """A batch may be padded to its own longest, and then has its lengths already."""
+    _check_names(batch, max_lengths)
+    for name, most in max_lengths.items():
+        if (values := batch[name]).ndim < 2:
+            raise InputError(f"{name!r} of {what} is one number, so it has no length.")
+        _check_length(name, values.shape[1], most, what)
+        lengths = batch.get(f"{name}_length", np.full(count(batch), values.shape[1]))
+        real = np.arange(values.shape[1]) < lengths[:, None]
+        batch[name] = np.zeros((len(values), most, *values.shape[2:]), values.dtype)
+        batch[name][:, : values.shape[1]][real] = values[real]
+        batch[f"{name}_length"] = lengths.astype(np.int32)
+    return batch
+
+
+def _check_names(entries: Mapping[str, Any], max_lengths: MaxLengths) -> None:
+    for name in max_lengths:
+        if name not in entries:
+            raise unknown("entry", name, entries, "`max_lengths`")
+
+
+def _check_length(name: str, length: int, most: int, what: str) -> None:
+    if length > most:
+        raise InputError(
+            f"{name!r} of {what} has the length {length:,}, and `max_lengths` allows {most:,}. "
+            "Raise that, or cut or leave out longer examples."
+        )

@@ -1,0 +1,1 @@
+"""Parallel text: sentences with their translations, from files or from TFDS."""

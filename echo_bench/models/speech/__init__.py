@@ -1,0 +1,1 @@
+"""Speech recognition: two encoders, the layers around them, and the CTC task."""

@@ -1,0 +1,1 @@
+"""Runs AlgoPerf's JAX submissions as they were published."""
