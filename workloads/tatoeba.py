@@ -26,6 +26,7 @@ workload = Workload(
     data=translation_data(LONGEST, 1024, validation_sentences=600),
     model=model,
     task=translation(LONGEST, beams=2),
+    target=3.78,
     budget=32_000,
     batch_size=32,
     buffer_size=1024,

@@ -3,7 +3,7 @@
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial, wraps
@@ -28,8 +28,11 @@ from echo_bench.tuning.prepared import PreparedWorkload
 
 # No part starts later than this, so that the whole can end within five minutes.
 _LAST_START_SECONDS = 200
-_SMALL = ("digits", "fashion_mnist", "flowers", "text", "bccd")
-_FULL_SIZE = ("cifar10", "imagenet", "lm1b", "coco", "common_crawl")
+_SMALL: tuple[str, ...] = ("digits", "fashion_mnist", "flowers", "text", "bccd")
+_SMALL += ("census", "molecules", "flowers_vit", "mri", "spoken_digits", "tatoeba")
+_FULL_SIZE: tuple[str, ...] = ("cifar10", "imagenet", "lm1b", "coco", "common_crawl", "ogbg")
+_FULL_SIZE += ("fastmri", "imagenet_vit", "librispeech_conformer", "librispeech_deepspeech")
+_FULL_SIZE += ("wmt", "criteo1tb")
 _CLASSES = {
     "fashion_mnist": 10,
     "flowers": 5,
@@ -37,6 +40,27 @@ _CLASSES = {
     "cifar10": 10,
     "imagenet": 1000,
     "coco": 80,
+    "flowers_vit": 5,
+    "imagenet_vit": 1000,
+}
+# The data of the workloads without images, from their settings.
+_MADE_UP: dict[str, Callable[[Mapping[str, Any]], Data]] = {
+    "census": lambda _: made_up.rows(6, 8, 110, np.int32),
+    "criteo1tb": lambda x: made_up.rows(13, 26, x["ids"], np.uint8),
+    "molecules": lambda _: made_up.molecules(12),
+    "ogbg": lambda _: made_up.molecules(128),
+    "spoken_digits": lambda x: made_up.clips(x["sample_rate"], 1, x["vocabulary_size"], x["bins"]),
+    "tatoeba": lambda x: made_up.translations(12, x["vocabulary_size"]),
+    "wmt": lambda x: made_up.translations(32, x["vocabulary_size"]),
+    **dict.fromkeys(("mri", "fastmri"), lambda x: made_up.slices(x["size"])),
+    **dict.fromkeys(
+        ("librispeech_conformer", "librispeech_deepspeech"),
+        lambda x: made_up.clips(x["sample_rate"], x["seconds"], x["vocabulary_size"], x["bins"]),
+    ),
+    **dict.fromkeys(
+        ("text", "lm1b", "common_crawl"),
+        lambda x: made_up.text(x["vocabulary_size"], x["sequence_length"]),
+    ),
 }
 
 
@@ -80,13 +104,13 @@ def with_made_up_data(request: Request) -> Request:
 
     @wraps(workload.data)
     def data(*_: Any, **__: Any) -> Data:
-        if name not in _CLASSES:
-            return made_up.text(settings["vocabulary_size"], settings["sequence_length"])
+        if name in _MADE_UP:
+            return _MADE_UP[name](settings)
         module = user_code.load_module(request.path)
         sizes = getattr(module, "STORED_SIZE", module.SIZE), module.SIZE
         if name in ("bccd", "coco"):
             return made_up.boxes(*sizes, _CLASSES[name])
-        if settings.get("crop") == "whole":
+        if settings.get("crop") == "whole" or name == "imagenet_vit":
             return made_up.whole_images(*sizes, _CLASSES[name])
         return made_up.images(*sizes, _CLASSES[name], grey=name == "fashion_mnist")
 

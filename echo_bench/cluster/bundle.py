@@ -19,6 +19,8 @@ from echo_bench.echoing.arm import policy_path
 from echo_bench.errors import InputError, format_bytes
 
 MAX_BYTES = 500_000_000
+# The extra that a workload needs if it imports one of these readers.
+_READERS = {"echo_bench.data.graphs": "molecules", "echo_bench.data.mri": "mri"}
 
 
 def pack(
@@ -65,7 +67,8 @@ def pack(
 
     wheel_name, wheel = build_wheel()
     in_s3 = str(job.request.config.execution.data).startswith("s3://")
-    extras = ("gcs", extra, "s3") if in_s3 else ("gcs", extra)
+    source = catalog.read_text(job.request.path)
+    extras = ("gcs", extra, *["s3"] * in_s3, *(x for name, x in _READERS.items() if name in source))
     lines = [f"./{wheel_name}", *requirements(extras), *user_files.requirements(packages)]
     listing = "".join(f"{line}\n" for line in dict.fromkeys(lines)).encode()
     bundle = _archive({Path(wheel_name): wheel, Path("requirements.txt"): listing} | own, folder)

@@ -52,3 +52,8 @@ def stack(examples: Any) -> Batch:
             f"Examples differ in shape: {' and '.join(sorted(layouts)[:2])}. "
             "Resize or pad them to one shape."
         ) from error
+
+
+def in_memory(sources: Mapping[str, Any]) -> dict[str, Any]:
+    """Each of these indexable sources, read whole."""
+    return {name: stack([x[index] for index in range(len(x))]) for name, x in sources.items()}

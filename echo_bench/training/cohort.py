@@ -178,6 +178,7 @@ class Cohort:
             jax.block_until_ready([losses for _, losses in pending[-1:]])
             for trial in trials if self.step == stop else ():
                 trial.program.before_evaluation(trial.state)
+        self.clock.seconds -= sum(trial.program.compiling(trial.state) for trial in trials)
         # Their copies to the host began with each call.
         for steps, by_trial in pending:
             for trial, losses in zip(trials, by_trial, strict=True):

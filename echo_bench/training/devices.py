@@ -21,6 +21,7 @@ Devices = tuple[Any, ...]
 # PCI identifiers, from v3 to TPU7x.
 _GOOGLE = "0x1ae0"
 _TPUS = ("0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076")
+_OPTIMISED_FROM_BYTES = 500_000_000
 
 
 def count() -> int:
@@ -138,10 +139,11 @@ def collect(values: jax.Array) -> np.ndarray:
     return np.asarray(values).reshape(-1, *values.shape[2:])
 
 
-def map_init(function: Callable[..., Any]) -> Any:
+def map_init(function: Callable[..., Any], weight_bytes: int) -> Any:
     """Compiles a function whose results every device holds."""
-    # It runs once a trial, so optimising it would cost more than it saves.
-    quickly = {"xla_backend_optimization_level": 0} if platform() == "cpu" else {}
+    # It runs once a trial, so for all but a large model optimising costs more than it saves.
+    plain = platform() == "cpu" and weight_bytes < _OPTIMISED_FROM_BYTES
+    quickly = {"xla_backend_optimization_level": 0} if plain else {}
     return jax.jit(function, out_shardings=sharding(), compiler_options=quickly)
 
 

@@ -1,7 +1,6 @@
 """A learner compiled for the devices."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -37,7 +36,6 @@ class Program:
         self.measure = self.placement.map_measure(learner.measure)
         self.compile_seconds: float | None = None
         self._sample = sample
-        self._init_trial = devices.map_init(learner.init_trial)
 
         def augmented(batch: DeviceBatch) -> DeviceBatch:
             if not augment:
@@ -52,17 +50,16 @@ class Program:
         self.is_finite = self.placement.map_measure(
             lambda x, state: learner.is_finite(augmented(x), state)
         )
-        self._init_model = devices.map_init(init_model)
+        shapes = jax.tree.leaves(jax.eval_shape(init_model, np.uint32(0), sample))
+        # Known before anything is allocated.
+        self.weight_bytes = sum(each.size * each.dtype.itemsize for each in shapes)
+        self._init_model = devices.map_init(init_model, self.weight_bytes)
+        self._init_trial = devices.map_init(learner.init_trial, self.weight_bytes)
 
-    @cached_property
+    @property
     def is_small(self) -> bool:
         """Whether one trial is too little work for several devices."""
-        return not self.learner.microbatch_size and self.weight_bytes() <= _MOST_SMALL_BYTES
-
-    def weight_bytes(self) -> int:
-        """Known before anything is allocated."""
-        shapes = jax.tree.leaves(self._init_model.eval_shape(np.uint32(0), self._sample))
-        return sum(each.size * each.dtype.itemsize for each in shapes)
+        return not self.learner.microbatch_size and self.weight_bytes <= _MOST_SMALL_BYTES
 
     def start(self, seed: int, steps: int, hparams: Sequence[Mapping[str, float]]) -> list[Any]:
         """New trials, all with the same initial weights."""
@@ -90,6 +87,10 @@ class Program:
 
     def before_evaluation(self, state: Any) -> None:
         """The last of a trial's work on the clock."""
+
+    def compiling(self, state: Any) -> float:
+        """The seconds that a trial has spent compiling since it was last asked."""
+        return 0.0
 
     def tell(self, state: Any, curve: Curve) -> None:
         """Lets a trial know its evaluations so far."""

@@ -284,7 +284,7 @@ class PreparedWorkload:
             learner = replace(self._learner(settings, values), by_example=trainer.needs_losses)
             program = self._program(learner, settings, trainer.sample)
             # On the CPU, the system would end the process before an allocation failed.
-            if 2 * (size := program.weight_bytes()) > devices.memory():
+            if 2 * (size := program.weight_bytes) > devices.memory():
                 raise devices.too_small(
                     f"its weights take {format_bytes(size)}, and training needs more"
                 )

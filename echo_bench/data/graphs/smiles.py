@@ -111,7 +111,7 @@ def _molecule(text: str) -> Any:
     """None if it is none. Any valence passes for a metal, which RDKit's versions disagree on."""
     from rdkit import Chem
 
-    parser = Chem.SmilesParserParams()
+    parser: Any = Chem.SmilesParserParams()
     # Else all after a space would be dropped as the molecule's name.
     parser.parseName = False
     parser.sanitize = parser.removeHs = False

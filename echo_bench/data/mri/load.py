@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from echo_bench.data.batch import Batch, stack
+from echo_bench.data.batch import Batch, in_memory
 from echo_bench.data.cache import cached_arrays, digest
 from echo_bench.data.dataset import MAX_KEPT_BYTES, Data, hold_out_groups, hold_out_note
 from echo_bench.data.finding import find_files, stamps
@@ -81,7 +81,7 @@ def load_mri(
     keep = keep_decoded and len(every) * size * (8 * columns + 4 * size) <= MAX_KEPT_BYTES
     sources: dict[str, Any] = {split: _Slices(x, columns) for split, x in slices.items()}
     return Data(
-        **{k: stack([x[i] for i in range(len(x))]) if keep else x for k, x in sources.items()},
+        **in_memory(sources) if keep else sources,
         notes=(*notes, *unreadable.notes),
         fingerprint=digest(((x.number, x.columns, x.peak) for x in every), 16),
         sources=origins,

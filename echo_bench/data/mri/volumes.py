@@ -105,7 +105,7 @@ class _Simulated:
     @property
     def slices(self) -> np.ndarray:
         if self._slices is None:
-            self._slices = np.stack([self._scaled(np.float32(x)) for x in self._array()])
+            self._slices = np.stack([self._scaled(x.astype(np.float32)) for x in self._array()])
         return self._slices
 
     def _array(self) -> np.ndarray:

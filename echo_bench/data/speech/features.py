@@ -15,7 +15,7 @@ _LOWEST_HERTZ, _HIGHEST_SHARE = 125, 0.95
 _WIDEST_BAND, _LONGEST_GAP = 27 / 80, 0.05
 
 
-def frame_count(samples: jax.Array | int, sample_rate: int) -> jax.Array:
+def frame_count(samples: jax.Array | np.ndarray, sample_rate: int) -> jax.Array:
     """The frames that lie whole within a clip. A shorter clip than one frame has one."""
     size, hop = round(_FRAME_SECONDS * sample_rate), round(_HOP_SECONDS * sample_rate)
     return jnp.maximum(samples - size, 0) // hop + 1
@@ -69,7 +69,7 @@ class LogMel:
         top = self.sample_rate / 2
         mels = np.log1p(np.linspace(0, top, points // 2 + 1) / 700)
         ends = np.log1p(np.array([_LOWEST_HERTZ, _HIGHEST_SHARE * top]) / 700)
-        centres, step = np.linspace(*ends, self.bins + 2, retstep=True)
+        centres, step = np.linspace(ends[0], ends[1], self.bins + 2, retstep=True)
         return np.maximum(1 - np.abs(mels[:, None] - centres[1:-1]) / step, 0).astype(np.float32)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.data.batch import stack
+from echo_bench.data.batch import in_memory, stack
 from echo_bench.data.cache import digest
 from echo_bench.data.dataset import MAX_KEPT_BYTES, Data, hold_out_groups, hold_out_note
 from echo_bench.data.finding import Found, find_files
@@ -100,7 +100,7 @@ def load_speech(
     train = sources["train"]
     some = np.unique(np.linspace(0, len(train) - 1, _CLIPS_FOR_STATISTICS, dtype=int))
     return Data(
-        **{k: stack([x[i] for i in range(len(x))]) if keep else x for k, x in sources.items()},
+        **in_memory(sources) if keep else sources,
         info={
             "features": LogMel(sample_rate, bins).fitted(stack([train[index] for index in some])),
             "vocabulary": str(vocabulary_path(source, vocabulary_size, UNIGRAM)),

@@ -191,14 +191,15 @@ def _encoded(
     pairs: Mapping[str, Sequence[Pair]], vocabulary: Vocabulary, longest: int, notes: list[str]
 ) -> Batch:
     """The arrays of each split, under names such as `train/source`, and the references."""
-    arrays, references, long = {}, list[str](), 0
+    arrays: Batch = {}
+    references, long = list[str](), 0
     for split, each in pairs.items():
+        if not each:
+            raise InputError(f"The {split} split has no pairs. Give {WANTED}.")
         starts = range(0, len(each), _PAIRS_AT_ONCE)
         parts = [_tokens(each[at : at + _PAIRS_AT_ONCE], vocabulary) for at in starts]
-        tokens = (
-            {name: np.concatenate([x[name] for x in parts]) for name in parts[0]} if parts else {}
-        )
-        lengths = np.maximum(*(tokens.get(f"{side}_length", []) for side in _SIDES))
+        tokens = {name: np.concatenate([x[name] for x in parts]) for name in parts[0]}
+        lengths = np.maximum(tokens["source_length"], tokens["target_length"])
         if not len(kept := np.flatnonzero(lengths <= longest)):
             raise InputError(f"No {split} pair has at most {longest} tokens on each side.")
         long += len(each) - len(kept)
@@ -207,7 +208,7 @@ def _encoded(
             # Evaluation can then compute most batches at a short length.
             kept = kept[np.argsort(lengths[kept], kind="stable")]
             indices += len(references) + np.arange(len(kept), dtype=np.int32)
-            references += [each[index][1] for index in kept]
+            references += [each[index][1] for index in kept.tolist()]
         unpadded = Ragged(tokens, dict.fromkeys(_SIDES, lengths.max())).unpadded(kept)
         arrays |= {f"{split}/{k}": x for k, x in (unpadded | {"reference": indices}).items()}
     if long:
@@ -216,7 +217,7 @@ def _encoded(
 
 
 def _tokens(pairs: Sequence[Pair], vocabulary: Vocabulary) -> Batch:
-    tokens = {}
+    tokens: Batch = {}
     for side, texts in zip(_SIDES, zip(*pairs, strict=True), strict=True):
         rows = joined(side, vocabulary.encode(list(texts), machine.threads()), vocabulary.dtype)
         lengths = rows[f"{side}_length"]

@@ -97,7 +97,8 @@ class _Update(nnx.Module):
         x = first.bias[...].astype(dtype)  # type: ignore[index]
         for (values, spread), kernel in zip(parts, kernels, strict=True):
             x = x + spread(values @ kernel)
-        for layer, norm in zip([nnx.identity, *self.layers[1:]], self.norms, strict=True):
+        layers: list[Any] = [nnx.identity, *self.layers[1:]]
+        for layer, norm in zip(layers, self.norms, strict=True):
             x = dropout(self.activation(norm(layer(x))))
         return x
 

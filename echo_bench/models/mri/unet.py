@@ -14,7 +14,7 @@ from echo_bench.models import variants
 from echo_bench.models.dropout import Dropout
 from echo_bench.models.pure import Hparams
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Any] = {
     **variants.ACTIVATIONS,
     "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=0.2),
 }

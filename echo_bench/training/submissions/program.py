@@ -84,6 +84,10 @@ class SubmissionProgram(Program):
         state.prepare_for_eval()
         jax.block_until_ready(state.state.params)
 
+    def compiling(self, state: Run) -> float:
+        seconds, state.compiling = state.compiling, 0.0
+        return seconds
+
     def tell(self, state: Run, curve: Curve) -> None:
         names = [name for name in curve if name.startswith(metric_column(""))]
         for at in range(len(state.results), len(curve.get("step", ()))):
@@ -93,8 +97,8 @@ class SubmissionProgram(Program):
         params, model = state.state.params, state.state.model
         if self._submission.uses_pmap:
             params, model = devices.settle(_without_device_axis(params, model))
-        weights = devices.replicate((state.workload.as_given(params), model))
-        return State(*weights, optax.EmptyState(), state.state.values, state.state.counters)
+        params, model = devices.replicate((state.workload.as_given(params), model))
+        return state.state._replace(params=params, model=model, optimizer=optax.EmptyState())
 
     def saved(self, state: Run) -> list[Any] | None:
         return state.saved()

@@ -1,6 +1,7 @@
 """One trial of a submission: the calls that AlgoPerf's runner makes, in its order."""
 
 import inspect
+import time
 from collections import namedtuple
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -27,6 +28,7 @@ class Run:
         state: What the submission gave last. Under pmap, its arrays have a first axis of devices.
         loss: That of the first batch since the last evaluation, once `loss_is_due` is false.
         results: The step and the metrics of each evaluation so far.
+        compiling: The seconds of each function's first call, until someone takes them.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Run:
         self.workload, self.seed = workload, int(state.counters[1])
         self.step, self.complete, self.loss, self.loss_is_due = 0, False, jnp.zeros(()), True
         self.results: list[tuple[int, dict[str, float]]] = []
+        self.compiling, self._called = 0.0, set[Any]()
         with in_field("optimizer"):
             self._module = submission.fresh_module()
             fields: Any = namedtuple("Hyperparameters", list(hparams))  # type: ignore[misc]
@@ -72,7 +75,7 @@ class Run:
         """Refuses a `data_selection` that does anything but pass the next batch on."""
         if not (select := getattr(self._module, "data_selection", None)):
             return
-        drawn, state = [], self.state
+        drawn, state = list[Any](), self.state
 
         def queue() -> Iterator[Any]:
             while len(drawn) < 2:
@@ -105,7 +108,7 @@ class Run:
                 return leaf
             if not isinstance(leaf, jax.Array):
                 return next(stored) if isinstance(leaf, np.ndarray) else type(leaf)(next(stored))
-            values = next(stored)
+            values: Any = next(stored)
             values = jax.random.wrap_key_data(values) if _is_key(leaf) else values
             return jax.device_put(values, leaf.sharding if leaf.committed else None)
 
@@ -121,7 +124,7 @@ class Run:
         return structure, [(x.shape, x.dtype) if isinstance(x, _NUMBERS) else x for x in arrays]  # type: ignore[union-attr]
 
     def _call(self, function: Any, rng: jax.Array, **more: Any) -> None:
-        state = self.state
+        state, start = self.state, time.perf_counter()
         with in_field("optimizer"):
             try:
                 optimizer, params, model = function(
@@ -144,6 +147,9 @@ class Run:
                 self.complete = True
             else:
                 self.state = state._replace(params=params, model=model, optimizer=optimizer)
+        if function not in self._called:
+            self._called.add(function)
+            self.compiling += time.perf_counter() - start
 
     def _key(self, use: int) -> jax.Array:
         """Keys are plain pairs of numbers there."""
@@ -159,9 +165,9 @@ def _own_selection(step: int) -> InputError:
 
 
 def _same(selected: Any, batch: Any) -> bool:
-    (ours, structure), theirs = jax.tree.flatten(batch), jax.tree.leaves(selected)
-    return jax.tree.structure(selected) == structure and all(
-        a is b or np.array_equal(a, b) for a, b in zip(ours, theirs, strict=True)
+    ours, theirs = (dict(jax.tree.leaves_with_path(x)) for x in (batch, selected))
+    return ours.keys() == theirs.keys() and all(
+        x is theirs[path] or np.array_equal(x, theirs[path]) for path, x in ours.items()
     )
 
 

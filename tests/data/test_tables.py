@@ -1,0 +1,125 @@
+import gzip
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from echo_bench import InputError
+from echo_bench.data.splits import Reading
+from echo_bench.data.tables.criteo import load_criteo
+from echo_bench.data.tables.load import load_table
+from tests.algoperf_files import criteo_line, write_criteo
+
+FRAME = pd.DataFrame(
+    {
+        "age": [20.5 + i for i in range(20)],
+        "town": ["Köln", "Ulm, Donau", "Bonn", "Ulm, Donau"] * 5,
+        "bought": ["no", "yes"] * 10,
+    }
+)
+CLEAN = FRAME.to_csv(index=False)
+
+
+def read(tmp_path, content, **options):
+    (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_table(str(tmp_path / "t.csv"), **options)
+
+
+def plain(data):
+    return data.classes, [
+        {k: x.tolist() for k, x in s.items()} for s in (data.train, data.validation)
+    ]
+
+
+def test_numbers_are_standardised_and_categories_indexed_by_the_training_rows(tmp_path):
+    FRAME.to_csv(tmp_path / "train.csv", index=False)
+    (tmp_path / "validation.csv").write_text("age,town,bought\n30,Bonn,yes\n?,Trier,no\n")
+    data = load_table(str(tmp_path))
+    np.testing.assert_allclose(
+        data.train["numbers"][:, 0], (FRAME.age - 30) / FRAME.age.std(ddof=0)
+    )
+    assert data.train["categories"][:4, 0].tolist() == [2, 3, 1, 3]
+    held = {"numbers": [[0], [0]], "categories": [[1], [0]], "label": [1, 0]}
+    assert (plain(data)[1][1], data.classes, data.info["ids"]) == (held, ("no", "yes"), 4)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        FRAME.to_csv(index=False, sep=";", decimal=","),
+        FRAME.to_csv(sep="\t").encode("utf-16"),
+        "\ufeffSales of May\r\n\r\n" + CLEAN.replace("\n", "\r\n") + ",,\r\n",
+        FRAME.to_csv(index=False, header=False),
+        gzip.compress(CLEAN.encode()),
+        FRAME.to_parquet(),
+    ],
+    ids=["German", "UTF-16", "title", "no header", "gzip", "Parquet"],
+)
+def test_a_table_as_people_save_it_reads_like_the_clean_one(content, tmp_path):
+    assert plain(read(tmp_path, content)) == plain(read(tmp_path, CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("7,Bonn", "has 2 cells"),
+        ("old,Bonn,no", "has 'old' in 'age'"),
+        ("7,Bonn,", "has no 'bought'"),
+    ],
+)
+def test_a_bad_row_is_named_or_skipped_and_counted(row, cause, tmp_path):
+    with pytest.raises(InputError, match=f"t.csv, line 22: it {cause}.*skip_unreadable"):
+        read(tmp_path, CLEAN + row)
+    skipped = read(tmp_path, CLEAN + row, skip_unreadable=True)
+    assert "Unreadable rows skipped: 1 (t.csv line 22)." in skipped.notes
+    assert plain(skipped) == plain(read(tmp_path, CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (CLEAN.encode("latin-1"), {}, "encoding"),
+        (CLEAN, {"label": "age"}, "holds no classes"),
+        (CLEAN, {"label": "bougth"}, "Did you mean 'bought'"),
+        (CLEAN + "9,Bonn,Yes", {}, "Spell them alike"),
+        ("a;b\n" + "1,000;x\n2,500;y\n" * 3, {}, "thousands or decimals"),
+        ("", {}, "is empty"),
+    ],
+)
+def test_what_is_ambiguous_gets_a_message(content, options, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content, **options)
+
+
+def column(split, name):
+    return np.concatenate([chunk[name] for chunk in split.one_pass(7)])
+
+
+def test_criteos_last_day_is_divided_and_its_columns_are_hashed_apart(tmp_path):
+    write_criteo(tmp_path, rows=50)
+    with (tmp_path / "day_23").open("a") as file:
+        file.write("\t".join(["1", "-1", "", *["3"] * 11, *["68fd1e64"] * 13, *[""] * 13]))
+    data = load_criteo(str(tmp_path), 2**22, test_rows=20)
+    labels = [column(x, "label").tolist() for x in (data.train, data.test, data.validation)]
+    assert labels == [[0, 1] * 50, [0, 1] * 10, [0, 1] * 15 + [1]]
+    assert column(data.validation, "numbers")[-1] == pytest.approx([0, 0, *[np.log(4)] * 11])
+    assert len(set(column(data.validation, "categories")[-1])) == 26
+
+
+def test_an_epoch_of_criteo_has_each_row_once_across_the_shards(tmp_path):
+    train = load_criteo(str(write_criteo(tmp_path, rows=200)), 2**22, test_rows=1).train
+    rows = [
+        {row.tobytes() for x in itertools.islice(stream, 150) for row in x["categories"]}
+        for stream in (train.stream(Reading(3, 1, shard, 2)) for shard in (0, 1))
+    ]
+    assert len(rows[0] | rows[1]) == 300
+
+
+def test_a_bad_line_of_criteo_is_named_or_skipped(tmp_path):
+    size = (write_criteo(tmp_path) / "day_1").stat().st_size
+    with (tmp_path / "day_1").open("a") as file:
+        file.write(criteo_line(np.random.default_rng(0), 1)[:90] + "\n")
+    with pytest.raises(InputError, match=f"byte {size:,} of .*day_1"):
+        column(load_criteo(str(tmp_path), 9, 1).train, "label")
+    assert len(column(load_criteo(str(tmp_path), 9, 1, skip_unreadable=True).train, "label")) == 16

@@ -1,0 +1,66 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from echo_bench import InputError
+from echo_bench.data.translation.load import load_translations
+
+PAIRS = [(f'"Ich zähle {n}", sagt er.', f"I count to {n}, he says.") for n in range(30)]
+GERMAN, ENGLISH = ("".join(f"{x}\n" for x in side) for side in zip(*PAIRS, strict=True))
+FRAME = pd.DataFrame(PAIRS, columns=["de", "en"])
+
+
+def read(folder, files, longest=40, **options):
+    for name, content in files.items():
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_translations(str(folder), 60, longest, **options)
+
+
+def pairs(data, split):
+    rows = getattr(data, split).take(np.arange(getattr(data, split).size))
+    sides = ([data.info["decode"](x[x > 1]) for x in rows[side]] for side in ("source", "target"))
+    return list(zip(*sides, strict=True))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"news.de-en.de": GERMAN, "news.de-en.en": ENGLISH + "\n", "README.txt": "Read me."},
+        {"src.deu.txt": GERMAN.replace("\n", "\r\n").encode("utf-16"), "ref.eng.txt": ENGLISH},
+        {"pairs.tsv": "".join(f"{a}\t{b}\n" for a, b in PAIRS)},
+        {"deu.txt": "".join(f"{b}\t{a}\tCC-BY\n" for a, b in PAIRS)},
+        {"saved.tsv": FRAME[["en", "de"]].to_csv(sep="\t", index=False)},
+        {"saved.csv": FRAME.to_csv()},
+        {"saved.parquet": FRAME.to_parquet()},
+    ],
+    ids=lambda files: next(iter(files)),
+)
+def test_each_form_of_parallel_text_gives_the_same_pairs(files, tmp_path):
+    data = read(tmp_path, files)
+    held = pairs(data, "validation")
+    assert (sorted(pairs(data, "train") + held), len(held)) == (sorted(PAIRS), 3)
+    assert list(data.info["references"]) == [english for _, english in held]
+
+
+def test_no_side_of_a_held_pair_is_trained_on(tmp_path):
+    rows = "".join(f"Satz {n // 2}\tSentence {(n + 1) // 2}\n" for n in range(80))
+    data = read(tmp_path, {"a.tsv": rows})
+    train, held = ({x for pair in pairs(data, s) for x in pair} for s in ("train", "validation"))
+    assert held
+    assert train.isdisjoint(held)
+
+
+def test_files_that_are_not_aligned_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"has 31 lines and .* has 30"):
+        read(tmp_path, {"a.de": f"Titel\n{GERMAN}", "a.en": ENGLISH})
+
+
+def test_a_missing_translation_is_named_or_skipped_and_a_long_pair_is_counted(tmp_path):
+    files = {"a.de": f"Titel\n{'lang ' * 50}\n{GERMAN}", "a.en": f"\nlong\n{ENGLISH}"}
+    with pytest.raises(InputError, match=r"a\.de, line 1: it has a sentence without"):
+        read(tmp_path, files)
+    notes = read(tmp_path, files, skip_unreadable=True).notes
+    assert notes[-2:] == (
+        "Pairs over 40 tokens left out: 1.",
+        "Unreadable rows skipped: 1 (a.de line 1).",
+    )

@@ -1,0 +1,216 @@
+import itertools
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from echo_bench.cluster.user_files import UserFiles
+from echo_bench.config.algorithms import spelt
+from echo_bench.training.cohort import Cohort
+from echo_bench.tuning.worker import Worker
+from tests.running import BLOBS, curves, finish, run, sets, start
+
+PMAP, JIT = (BLOBS.parent / f"submissions/momentum_{era}.py" for era in ("pmap", "jit"))
+POINT = {"learning_rate": 0.05, "one_minus_beta1": 0.1}
+SHORT = {"budget": 96, "eval_every": 4, "target": 1.0}
+SELECTION = "    return next(input_queue)\n"
+UPDATE = "    moments, update = optimizer_state\n"
+
+
+def copy_of(source, folder, *replacements, space=None):
+    text = source.read_text()
+    for old, new in replacements:
+        assert old in text
+        text = text.replace(old, new, 1)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "submission.py").write_text(text)
+    if space:
+        (folder / "tuning_search_space.json").write_text(json.dumps(space))
+    return folder / "submission.py"
+
+
+def train(out, optimizer, workload=BLOBS, devices=1, arm="example:2", **settings):
+    command = (
+        "train",
+        workload,
+        "--arm",
+        arm,
+        *sets(optimizer=optimizer, **SHORT | settings),
+        "--out",
+        out,
+    )
+    return run(*command) if devices == 1 else finish(start(*command, devices=devices))
+
+
+def losses(out, *arguments, **settings):
+    done = train(out, *arguments, **settings)
+    assert done.code == 0, done.stderr
+    (curve,) = curves(out).values()
+    return curve["validation/cross_entropy"]
+
+
+def built_in(out, **settings):
+    """The same algorithm. Its decay spans the cell's steps, as `step_hint` must."""
+    decay = {"schedule": "linear", "end_factor": 0, "learning_rate": 0.05, "momentum": 0.9}
+    return losses(out, "heavy_ball", **decay, **settings)
+
+
+@pytest.fixture(scope="module")
+def wanted(tmp_path_factory):
+    return built_in(tmp_path_factory.mktemp("wanted"))
+
+
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("file", "point"), [(PMAP, POINT), (JIT, {})], ids=["pmap", "jit"])
+def test_either_era_trains_as_the_built_in_optimizer_does(file, point, devices, wanted, tmp_path):
+    found = losses(tmp_path, file, devices=devices, steps_per_call=3, **point)
+    assert len(found) == 3
+    np.testing.assert_allclose(found, wanted, rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("workload", "settings"),
+    [
+        ("normed", {"arm": "batch:1.5", "devices": 2}),
+        ("sequences", {"arm": "fair:3", "mixed": True}),
+        ("blobs", {"arm": "after_augment:2", "buffer_on_device": True}),
+    ],
+)
+def test_statistics_mixup_and_other_arms_agree_too(workload, settings, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(BLOBS.parents[1]))
+    settings = {"workload": BLOBS.with_stem(workload), **settings}
+    expected = built_in(tmp_path / "built_in", **settings)
+    np.testing.assert_allclose(losses(tmp_path / "jit", JIT, **settings), expected, rtol=1e-4)
+    found = losses(tmp_path / "pmap", PMAP, **settings, **POINT)
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_submissions_bring_their_spaces_and_names_and_are_ranked(tmp_path):
+    words = {"optimizer": "heavy", "nesterov": False, "batch_size": 4096, "warmup_steps": 3}
+    points = [POINT | words | {"learning_rate": x} for x in (1e-6, 0.1)]
+    check = (
+        "    h = hyperparameters\n"
+        "    assert (h.optimizer, h.nesterov, h.batch_size) == ('heavy', False, 16)\n"
+        "    assert type(h.warmup_steps) is int and batch['targets'].shape == (1, 16)\n"
+    )
+    tuned = copy_of(PMAP, tmp_path / "Tuned", (UPDATE, check + UPDATE), space=points)
+    slow = copy_of(JIT, tmp_path / "slow" / "jax", ("0.05,", "1e-6,"))
+    study = "sweep", BLOBS, "--arms", "none", "--searches", 1, "--out", tmp_path / "out"
+    done = run(
+        *study, "--grid", f"optimizer={tuned},{slow}", *sets(target=0.7, budget=320), "--json"
+    )
+    first, second = done.json["cells"]
+    assert first["winners"][0]["hparams"] == points[1]
+    assert (second["reached"], len(curves(tmp_path / "out"))) == (0, 3)
+    assert "does not seem to read" not in done.stderr
+    ranked = run("score", tmp_path / "out").stdout
+    assert ranked.index("tuned_submission") < ranked.index("slow_submission")
+    (sent := UserFiles()).add(tuned)
+    assert sent.files == {tuned, tuned.with_name("tuning_search_space.json")}
+
+
+def test_an_optimizer_in_a_file_called_submission_keeps_its_name(tmp_path):
+    (tmp_path / "submission.py").write_text("from echo_bench import Optimizer\nupdate_params = 1")
+    assert spelt("optimizer", tmp_path / "submission.py") == "submission"
+
+
+def test_it_imports_from_its_package_and_its_repository(wanted, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    imports = "from .beside import RATE\nfrom entries_of_a_test.shared import MOMENTUM"
+    file = copy_of(JIT, tmp_path / "entries_of_a_test/a", ("RATE, MOMENTUM = 0.05, 0.9", imports))
+    file.with_name("beside.py").write_text("RATE = 0.05")
+    (shared := file.parents[1] / "shared.py").write_text("MOMENTUM = 0.9")
+    np.testing.assert_allclose(losses(tmp_path / "out", file), wanted, rtol=1e-5)
+    shared.write_text("MOMENTUM = 0.5")
+    assert "optimizer" in train(tmp_path / "out", file).stderr.splitlines()[-1]
+
+
+def test_training_goes_on_from_what_was_prepared_for_evaluation_until_it_is_complete(tmp_path):
+    zeros = "jax.tree.map(jnp.zeros_like, current_param_container) if others['global_step'] == 4"
+    check = (
+        "    assert [step for step, _ in eval_results] == [4, 8][: global_step // 4]\n"
+        "    assert global_step != 4 or not current_param_container['w'].any()\n"
+        "    assert train_state['accumulated_submission_time'] == global_step\n"
+        "    if global_step == 7:\n"
+        "        raise spec.TrainingCompleteError\n"
+    )
+    prepared = "state, current_param_container, model_state\n"
+    changes = (prepared, f"state, {zeros} else current_param_container, model_state\n")
+    found = losses(tmp_path / "out", copy_of(JIT, tmp_path, changes, (UPDATE, check + UPDATE)))
+    assert found[0] == pytest.approx(np.log(3))
+    assert found[0] > found[1] == found[2]
+
+
+def test_trials_share_no_globals(tmp_path):
+    counting = "    STEPS.append(global_step)\n    assert len(STEPS) == global_step + 1\n"
+    changes = ("def get_batch", "STEPS = []\ndef get_batch"), (UPDATE, counting + UPDATE)
+    file = copy_of(PMAP, tmp_path, *changes, space=[POINT, POINT])
+    study = "sweep", BLOBS, "--arms", "none", "--searches", 1, *sets(optimizer=file, **SHORT)
+    assert run(*study, "--out", tmp_path / "out").code == 0
+    first, second = curves(tmp_path / "out").values()
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("extra", "resumed_at"), [("update, 0, np.ones(2)", 6), ("update, set()", 0)]
+)
+def test_a_stopped_trial_ends_as_an_undisturbed_one(
+    extra, resumed_at, wanted, tmp_path, monkeypatch
+):
+    file = copy_of(
+        PMAP,
+        tmp_path,
+        ("import jax\n", "import jax\nimport numpy as np\n"),
+        ("init(zeros)), update", f"init(zeros)), {extra}"),
+        (UPDATE, "    moments, update, *rest = optimizer_state\n"),
+        ("return (moments, update)", "return (moments, update, *rest)"),
+    )
+    calls, wants_pause, starts, reading = itertools.count(1), Worker.wants_pause, [], Cohort.reading
+
+    def preempting(self):
+        if next(calls) == 6:
+            self.request_stop("preempted")
+        return wants_pause(self)
+
+    monkeypatch.setattr(Worker, "wants_pause", preempting)
+    monkeypatch.setattr(Cohort, "reading", lambda self: starts.append(self.step) or reading(self))
+    stopped = train(tmp_path / "out", file, **POINT)
+    assert (stopped.code, "no checkpoint was written" in stopped.stderr) == (75, not resumed_at)
+    np.testing.assert_allclose(losses(tmp_path / "out", file, **POINT), wanted, rtol=1e-5)
+    assert starts == [0, resumed_at]
+
+
+def selecting(expression):
+    return [(SELECTION, f"    batch = next(input_queue)\n    return {expression}\n")]
+
+
+@pytest.mark.parametrize(
+    ("changes", "settings", "message"),
+    [
+        ([("import jax\nimport jax.numpy as jnp", "import torch")], {}, "needs PyTorch"),
+        ([("def update_params", "def update")], {}, "lacks `update_params`"),
+        (selecting("next(input_queue)"), {}, "selects its own data"),
+        (selecting("batch if step < 9 else next(input_queue)"), {}, "at step 9"),
+        (selecting("jax.tree.map(lambda x: x[::-1], batch)"), {}, "selects its own data"),
+        ([(UPDATE, "    workload.train_mean\n")], {}, "line 50: `optimizer` raised AttributeError"),
+        ([], {"arm": "fair:auto"}, "Give a fixed factor"),
+        ([], {"placement": "one_device"}, "leave `placement` out"),
+        ([], {"learning_rate": 0.1}, "learning_rate is not read by"),
+    ],
+)
+def test_what_cannot_run_is_refused_before_any_training(changes, settings, message, tmp_path):
+    done = train(tmp_path / "out", copy_of(JIT, tmp_path, *changes), **settings)
+    assert (done.code, message in done.stderr) == (2, True), done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_name_in_a_space_that_it_never_mentions_gets_a_warning(tmp_path):
+    file = shutil.copy(JIT, tmp_path)
+    Path(file).write_text(JIT.read_text().replace("assert hyperparameters is None", "pass"))
+    study = "sweep", BLOBS, "--arms", "none", "--searches", 1, "--space", '[{"lerning_rate": 1}]'
+    done = run(*study, *sets(optimizer=file, **SHORT), "--out", tmp_path / "out")
+    assert (done.code, "does not seem to read lerning_rate" in done.stderr) == (0, True)
