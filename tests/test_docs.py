@@ -95,6 +95,27 @@ def test_the_guides_summarize_gives_the_area_under_the_curve(tmp_path):
     assert echo_bench.train(workload, out=tmp_path).trials["validation/auc"][0] > 0.95
 
 
+def test_the_guides_predict_decodes(tmp_path):
+    exec(blocks("docs/own-workload.md", "python")[5], names := {})
+    counting = (np.arange(40)[:, None] + np.arange(6)) % 7 + 1
+    workload = echo_bench.Workload(
+        data=lambda path: echo_bench.Data({"tokens": counting}),
+        model=lambda data: linen.Embed(8, 8),
+        task=names["task"],
+        goal="max",
+        budget=400,
+        batch_size=8,
+    )
+    curve = echo_bench.train(workload, out=tmp_path).curves["validation/exact"]
+    assert (curve.iloc[0], curve.iloc[-1]) == (0, 1)
+
+
+def test_the_workload_of_varying_length_learns(tmp_path):
+    exec(blocks("docs/varying-length.md", "python")[0], names := {})
+    study = echo_bench.train(names["workload"], out=tmp_path, arm="fair:2", target=0.95)
+    assert study.trials["status"][0] == "reached"
+
+
 def test_every_public_argument_is_in_the_manual():
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     code = " ".join(re.findall(r"```.*?```|`.*?`", manual, re.DOTALL))

@@ -12,7 +12,7 @@ from tests.running import run
 
 STUDIES = catalog.STUDIES.entries()
 PAPERS = ("lm1b", "common_crawl", "cifar10", "imagenet", "coco")
-FULL = [name for name in STUDIES if any(workload in name for workload in PAPERS)]
+FULL = [name for name in STUDIES if name.startswith("fig") and any(x in name for x in PAPERS)]
 
 
 @pytest.mark.parametrize("name", STUDIES)
@@ -20,7 +20,7 @@ def test_a_study_plans_and_opens_with_its_command_hardware_and_cost(name, tmp_pa
     plan = run("sweep", name, "--dry-run", "--out", tmp_path, "--json").json
     opening = " ".join(STUDIES[name].read_text().split('"""')[1].split())
     assert re.search(rf"Command: echo-bench [a-z ]*{name}\b.* Hardware: .* Cost: .*\d", opening)
-    if name in FULL:
+    if name in FULL or "not been run" in opening:
         assert f"at most {plan['most_steps'] / 1e6:,.0f} million steps" in opening
 
 

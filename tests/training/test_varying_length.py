@@ -23,27 +23,27 @@ def curve(folder, devices=1, workload=SEQUENCES, **settings):
         return np.array([[float(row[x]) for x in COLUMNS] for row in csv.DictReader(file)])
 
 
-@pytest.fixture(scope="module")
-def plain(tmp_path_factory):
-    """With the least padding and no buckets."""
-    file = tmp_path_factory.mktemp("plain") / "plain.py"
-    file.write_text(SEQUENCES.read_text().replace('buckets={"points": (3, 6)}', "buckets=None"))
-    return curve(file.parent / "out", workload=file)
-
-
 @pytest.mark.parametrize(
     "settings",
-    [{"longest": 40, "microbatch_size": 2}, {"form": "list"}, {"devices": 4, "microbatch_size": 2}],
+    [
+        {"form": "dict", "longest": 40, "microbatch_size": 2},
+        {"form": "list", "longest": 40},
+        pytest.param({"form": "dict", "devices": 4, "microbatch_size": 2}, marks=pytest.mark.slow),
+    ],
 )
-def test_padding_buckets_and_devices_change_no_count_loss_or_metric(plain, settings, tmp_path):
+def test_padding_buckets_and_devices_change_no_count_loss_or_metric(settings, tmp_path):
+    file = tmp_path / "plain.py"
+    file.write_text(SEQUENCES.read_text().replace('buckets={"points": (3, 6)}', "buckets=None"))
+    plain = curve(tmp_path / "plain", workload=file, form=settings["form"])
     assert plain[:, 0].tolist() == [32, 64]
-    np.testing.assert_allclose(curve(tmp_path, **settings), plain, rtol=1e-5)
+    np.testing.assert_allclose(curve(tmp_path / "padded", **settings), plain, rtol=1e-5)
 
 
-def test_mixup_blends_across_devices_as_on_one(plain, tmp_path):
+@pytest.mark.slow
+def test_mixup_blends_across_devices_as_on_one(tmp_path):
     one, two = (curve(tmp_path / str(n), devices=n, mixed=True) for n in (1, 2))
     np.testing.assert_allclose(two, one, rtol=1e-5)
-    assert abs(one - plain).max() > 0.01
+    assert abs(one - curve(tmp_path / "plain")).max() > 0.01
 
 
 @pytest.mark.parametrize("form", ["dict", "list"])

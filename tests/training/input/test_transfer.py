@@ -104,7 +104,7 @@ def test_a_buffer_on_the_device_leaves_room_for_the_trials(monkeypatch):
     buffer = trainer.pipeline.local_rows() * sum(x.nbytes for x in row.values())
     taken = buffer + trainer.step_bytes(trial.program, trial.hparams)
     # Momentum takes as much as the weights.
-    state = 2 * trial.program.weight_bytes()
+    state = 2 * trial.program.weight_bytes
     monkeypatch.setattr(devices, "memory", lambda: taken + int(2.5 * state))
     assert len(workload.cohort(cell, 0, points).trials) == 2
     monkeypatch.setattr(devices, "memory", lambda: taken + state // 2)
