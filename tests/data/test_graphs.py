@@ -30,6 +30,11 @@ def test_a_molecule_has_the_features_of_the_open_graph_benchmark(tmp_path):
     assert (graph["nodes_length"], graph["edges_length"], graph["labels"]) == ([3], [4], [[1, -1]])
 
 
+def test_labels_may_be_written_as_numpy_saves_them(tmp_path):
+    (tmp_path / "a.csv").write_text(HEADER + ROWS.replace(",1,", ",1.000e+00,"))
+    assert "Labels (2): toxic, sweet." in load_graphs(str(tmp_path)).notes
+
+
 def test_a_metal_may_have_any_valence(tmp_path):
     assert whole(read(tmp_path, "O[AlH3](O)O,a,1,0\n").validation)["nodes_length"] == [4]
 

@@ -1,3 +1,5 @@
+import csv
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,6 +32,7 @@ def pairs(data, split):
         {"pairs.tsv": "".join(f"{a}\t{b}\n" for a, b in PAIRS)},
         {"deu.txt": "".join(f"{b}\t{a}\tCC-BY\n" for a, b in PAIRS)},
         {"saved.tsv": FRAME[["en", "de"]].to_csv(sep="\t", index=False)},
+        {"quoted.tsv": FRAME.to_csv(sep="\t", index=False, quoting=csv.QUOTE_ALL)},
         {"saved.csv": FRAME.to_csv()},
         {"saved.parquet": FRAME.to_parquet()},
     ],
@@ -40,6 +43,16 @@ def test_each_form_of_parallel_text_gives_the_same_pairs(files, tmp_path):
     held = pairs(data, "validation")
     assert (sorted(pairs(data, "train") + held), len(held)) == (sorted(PAIRS), 3)
     assert list(data.info["references"]) == [english for _, english in held]
+
+
+def test_a_tab_in_a_sentence_must_be_quoted(tmp_path):
+    rows = "".join(f"{a}\t{b}\n" for a, b in PAIRS)
+    last = '"Ich\tzähle"\tI count\n"Ich\ter."\n"sagt er"\t"he says"\n'
+    data = read(tmp_path, {"a.tsv": rows + last})
+    found = set(pairs(data, "train") + pairs(data, "validation")) - set(PAIRS)
+    assert found == {("Ich zähle", "I count"), ('"Ich', 'er."'), ('"sagt er"', '"he says"')}
+    with pytest.raises(InputError, match="line 31: it has 3 cells, not 2"):
+        read(tmp_path, {"a.tsv": rows + "Ich\tzähle\tI count\n"})
 
 
 def test_no_side_of_a_held_pair_is_trained_on(tmp_path):

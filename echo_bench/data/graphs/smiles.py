@@ -25,6 +25,7 @@ _HYBRIDIZATIONS = ("SP", "SP2", "SP3", "SP3D", "SP3D2")
 _BONDS = ("SINGLE", "DOUBLE", "TRIPLE", "AROMATIC")
 _STEREO = ("STEREONONE", "STEREOZ", "STEREOE", "STEREOCIS", "STEREOTRANS")
 _ORGANIC = ("H", "B", "C", "N", "O", "F", "P", "S", "Cl", "Br", "I")
+_LIKE_A_LABEL = r"[01]([.,]0+)?(e[-+]?0+)?|true|false|nan?|n/a|\?"
 _WIDTHS = {"nodes": 9, "edges": 3, "links": 2}
 
 
@@ -78,7 +79,7 @@ def _columns_of_labels(table: pd.DataFrame) -> list[str]:
 
     def mostly_labels(column: pd.Series) -> bool:
         present = column[column != ""].str.lower()
-        return present.str.fullmatch(r"[01]([.,]0+)?|true|false|nan?|n/a|\?").mean() > 0.8
+        return present.str.fullmatch(_LIKE_A_LABEL).mean() > 0.8
 
     if not (names := [str(name) for name, column in table.items() if mostly_labels(column)]):
         raise InputError(f"None of the columns {listed(list(table.columns), 8)} holds 0 and 1.")

@@ -1,5 +1,7 @@
 """Reads sentences with their translations: from two aligned files, from a table, or from TFDS."""
 
+import csv
+import io
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -88,13 +90,14 @@ class PairReader:
             names = [cells.column_called(each, table) for each in self.languages]
             yield from ((where, (a, b)) for where, a, b in table[names].itertuples())
             return
-        # Files with tabs rarely quote, so a quote that opens a sentence is part of it.
-        rows = ([tidy(_unquoted(x)) for x in line.split("\t")] for line in self._lines(file))
-        columns, header = None, None
+        rows = (list(map(tidy, row)) for row in _rows_with_tabs(self._lines(file)))
+        columns, header, width = None, None, 0
         for number, row in enumerate(rows, 1):
             if any(row) and columns is None:
-                columns, header = self._columns(file, row)
-            if columns and row != header:
+                (columns, header), width = self._columns(file, row), len(row)
+            if any(row[width:]):
+                self.unreadable.add(f"{file}, line {number}", f"has {len(row)} cells, not {width}")
+            elif columns and row != header:
                 row += [""] * (max(columns) + 1 - len(row))
                 yield f"{file}, line {number}", (row[columns[0]], row[columns[1]])
 
@@ -141,7 +144,20 @@ def _code(language: str) -> str:
     return get_global("language_aliases").get(language, language)
 
 
-def _unquoted(cell: str) -> str:
-    """A spreadsheet puts a cell with quotes into quotes, and doubles its own."""
-    quoted = '""' in cell and re.fullmatch(r'"((?:[^"]|"")*)"\s*', cell)
-    return quoted[1].replace('""', '"') if quoted else cell
+def _rows_with_tabs(lines: Iterator[str]) -> Iterator[list[str]]:
+    """Such files rarely quote. So quotes are text, unless a CSV writer would give that very line.
+
+    The first row tells the width, and whether the writer quoted every cell, as R does.
+    """
+    width, quoting = 0, int(csv.QUOTE_MINIMAL)
+    for line in (each.rstrip("\r\n") for each in lines):
+        row = line.split("\t")
+        if not width and line.strip():
+            every = all(re.fullmatch(r'".*"', cell) for cell in row)
+            width, quoting = len(row), csv.QUOTE_ALL if every else quoting
+        if '"' in line and len(line) < csv.field_size_limit():
+            parsed, written = next(csv.reader([line], delimiter="\t")), io.StringIO()
+            csv.writer(written, delimiter="\t", quoting=quoting).writerow(parsed)  # type: ignore[arg-type]
+            if len(parsed) == width and written.getvalue().rstrip("\r\n") == line:
+                row = parsed
+        yield row
