@@ -95,7 +95,8 @@ class WorkloadSubject:
         trial = self.workload.trial(cell, {})
         program, hparams = trial.program, trial.hparams
         # At a learning rate of 0, no weight overflows however often it sees this one batch.
-        (state,) = program.start(0, trainer.schedule_length, [hparams | {"learning_rate": 0}])
+        still = {name: 0 if name == "learning_rate" else x for name, x in hparams.items()}
+        (state,) = program.start(0, trainer.schedule_length, [still])
         stack, queued = to_stack([trainer.blank] * depth, depth), None
 
         def step() -> None:

@@ -4,12 +4,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 from echo_bench.cluster.user_files import UserFiles
 from echo_bench.config.algorithms import spelt
 from echo_bench.training.cohort import Cohort
+from echo_bench.training.submissions.compiling import CompileTimer
 from echo_bench.tuning.worker import Worker
 from tests.running import BLOBS, curves, finish, run, sets, start
 
@@ -143,6 +145,23 @@ def test_training_goes_on_from_what_was_prepared_for_evaluation_until_it_is_comp
     found = losses(tmp_path / "out", copy_of(JIT, tmp_path, changes, (UPDATE, check + UPDATE)))
     assert found[0] == pytest.approx(np.log(3))
     assert found[0] > found[1] == found[2]
+
+
+def test_compiling_is_counted_once_and_only_while_the_timer_runs():
+    timer, report = CompileTimer(), jax.monitoring.record_event_time_span
+    with timer.running():
+        for start_time, end_time in ((1, 2), (3, 4), (0, 5), (7, 9)):
+            report("/jax/core/compile/jaxpr_trace_duration", start_time, end_time)
+    report("/jax/core/compile/jaxpr_trace_duration", 10, 20)
+    assert (timer.take(), timer.take()) == (7, 0)
+    with timer.running():
+        jax.jit(lambda x: x + 1)(1)
+    assert timer.take() > 0
+
+
+def test_a_submission_without_hyperparameters_is_profiled():
+    done = run("profile", BLOBS, *sets(optimizer=JIT), "--seconds", 0.02)
+    assert done.code == 0, done.stderr
 
 
 def test_trials_share_no_globals(tmp_path):

@@ -81,12 +81,12 @@ class SubmissionProgram(Program):
             state.check_selection(batch, step)
 
     def before_evaluation(self, state: Run) -> None:
-        state.prepare_for_eval()
+        with state.compiling.running():
+            state.prepare_for_eval()
         jax.block_until_ready(state.state.params)
 
     def compiling(self, state: Run) -> float:
-        seconds, state.compiling = state.compiling, 0.0
-        return seconds
+        return state.compiling.take()
 
     def tell(self, state: Run, curve: Curve) -> None:
         names = [name for name in curve if name.startswith(metric_column(""))]
@@ -109,16 +109,17 @@ class SubmissionProgram(Program):
 
     def _advance(self, batches: DeviceBatch, count: jax.Array, run: Run) -> tuple[Run, jax.Array]:
         """A submission does not report its loss, so one batch's stands for all between looks."""
-        for index in range(int(count)):
-            batch = self._take(batches, index, np.array([run.step, run.seed], np.uint32))
-            devices.settle(batch)
-            if run.loss_is_due or self.learner.by_example:
-                run.loss, each = devices.settle(self._losses(batch, self.plain(run)))
-                run.loss_is_due = False
-            run.update(devices.settle(self._converted(batch)))
-            devices.settle(run.state.params)
-        losses = _once_there(run.loss, jax.tree.leaves(run.state.params)[0], int(count))
-        return run, jnp.append(losses, each) if self.learner.by_example else losses
+        with run.compiling.running():
+            for index in range(int(count)):
+                batch = self._take(batches, index, np.array([run.step, run.seed], np.uint32))
+                devices.settle(batch)
+                if run.loss_is_due or self.learner.by_example:
+                    run.loss, each = devices.settle(self._losses(batch, self.plain(run)))
+                    run.loss_is_due = False
+                run.update(devices.settle(self._converted(batch)))
+                devices.settle(run.state.params)
+            losses = _once_there(run.loss, jax.tree.leaves(run.state.params)[0], int(count))
+            return run, jnp.append(losses, each) if self.learner.by_example else losses
 
 
 @jax.jit

@@ -1,7 +1,6 @@
 """One trial of a submission: the calls that AlgoPerf's runner makes, in its order."""
 
 import inspect
-import time
 from collections import namedtuple
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -14,6 +13,7 @@ import numpy as np
 
 from echo_bench.errors import InputError
 from echo_bench.training.step import State, in_field
+from echo_bench.training.submissions.compiling import CompileTimer
 from echo_bench.training.submissions.file import Submission
 from echo_bench.training.submissions.workload import AlgoPerfWorkload
 
@@ -28,7 +28,7 @@ class Run:
         state: What the submission gave last. Under pmap, its arrays have a first axis of devices.
         loss: That of the first batch since the last evaluation, once `loss_is_due` is false.
         results: The step and the metrics of each evaluation so far.
-        compiling: The seconds of each function's first call, until someone takes them.
+        compiling: The time that its steps have spent compiling.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Run:
         self.workload, self.seed = workload, int(state.counters[1])
         self.step, self.complete, self.loss, self.loss_is_due = 0, False, jnp.zeros(()), True
         self.results: list[tuple[int, dict[str, float]]] = []
-        self.compiling, self._called = 0.0, set[Any]()
+        self.compiling = CompileTimer()
         with in_field("optimizer"):
             self._module = submission.fresh_module()
             fields: Any = namedtuple("Hyperparameters", list(hparams))  # type: ignore[misc]
@@ -124,7 +124,7 @@ class Run:
         return structure, [(x.shape, x.dtype) if isinstance(x, _NUMBERS) else x for x in arrays]  # type: ignore[union-attr]
 
     def _call(self, function: Any, rng: jax.Array, **more: Any) -> None:
-        state, start = self.state, time.perf_counter()
+        state = self.state
         with in_field("optimizer"):
             try:
                 optimizer, params, model = function(
@@ -147,9 +147,6 @@ class Run:
                 self.complete = True
             else:
                 self.state = state._replace(params=params, model=model, optimizer=optimizer)
-        if function not in self._called:
-            self._called.add(function)
-            self.compiling += time.perf_counter() - start
 
     def _key(self, use: int) -> jax.Array:
         """Keys are plain pairs of numbers there."""
