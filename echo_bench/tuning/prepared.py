@@ -206,8 +206,9 @@ class PreparedWorkload:
         values = algorithms.defaults(workload, settings.optimizer, settings.schedule, self._files)
         fixed = {key: x for key, x in settings.as_dict().items() if key in values and x is not None}
         if submission:
-            # It has no defaults, so without a point it takes the start of its space.
-            given = point or {name: ends[0] for name, ends in extremes(settings.space).items()}
+            # It has no defaults, so without a point it takes the start of a space.
+            space = extremes(settings.space) or extremes(submission.space)
+            given = point or {name: ends[0] for name, ends in space.items()}
             values |= {name: x for name, x in given.items() if name not in chosen}
             values |= {
                 k: fixed[k] for k in fixed.keys() & settings.named - workload.options().keys()

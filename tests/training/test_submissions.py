@@ -91,6 +91,12 @@ def test_statistics_mixup_and_other_arms_agree_too(workload, settings, tmp_path,
     np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
+def test_train_takes_the_first_point_of_its_space_but_for_what_is_set(wanted, tmp_path):
+    file = copy_of(PMAP, tmp_path, space=[POINT | {"learning_rate": 9}, dict.fromkeys(POINT, 1)])
+    found = losses(tmp_path / "out", file, learning_rate=0.05)
+    np.testing.assert_allclose(found, wanted, rtol=1e-5)
+
+
 def test_submissions_bring_their_spaces_and_names_and_are_ranked(tmp_path):
     words = {"optimizer": "heavy", "nesterov": False, "batch_size": 4096, "warmup_steps": 3}
     points = [POINT | words | {"learning_rate": x} for x in (1e-6, 0.1)]
