@@ -28,7 +28,9 @@ def main() -> None:
         row = [workload, f"{statistics.fmean(baseline):,.0f}"]
         for arm, fresh in (cell for cell in cells if not cell[0].is_baseline):
             ratio, interval = gain(baseline, fresh)
-            gains = [ratio, *(interval or ())]
+            if not ratio or not interval:
+                parser.error("An interval needs two searches.")
+            gains = [ratio, *interval]
             worths = [(each - 1) / (float(arm.pace.factor) - 1) for each in gains]
             row += ["{:.2f} ({:.2f} to {:.2f})".format(*each) for each in (gains, worths)]
         print("|", " | ".join(row), "|")

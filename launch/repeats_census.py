@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep repeats_census --data adult.data --out DIR
 Hardware: one or two CPU cores.
-Cost: about MINUTES minutes on one core.
+Cost: about 1 minute on one core.
 """
 
 from ml_collections import ConfigDict

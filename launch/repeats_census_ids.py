@@ -4,7 +4,7 @@ The census has no ids, so its column fnlwgt is read as categories. Most of its v
 
 Command: echo-bench sweep repeats_census_ids --data adult.data --out DIR
 Hardware: one or two CPU cores.
-Cost: about MINUTES minutes on one core.
+Cost: about 3 minutes on one core.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep repeats_flowers_vit --data FOLDER_OF_FLOWERS --out DIR
 Hardware: one or two CPU cores.
-Cost: about MINUTES minutes on one core.
+Cost: about 6 minutes on one core.
 """
 
 from ml_collections import ConfigDict

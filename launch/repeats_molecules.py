@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep repeats_molecules --data tox21.csv.gz --out DIR
 Hardware: one or two CPU cores.
-Cost: about MINUTES minutes on one core.
+Cost: about 45 minutes on one core.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep repeats_spoken_digits --data FOLDER_OF_CLIPS --out DIR
 Hardware: one or two CPU cores.
-Cost: about MINUTES minutes on one core.
+Cost: about 20 minutes on one core.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 Command: echo-bench sweep repeats_tatoeba --data deu-eng.zip --out DIR
 Hardware: one or two CPU cores.
-Cost: about MINUTES minutes on one core.
+Cost: about 15 minutes on one core.
 """
 
 from ml_collections import ConfigDict
