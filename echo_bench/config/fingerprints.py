@@ -50,7 +50,7 @@ RELEASED_BLOCKS = {
     "models.regression": "653d49b0b9c5528a",
     "models.resnet": "2a0c56dffcca06a3",
     "models.speech.conformer": "42fcc88628d7ed08",
-    "models.speech.deepspeech": "3cd21cab82fa154f",
+    "models.speech.deepspeech": "8b59693638ab218f",
     "models.speech.norms": "3e11d17001fcbd05",
     "models.speech.recognizer": "89feef907010bcce",
     "models.speech.task": "c7a6bc01dc1478b4",

@@ -45,7 +45,10 @@ class BidirectionalLSTM(nnx.Module):
         units = design.width // 2
         self.input = nnx.Linear(design.width, 2 * 4 * units, dtype=design.dtype, rngs=rngs)
         # A square matrix for each of two directions and four gates.
-        squares = jax.random.orthogonal(rngs.params(), units, (2, 4))
+        # One at a time: on a CPU with few cores, several batched QRs can wait for each other.
+        keys = jax.random.split(rngs.params(), 2 * 4)
+        squares = jax.lax.map(lambda key: jax.random.orthogonal(key, units), keys)
+        squares = squares.reshape(2, 4, units, units)
         self.recurrent = nnx.Param(jnp.concatenate(jnp.unstack(squares, axis=1), axis=-1))
 
     def __call__(self, x: jax.Array, real: jax.Array, *_: object) -> jax.Array:
