@@ -51,7 +51,7 @@ def text(vocabulary_size: int, sequence_length: int) -> Data:
     shape = (_ALL, sequence_length)
     tokens = np.random.default_rng(0).integers(1, vocabulary_size, shape, np.uint16)
     info = {"vocabulary_size": vocabulary_size, "sequence_length": sequence_length}
-    return Data({"tokens": tokens[:_TRAINING]}, {"tokens": tokens[_TRAINING:]}, info=info)
+    return _divided({"tokens": tokens}, info=info)
 
 
 def rows(numbers: int, categories: int, ids: int, label_type: type) -> Data:
@@ -109,8 +109,8 @@ def _with_lengths(name: str, values: np.ndarray) -> Batch:
 
 
 def _divided(examples: Batch, **facts: Any) -> Data:
-    train = {name: values[_VALIDATION:] for name, values in examples.items()}
-    return Data(train, {name: values[:_VALIDATION] for name, values in examples.items()}, **facts)
+    train = {name: values[:-_VALIDATION] for name, values in examples.items()}
+    return Data(train, {name: values[-_VALIDATION:] for name, values in examples.items()}, **facts)
 
 
 def _with_images(
