@@ -7,11 +7,19 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from flax import linen
+from flax.traverse_util import flatten_dict
 
+from echo_bench.api.check import with_made_up_data
 from echo_bench.cluster.user_files import UserFiles
 from echo_bench.config.algorithms import spelt
+from echo_bench.config.request import resolve
+from echo_bench.errors import InputError
+from echo_bench.models.attention import Attention, Sizes
+from echo_bench.models.pure import from_nnx
 from echo_bench.training.cohort import Cohort
 from echo_bench.training.submissions.compiling import CompileTimer
+from echo_bench.training.submissions.parameters import Form
 from echo_bench.tuning.worker import Worker
 from tests.running import BLOBS, curves, finish, run, sets, start
 
@@ -153,6 +161,81 @@ def test_training_goes_on_from_what_was_prepared_for_evaluation_until_it_is_comp
     assert found[0] > found[1] == found[2]
 
 
+def test_it_sees_a_dict_for_each_layer_and_may_import_jraph_unused(tmp_path):
+    check = (
+        "    import jraph\n"
+        "    kinds = jax.tree.map(lambda x: x.name, others['current_params_types']['norm'])\n"
+        "    assert kinds == {'scale': 'BATCH_NORM_SCALE', 'bias': 'BATCH_NORM_BIAS'}\n"
+        "    assert workload.param_shapes['output']['kernel'].shape_tuple == (12, 3)\n"
+        "    assert current_param_container['output']['kernel'].shape == (12, 3)\n"
+    )
+    file = copy_of(JIT, tmp_path, (UPDATE, check + UPDATE))
+    assert len(losses(tmp_path / "out", file, workload=BLOBS.with_stem("normed"))) == 3
+
+
+def test_parameters_return_to_the_models_own_containers_by_name():
+    # Nested, the first two are sorted the other way round.
+    own = {"a-b": np.ones(2), "a/b": np.zeros(2), "c": [np.ones(3), (np.zeros(3),)]}
+    form = Form(None, own, {})
+    given = form.for_submission(own)
+    assert (given["a"].keys(), given["c"]["1"].keys()) == ({"b"}, {"0"})
+    np.testing.assert_equal(form.for_model(given), own)
+    with pytest.raises(InputError, match="no longer have the form"):
+        form.for_model(given | {"a": {"b": np.zeros((1, 2))}})
+
+
+def test_attention_has_the_weights_of_linens():
+    model = from_nnx(lambda rngs: Attention(Sizes(width=8, heads=2, layers=1), rngs))
+    params, state = model.init(jax.random.key(0), None)
+    params, x = jax.tree.map(
+        lambda x: jax.random.normal(jax.random.key(x.size), x.shape), (params, np.ones((1, 3, 8)))
+    )
+    form = Form(model, params, state)
+    given = form.for_submission(params)
+    theirs = linen.MultiHeadDotProductAttention(2).apply({"params": given}, x)
+    np.testing.assert_allclose(theirs, model.module(form.for_model(given), state)(x), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        (
+            "flowers",
+            {
+                "bn1/scale": "BATCH_NORM_SCALE",
+                "layer2/0/downsample/0/kernel": "CONV_WEIGHT",
+                "layer2/0/downsample/1/bias": "BATCH_NORM_BIAS",
+                "fc/bias": "BIAS",
+            },
+        ),
+        (
+            "text",
+            {
+                "tokens": "EMBEDDING",
+                "blocks/0/attention_norm/bias": "LAYER_NORM_BIAS",
+                "blocks/0/query_key_value/kernel": "ATTENTION_QKV",
+                "blocks/0/attention_output/bias": "ATTENTION_BIAS",
+                "blocks/0/output/kernel": "WEIGHT",
+            },
+        ),
+        (
+            "spoken_digits",
+            {
+                "encoder/blocks/0/attention/key/kernel": "ATTENTION_K",
+                "encoder/blocks/0/mixing/norm/scale": "BATCH_NORM_SCALE",
+                "encoder/blocks/0/norm/scale": "LAYER_NORM_SCALE",
+            },
+        ),
+    ],
+)
+def test_parameters_have_algoperfs_types(name, wanted):
+    workload = with_made_up_data(resolve(name)).workload
+    model = workload.build_model(workload.load_data(None, {}), workload.options(), "float32")
+    form = Form(model, *jax.eval_shape(model.init, jax.random.key(0), None))
+    found = flatten_dict(form.types, sep="/")
+    assert {key: found[key].name for key in wanted} == wanted
+
+
 def test_compiling_is_counted_once_and_only_while_the_timer_runs():
     timer, report = CompileTimer(), jax.monitoring.record_event_time_span
     with timer.running():
@@ -222,6 +305,7 @@ def selecting(expression):
         (selecting("batch if step < 9 else next(input_queue)"), {}, "at step 9"),
         (selecting("jax.tree.map(lambda x: x[::-1], batch)"), {}, "selects its own data"),
         ([(UPDATE, "    workload.train_mean\n")], {}, "line 50: `optimizer` raised AttributeError"),
+        ([(UPDATE, "    import jraph; jraph.batch\n")], {}, "pip install jraph"),
         ([], {"arm": "fair:auto"}, "Give a fixed factor"),
         ([], {"placement": "one_device"}, "leave `placement` out"),
         ([], {"learning_rate": 0.1}, "learning_rate is not read by"),

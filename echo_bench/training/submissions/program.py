@@ -64,8 +64,9 @@ class SubmissionProgram(Program):
         for each in hparams:
             own = {name: each.get(name, self._defaults.get(name)) for name in names}
             (state,) = super().start(seed, steps, [own])
-            workload = AlgoPerfWorkload(self.learner, state.params, steps, own)
-            state = state._replace(params=place(state.params), model=place(state.model))
+            workload = AlgoPerfWorkload(self.learner, state, steps, own)
+            params = workload.form.for_submission(state.params)
+            state = state._replace(params=place(params), model=place(state.model))
             size = {"batch_size": self.learner.batch_size} if each else {}
             runs.append(Run(self._submission, workload, state, {**each, **size}))
         return runs
@@ -97,7 +98,7 @@ class SubmissionProgram(Program):
         params, model = state.state.params, state.state.model
         if self._submission.uses_pmap:
             params, model = devices.settle(_without_device_axis(params, model))
-        params, model = devices.replicate((state.workload.as_given(params), model))
+        params, model = devices.replicate((state.workload.form.for_model(params), model))
         return state.state._replace(params=params, model=model, optimizer=optax.EmptyState())
 
     def saved(self, state: Run) -> list[Any] | None:

@@ -3,7 +3,7 @@
 import sys
 from functools import cache, wraps
 from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
+from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 import jax
@@ -24,6 +24,10 @@ def install() -> None:
             sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
             vars(sys.modules[name]).update(_MODULES)
             sys.modules.update({f"{name}.{key}": module for key, module in _MODULES.items()})
+    # Several submissions import it and never use it. It is no longer maintained.
+    if not find_spec("jraph"):
+        sys.modules["jraph"] = module_from_spec(ModuleSpec("jraph", None))
+        vars(sys.modules["jraph"])["__getattr__"] = _needs_jraph
     for name in ("map", "leaves", "flatten", "unflatten", "structure", "transpose"):
         vars(jax).setdefault(f"tree_{name}", getattr(jax.tree, name))
     vars(jax).setdefault("device_put_replicated", lambda tree, devices: with_device_axis(tree))
@@ -34,6 +38,10 @@ def install() -> None:
         return clip(*arguments, **{key.removeprefix("a_"): x for key, x in named.items()})
 
     jnp.clip = with_old_names
+
+
+def _needs_jraph(name: str) -> None:
+    raise AttributeError(f"jraph.{name} is not installed. Run: pip install jraph")
 
 
 def with_device_axis(tree: Any) -> Any:

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from echo_bench.errors import InputError
 from echo_bench.models.pure import DEVICE_AXIS
 from echo_bench.models.task import CLASSIFICATION, MIXED_SHARE, DeviceBatch, as_function
-from echo_bench.training.step import Learner, in_field
+from echo_bench.training.step import Learner, State, in_field
 from echo_bench.training.submissions import spec
+from echo_bench.training.submissions.parameters import Form
 
 # By the module of a task's loss. Any other is a softmax.
 _LOSS_TYPES = {
@@ -20,7 +20,6 @@ _LOSS_TYPES = {
     "echo_bench.models.regression": "MEAN_SQUARED_ERROR",
     "echo_bench.models.speech.task": "CTC_LOSS",
 }
-_PROJECTIONS = {"query": "Q", "key": "K", "value": "V", "out": "OUT"}
 
 
 class AlgoPerfWorkload(spec.Workload):
@@ -32,12 +31,12 @@ class AlgoPerfWorkload(spec.Workload):
     metrics_logger = None
 
     def __init__(
-        self, learner: Learner, params: Any, steps: int, hparams: Mapping[str, float]
+        self, learner: Learner, state: State, steps: int, hparams: Mapping[str, float]
     ) -> None:
         self._learner, self._hparams = learner, hparams
         self.step_hint = self.max_allowed_runtime_sec = steps
-        self.param_shapes = jax.tree.map(lambda x: spec.ShapeTuple(x.shape), params)
-        self.model_params_types = jax.tree.map_with_path(_parameter_type, params)
+        self.form = Form(learner.model, state.params, state.model)
+        self.param_shapes, self.model_params_types = self.form.shapes, self.form.types
         self.target_metric_name = learner.task.metric
         module = getattr(learner.task.loss, "__module__", "")
         self.loss_type = spec.LossType[_LOSS_TYPES.get(module, "SOFTMAX_CROSS_ENTROPY")]
@@ -56,7 +55,7 @@ class AlgoPerfWorkload(spec.Workload):
         batch: Any = None,
     ) -> tuple[Any, Any]:
         inputs = (batch or augmented_and_preprocessed_input_batch)["inputs"]
-        params, train = self.as_given(params), mode.name == "TRAIN"
+        params, train = self.form.for_model(params), mode.name == "TRAIN"
         hparams = self._with(inputs, dropout_rate=dropout_rate)
         key = jax.random.key(0) if rng is None else rng
         key = jax.random.wrap_key_data(key) if key.dtype == jnp.uint32 else key
@@ -91,13 +90,6 @@ class AlgoPerfWorkload(spec.Workload):
         each, count = by_example(losses), by_example(weights).sum()
         return {"summed": each.sum(), "n_valid_examples": count, "per_example": each}
 
-    def as_given(self, params: Any) -> Any:
-        """The parameters in the model's own containers, which a submission may have changed."""
-        leaves, (wanted, structure) = jax.tree.leaves(params), jax.tree.flatten(self.param_shapes)
-        if [jnp.shape(x) for x in leaves] != [x.shape_tuple for x in wanted]:
-            raise InputError("the parameters no longer have the shapes of `param_shapes`.")
-        return jax.tree.unflatten(structure, leaves)
-
     def _with(self, batch: Any, **given: Any) -> dict[str, Any]:
         values = {**self._hparams, **{name: x for name, x in given.items() if x is not None}}
         hparams = {name: jnp.float32(x) for name, x in values.items()}
@@ -117,21 +109,3 @@ def _as_one_device(function: Any) -> Any:
     """A model may sum over our axis of devices, which a submission does not map."""
     results = jax.vmap(function, axis_name=DEVICE_AXIS, axis_size=1)()
     return jax.tree.map(lambda x: x[0], results)
-
-
-def _parameter_type(path: Any, values: jax.Array) -> Any:
-    """By the names that Flax and the built-in models give."""
-    name = jax.tree_util.keystr(path, simple=True, separator="/").lower()
-    *_, layer, last = ["", *name.split("/")]
-    if "norm" in name and values.ndim == 1:
-        norm = "BATCH" if "batch" in name else "LAYER"
-        kind = f"{norm}_NORM_{'BIAS' if last == 'bias' else 'SCALE'}"
-    elif "attention" in name and layer in _PROJECTIONS:
-        kind = f"ATTENTION_{'BIAS' if last == 'bias' else _PROJECTIONS[layer]}"
-    elif last == "bias":
-        kind = "BIAS"
-    elif "embed" in last:
-        kind = "EMBEDDING"
-    else:
-        kind = "CONV_WEIGHT" if "conv" in name else "WEIGHT"
-    return spec.ParameterType[kind]
