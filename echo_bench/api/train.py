@@ -1,5 +1,6 @@
 """`train`: one timed trial."""
 
+import logging
 from typing import Any
 
 from echo_bench.api.running import Run, running, stored_results
@@ -9,10 +10,18 @@ from echo_bench.echoing.arm import Arm
 from echo_bench.report.summary import summarize, time_spent
 from echo_bench.study.tables import write_tables
 
+_log = logging.getLogger(__name__)
+
 
 def train(name: Source, arm: Any, changes: Changes, run: Run) -> dict[str, Any] | None:
     """The document that `train --json` prints. Of several hosts, only the first gets it."""
     single = {"arms": [arm], "trials": 1, "searches": 1, "space": [{}], "grid": {}, "overrides": []}
+    if unused := [key for key in changes if key.partition(".")[0] in single]:
+        _log.warning(
+            "Warning: train runs one trial of the arm %s, and leaves out %s. Use --arm, or sweep.",
+            arm,
+            ", ".join(unused),
+        )
     with running(name, {**changes, **single}, run) as runner:
         runner.run(run.observer)
     if not (results := stored_results(run)):

@@ -127,6 +127,12 @@ def test_train_refuses_a_second_arm(tmp_path):
     assert (result.code, "one arm" in result.stderr) == (2, True)
 
 
+def test_train_says_which_settings_of_a_sweep_it_leaves_out(tmp_path):
+    asked = sets(arms="batch:2", trials=3, budget=64)
+    result = run("train", BLOBS, *asked, "--out", tmp_path)
+    assert (result.code, "arm none, and leaves out arms, trials." in result.stderr) == (0, True)
+
+
 def test_a_name_that_the_terminal_cannot_show_is_spelt_by_its_codes(tmp_path):
     folder = store_study(tmp_path, {"none": [100]})
     folder.write_study(replace(folder.read_study(), workload="caf\u00e9"))
