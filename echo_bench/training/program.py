@@ -50,9 +50,9 @@ class Program:
         self.is_finite = self.placement.map_measure(
             lambda x, state: learner.is_finite(augmented(x), state)
         )
-        shapes = jax.tree.leaves(jax.eval_shape(init_model, np.uint32(0), sample))
         # Known before anything is allocated.
-        self.weight_bytes = sum(each.size * each.dtype.itemsize for each in shapes)
+        self._shapes = jax.eval_shape(init_model, np.uint32(0), sample)
+        self.weight_bytes = _bytes(self._shapes)
         self._init_model = devices.map_init(init_model, self.weight_bytes)
         self._init_trial = devices.map_init(learner.init_trial, self.weight_bytes)
 
@@ -60,6 +60,12 @@ class Program:
     def is_small(self) -> bool:
         """Whether one trial is too little work for several devices."""
         return not self.learner.microbatch_size and self.weight_bytes <= _MOST_SMALL_BYTES
+
+    def least_bytes(self) -> int:
+        """What a trial's state and its gradients take on a device."""
+        values = np.ones(len(self.learner.names) + 1, np.float32)
+        state = jax.eval_shape(self.learner.init_trial, *self._shapes, values, np.uint32(0))
+        return _bytes(state) + self.weight_bytes
 
     def start(self, seed: int, steps: int, hparams: Sequence[Mapping[str, float]]) -> list[Any]:
         """New trials, all with the same initial weights."""
@@ -106,6 +112,10 @@ class Program:
     def restored(self, like: Any, leaves: list[np.ndarray]) -> Any:
         state = jax.tree.unflatten(jax.tree.structure(like), leaves)
         return jax.device_put(state, like.counters.sharding)
+
+
+def _bytes(shapes: Any) -> int:
+    return sum(each.size * each.dtype.itemsize for each in jax.tree.leaves(shapes))
 
 
 def augment_stack(augment: Callable[..., Any], batches: DeviceBatch, keys: Any) -> DeviceBatch:

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import jax
 
 from echo_bench import user_code
-from echo_bench.config import algorithms, hparams, names, own, policies
+from echo_bench.config import algorithms, names, own, policies
+from echo_bench.config.points import resolved
 from echo_bench.config.request import Request
-from echo_bench.config.space import extremes
 from echo_bench.data.batch import Batch
 from echo_bench.data.dataset import READER_VERSION, Data
 from echo_bench.data.splits import Split
@@ -196,26 +196,7 @@ class PreparedWorkload:
         return self._once(["step bytes", id(trial.program)], cell.settings.named, measure)
 
     def _resolved(self, cell: Cell, point: Point, steps: int) -> tuple[Settings, Point, Point]:
-        """A point's settings, its hyperparameters, and the settings that it chooses."""
-        workload = self._workload
-        submission = algorithms.submission(cell.settings, self._files)
-        theirs = {*algorithms.KINDS, *submission.hparams} if submission else set()
-        choices = sorted(names.choices(workload) & set(point) - theirs)
-        chosen = {key: names.chosen(workload, key, point[key]) for key in choices}
-        settings = Settings.from_dict(cell.settings.as_dict() | chosen)
-        values = algorithms.defaults(workload, settings.optimizer, settings.schedule, self._files)
-        fixed = {key: x for key, x in settings.as_dict().items() if key in values and x is not None}
-        if submission:
-            # It has no defaults, so without a point it takes the start of a space.
-            space = extremes(settings.space) or extremes(submission.space)
-            given = point or {name: ends[0] for name, ends in space.items()}
-            values |= {name: x for name, x in given.items() if name not in chosen}
-            values |= {
-                k: fixed[k] for k in fixed.keys() & settings.named - workload.options().keys()
-            }
-        else:
-            values |= hparams.translate(point, values, steps) | fixed
-        return settings, {name: x for name, x in values.items() if x is not None}, chosen
+        return resolved(self._workload, cell.settings, self._files, point, steps)
 
     def _computations(self, cell: Cell) -> dict[str, Computation]:
         """What a cell's trials compute, if that can be told. It is the same for every arm."""
@@ -285,9 +266,9 @@ class PreparedWorkload:
             learner = replace(self._learner(settings, values), by_example=trainer.needs_losses)
             program = self._program(learner, settings, trainer.sample)
             # On the CPU, the system would end the process before an allocation failed.
-            if 2 * (size := program.weight_bytes) > devices.memory():
+            if (size := program.least_bytes()) > devices.memory():
                 raise devices.too_small(
-                    f"its weights take {format_bytes(size)}, and training needs more"
+                    f"its weights, their gradients and the optimizer take {format_bytes(size)}"
                 )
             state, metrics = trainer.rehearse(program, values)
             trial = RunningTrial(program, dict(values))

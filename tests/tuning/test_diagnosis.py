@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from echo_bench.training import devices
 from echo_bench.training.cohort import Cohort
 from tests.running import BLOBS, blobs_with, finish, run, sets, start_hosts
 
@@ -121,6 +122,15 @@ def test_a_model_that_is_too_large_gets_a_message(tmp_path, old, new):
     result = train(blobs_with(tmp_path, (old, new)))
     assert (result.code, len(result.stderr.splitlines())) == (1, 1), result.stderr
     assert "The model does not fit in the device's" in result.stderr
+
+
+@pytest.mark.parametrize(("optimizer", "code"), [("heavy_ball", 0), ("adamw", 1)])
+def test_the_optimizers_state_counts_towards_what_must_fit(optimizer, code, tmp_path, monkeypatch):
+    path = blobs_with(tmp_path, ("minval=-1)}", 'minval=-1), "large": jax.numpy.ones(10**5)}'))
+    monkeypatch.setattr(devices, "memory", lambda: int(3.5 * 4 * 10**5))
+    settings = sets(optimizer=optimizer, budget=64)
+    result = run("train", path, *settings, "--out", tmp_path / "out")
+    assert (result.code, "the optimizer take 1.6 MB" in result.stderr) == (code, bool(code))
 
 
 def test_running_out_of_memory_in_a_cohort_points_to_its_size(tmp_path, monkeypatch):
