@@ -68,17 +68,21 @@ def arranged(weights: Mapping[str, np.ndarray], like: tuple[Any, Any]) -> tuple[
                 f"The kept weights are not of this model: at {name} they have {kept}, and it has "
                 f"{needed}. Give the workload and the data that the study ran with."
             )
-    tree = jax.tree.map_with_path(lambda path, _: weights[_name(path)], _together(*like))
+    tree = jax.tree.map_with_path(lambda path, _: weights[name_of(path)], _together(*like))
     return tree["params"], tree["state"]
 
 
 def _named(params: Any, state: Any) -> dict[str, Any]:
-    return {_name(path): x for path, x in jax.tree.leaves_with_path(_together(params, state))}
+    return by_name(_together(params, state))
 
 
 def _together(params: Any, state: Any) -> dict[str, Any]:
     return {"params": params, "state": state}
 
 
-def _name(path: Any) -> str:
+def by_name(tree: Any) -> dict[str, Any]:
+    return {name_of(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def name_of(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")

@@ -12,6 +12,7 @@ from echo_bench.errors import InputError
 from echo_bench.models.attention import Attention
 from echo_bench.models.pure import Adapted, Model
 from echo_bench.training.submissions import spec
+from echo_bench.training.weights import by_name, name_of
 
 Shape = tuple[int, ...]
 
@@ -36,24 +37,24 @@ class Form:
 
     def __init__(self, model: Model, params: Any, state: Any) -> None:
         self._own = jax.tree.map(lambda x: spec.ShapeTuple(x.shape), params)
-        leaves, heads = _by_name(params), _heads(model, params, state)
+        leaves, heads = by_name(params), _heads(model, params, state)
         self._shapes = {name: _shape(name, x.shape, heads) for name, x in leaves.items()}
         self.shapes = _nested({name: spec.ShapeTuple(x) for name, x in self._shapes.items()})
-        names = {*leaves, *(x.removeprefix("batch_stats/") for x in _by_name(state))}
+        names = {*leaves, *(x.removeprefix("batch_stats/") for x in by_name(state))}
         self.types = _nested(
             {name: spec.ParameterType[_type(name, x.ndim, names)] for name, x in leaves.items()}
         )
 
     def for_submission(self, params: Any) -> Any:
-        leaves = _by_name(params)
+        leaves = by_name(params)
         return _nested({name: leaves[name].reshape(x) for name, x in self._shapes.items()})
 
     def for_model(self, params: Any) -> Any:
-        leaves = _by_name(params)
+        leaves = by_name(params)
         if {name: jnp.shape(x) for name, x in leaves.items()} != self._shapes:
             raise InputError("the parameters no longer have the form of `param_shapes`.")
         return jax.tree.map_with_path(
-            lambda path, x: leaves[_name(path)].reshape(x.shape_tuple), self._own
+            lambda path, x: leaves[name_of(path)].reshape(x.shape_tuple), self._own
         )
 
 
@@ -90,13 +91,5 @@ def _type(name: str, axes: int, names: Container[str]) -> str:
     return "CONV_WEIGHT" if axes > 2 else "WEIGHT"
 
 
-def _nested(by_name: Mapping[str, Any]) -> dict[str, Any]:
-    return unflatten_dict(by_name, sep="/")
-
-
-def _by_name(tree: Any) -> dict[str, Any]:
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
+def _nested(leaves: Mapping[str, Any]) -> dict[str, Any]:
+    return unflatten_dict(leaves, sep="/")
