@@ -8,7 +8,7 @@ from echo_bench.moved import MovedModules
 
 if TYPE_CHECKING:
     from echo_bench.data.dataset import Data
-    from echo_bench.echoing.loop.call import echo
+    from echo_bench.echoing.call import echo
     from echo_bench.echoing.policy import Policy
     from echo_bench.errors import InputError
     from echo_bench.models.language import next_token
@@ -55,7 +55,7 @@ _MODULES = {
     "Task": "models.task",
     "Workload": "workload",
     "classification": "models.task",
-    "echo": "echoing.loop.call",
+    "echo": "echoing.call",
     "load": "report.frames",
     "next_token": "models.language",
     "regression": "models.regression",

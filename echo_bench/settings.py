@@ -163,6 +163,13 @@ class Settings(_Group):
     max_factor: int | None = setting(
         whole(1, 1_000), 8, "The most uses of a read under auto.", of_echo=True
     )
+    guard: bool = setting(
+        flag,
+        True,
+        "Under fair:auto, wait for fresh data while repeats are being memorised.",
+        of_echo=True,
+        yields_name=True,
+    )
     # A size becomes a number of examples once the data is loaded.
     memory: int | str | None = setting(
         optional(memory),

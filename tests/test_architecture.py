@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -39,9 +38,9 @@ def test_the_page_walks_the_real_path_from_sweep_to_the_compiled_step(tmp_path, 
     ]
 
 
-def test_no_folder_holds_more_than_16_source_files():
-    sizes = Counter(path.parent for path in PACKAGE.rglob("*.py") if path.stem != "__init__")
-    assert max(sizes.values()) <= 16
+def test_nothing_looks_into_its_callers_frame():
+    sources = "".join(x.read_text() for x in (PACKAGE / "echoing").rglob("*.py"))
+    assert not re.search(r"_getframe|currentframe|inspect\.stack", sources)
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ def profile(
     results = _finished(study) if study else None
     subject = _subject(name, changes, step_time, results)
     stages = subject.measure(duration)
-    found = advice.advise(stages, subject.places)
+    found = advice.advise(stages)
     rows = _compare(subject, duration / 4) if compare_loaders else None
     notes, offered = list(subject.notes), []
     if found["arm"]:
@@ -72,13 +72,15 @@ def profile(
     remedy = _remedy(subject, stages, found, judged, offered)
     arm = remedy.arm and Arm.parse(remedy.arm)
     times = {cell["label"]: cell["seconds"] for cell in predicted["cells"]} if predicted else {}
+    chosen = (
+        x.cell for x in (results.cells if results else ()) if judged and x.label == judged["choice"]
+    )
     document = {
         "name": subject.name,
         "devices": subject.devices,
         **found,
         "arm": remedy.arm,
-        "call": arm
-        and advice.echo_call(arm, _buffer_size(subject, arm, results, judged), subject.source),
+        "call": arm and advice.echo_call(subject.source, next(chosen, None)),
         "pilot": arm and _pilot_command(name if step_time is None else None, changes, arm),
         "prediction": predicted,
         "recommendation": remedies.as_document(remedy, times[judged["plain"]] if judged else None),
@@ -169,20 +171,6 @@ def _remedy(
     cached = [remedies.cache(stages, caching, subject.most_epochs)] if caching else []
     little = remedies.nothing("The device waits so little that no remedy is likely to repay you.")
     return remedies.choose([*offered, *cached, echoing], little)
-
-
-def _buffer_size(
-    subject: Subject, arm: Arm, results: Results | None, predicted: dict[str, Any] | None
-) -> int:
-    """That of the cell which is recommended, if one is."""
-    cells = (
-        [x for x in results.cells if x.label == predicted["choice"]]
-        if results and predicted
-        else []
-    )
-    for settings in (x.cell.settings for x in cells):
-        return settings.batch_buffer_size if arm.where.whole_batches else settings.buffer_size
-    return 1 if arm.where.whole_batches else subject.buffer_size
 
 
 def _pilot_command(name: Source | None, changes: Changes, arm: Arm) -> str:

@@ -13,7 +13,7 @@ from echo_bench.config.names import check_point_names, unread
 from echo_bench.config.space import extremes, without
 from echo_bench.echoing.arm import SHUFFLE, Arm
 from echo_bench.echoing.policies import POLICIES
-from echo_bench.echoing.policy import needs_losses
+from echo_bench.echoing.policy import check_size, forgets_oldest, needs_losses
 from echo_bench.errors import InputError
 from echo_bench.settings import CELL_SETTINGS, DEFAULT_MEMORY, Config, Settings, qualified
 from echo_bench.study.looks import equal_looks
@@ -54,7 +54,7 @@ def expand(workload: Workload, config: Config, hardware: Hardware | None = None)
         common = _completed(workload, layered, config, hardware)
         # A policy without a buffer has one cell for all the sizes of a grid.
         repeated = common.buffer_size in extent.grid.get("buffer_size", [])[1:]
-        for arm in (x for x in arms if x.has_buffer or not repeated):
+        for arm in (x for x in arms if x.sized_by == "buffer_size" or not repeated):
             settings = _for_arm(arm, common, hardware)
             if algorithms.submission(settings, files):
                 _check_submission(arm, settings, hardware)
@@ -159,11 +159,12 @@ def _for_arm(arm: Arm, settings: Settings, hardware: Hardware) -> Settings:
     """Resets what the arm does not read, so that a grid over it makes no equal cells."""
     batches = settings.batch_buffer_size if arm.where.whole_batches else 1
     shuffles_copies = arm.policy is SHUFFLE and (batches > 1 or arm.where.single_examples)
-    memory = (settings.memory or DEFAULT_MEMORY) if arm.cached or not arm.has_buffer else None
+    memory = (settings.memory or DEFAULT_MEMORY) if arm.cached or arm.sized_by == "memory" else None
     settings = replace(settings, batch_buffer_size=batches, memory=memory)
     timed = arm.pace.follows_timing
     spaced = settings.spaced and shuffles_copies and not timed
     settings = replace(settings, spaced=spaced, max_factor=settings.max_factor if timed else None)
+    settings = replace(settings, guard=settings.guard and timed and forgets_oldest(arm.policy))
     if not (timed or needs_losses(arm.policy)):
         return settings
     if settings.shards % hardware.hosts:
@@ -206,9 +207,9 @@ def _check_sizes(cell: Cell, steps: int, hardware: Hardware) -> None:
             "times. Raise eval_every, or lower the budget or the echo factor."
         )
     if arm.where.whole_batches:
-        arm.check_buffer("batch_buffer_size", settings.batch_buffer_size, 1)
+        check_size(arm.policy, arm.pace, "batch_buffer_size", settings.batch_buffer_size, 1)
     else:
-        arm.check_buffer("buffer_size", settings.buffer_size, batch_size)
+        check_size(arm.policy, arm.pace, "buffer_size", settings.buffer_size, batch_size)
     sign, target = 1 if settings.goal == "max" else -1, settings.target
     if stop_at is not None and target is not None and sign * stop_at < sign * target:
         raise InputError(

@@ -53,6 +53,9 @@ def draft(request: Request, stored: Study | None, where: str, hardware: Hardware
     placement = qualified("placement") if qualified("placement") in shared else "placement"
     if stored and shared[placement] == "auto":
         shared[placement] = stored.cells[0].settings.placement
+    guard = qualified("guard") if qualified("guard") in shared else "guard"
+    if stored and guard not in config.given:
+        shared[guard] = stored.config.shared.get(guard, False)
     config = replace(config, extent=extent, shared=shared)
     cells = expand(request.workload, config, hardware)
     check_targets(cells, config)

@@ -6,10 +6,10 @@ from enum import StrEnum
 from pathlib import PurePath
 
 from echo_bench.echoing.pace import Fixed, Pace, as_pace
-from echo_bench.echoing.paced import PacedPlan
+from echo_bench.echoing.paced import plan_of
 from echo_bench.echoing.plan import Plan, Seed
 from echo_bench.echoing.policies import POLICIES
-from echo_bench.echoing.policy import Buffered, Policy, PolicyFile, Stage, name_of
+from echo_bench.echoing.policy import Policy, PolicyFile, Stage, check_size, name_of, sized_by
 from echo_bench.errors import InputError, unknown
 
 SHUFFLE = POLICIES["shuffle"]
@@ -48,12 +48,7 @@ class Arm:
     cached: bool = False
 
     def __post_init__(self) -> None:
-        policy = self.policy
-        if isinstance(policy, Buffered) and policy.needs_fixed_factor and self.pace.follows_timing:
-            raise InputError(
-                f"The {policy.name} policy needs to know how many copies will come. Give a fixed "
-                "factor, or use the fair policy, which keeps copies apart under auto too."
-            )
+        check_size(self.policy, self.pace, self.sized_by, math.inf, 1)
 
     @classmethod
     def parse(cls, text: str, max_factor: int | None = None) -> "Arm":
@@ -94,28 +89,17 @@ class Arm:
         return self.where is Where.NONE
 
     @property
-    def has_buffer(self) -> bool:
-        """Whether the policy has a buffer of `buffer_size`, or else a `memory`."""
-        return isinstance(self.policy, Buffered)
+    def sized_by(self) -> str:
+        """The setting that says how much the policy keeps: `buffer_size` or `memory`."""
+        return sized_by(self.policy)
 
     def plan(self, pace: Pace, size: int, batch_size: int, seed: Seed, at_once: int = 0) -> Plan:
         """The plan of one run. `size` is that of the buffer or of the memory."""
-        policy, stage = self.policy, Stage(batch_size, size, seed, pace, at_once)
-        return policy.plan(stage) if isinstance(policy, Buffered) else PacedPlan(policy, stage)
+        return plan_of(self.policy, Stage(batch_size, size, seed, pace, at_once))
 
     def steps(self, budget: int, batch_size: int) -> int:
         """The steps that `budget` fresh examples pay for: under `auto`, at the largest factor."""
         return math.floor(self.pace.factor * budget / batch_size)
-
-    def check_buffer(self, setting: str, buffer_size: int, batch_size: int) -> None:
-        """Refuses a buffer that is too small for the policy."""
-        policy = self.policy
-        least = policy.least_buffer(self.pace, batch_size) if isinstance(policy, Buffered) else 1
-        if buffer_size < least:
-            raise InputError(
-                f"{setting} is {buffer_size}, too small for the {name_of(policy)} policy at a "
-                f"factor of {self.pace}. Use at least {least}."
-            )
 
 
 def policy_path(arm: str) -> str:

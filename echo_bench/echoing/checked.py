@@ -1,7 +1,6 @@
 """Holds a policy to the protocol's rules, and keeps the records that it leaves to us."""
 
 import copy
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -34,20 +33,16 @@ class CheckedMoves:
         rows_in_use: No row from this one on has been filled.
     """
 
-    def __init__(self, policy: Policy, stage: Stage) -> None:
+    def __init__(self, moves: Any, policy: Policy, stage: Stage) -> None:
         self._name, self._stage, self.needs_losses = name_of(policy), stage, needs_losses(policy)
         # These take memory only as rows are filled.
         self.read_in_row = np.zeros(stage.memory, np.int64)
         self._uses = np.zeros(stage.memory, np.int32)
-        stage.losses = np.zeros(stage.memory if self.needs_losses else 0, np.float32)
         self._records: list[np.ndarray] = [self.read_in_row, self._uses, stage.losses]
         self.rows_in_use = self._taken = 0
         self._unscored = NO_ROWS
-        # A policy may be its own iterator, and several runs may share it.
-        self._plan = copy.deepcopy(policy).plan(stage)
-        self._require(
-            isinstance(self._plan, Iterator) or hasattr(self._plan, "__next__"), "iterator"
-        )
+        self._plan = moves
+        self._require(hasattr(moves, "__next__"), "iterator")
         if self.needs_losses:
             self._own_state()
 
@@ -61,7 +56,6 @@ class CheckedMoves:
         item = next(self._plan, None)
         move = item if isinstance(item, Move) else self._checked(item)
         self._taken += len(move.fill)
-        self.rows_in_use = max(self.rows_in_use, min(self._taken, self._stage.memory))
         if size < len(move.rows):
             kept = np.argsort(move.uses > 0, kind="stable")[:size]
             move = Move(move.fill, move.rows[kept], move.reads[kept], move.uses[kept])
@@ -92,10 +86,8 @@ class CheckedMoves:
     def set_state(self, state: dict[str, Any]) -> None:
         for record, saved in zip(self._records, state["records"], strict=True):
             record[: len(saved)], self.rows_in_use = saved, len(saved)
-        self._taken, self._unscored = (
-            int(self.read_in_row[: self.rows_in_use].max(initial=0)),
-            state["unscored"],
-        )
+        self._taken = int(self.read_in_row[: self.rows_in_use].max(initial=0))
+        self._unscored = state["unscored"]
         vars(self._plan).update(_restored(state["own"]))
 
     def _checked(self, item: Any) -> Move:

@@ -50,9 +50,13 @@ class Driver:
         """Restores a buffer that was not saved, from a feed that starts with `remembered`."""
         buffer.fill(self._rows, feed)
 
-    def batches(self, buffer: Rows, feed: Feed) -> Iterator[tuple[Move, Columns]]:
+    def batches(
+        self, buffer: Rows, feed: Feed, may_end: bool = False
+    ) -> Iterator[tuple[Move, Columns]]:
         """Each move and its batch. If the feed ends, the copies that are still owed follow."""
         earlier = self.taken - feed.taken
+        if isinstance(self._plan, PacedPlan) and may_end:
+            self._plan.available = feed.available
         for move in self._plan:
             if not buffer.fill(move.fill, feed):
                 break

@@ -1,8 +1,6 @@
 """Whether a buffer fits in memory, found out before the system ends the process."""
 
-import os
 import pickle
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -14,31 +12,16 @@ from echo_bench.machine import host_memory
 
 # A row's share of the plan: its slot, its read's number, and room to plan the first fill.
 _PLAN_BYTES = 48
-# What torchrun, Open MPI, MPICH and Slurm call the ranks on one machine. Lightning sets only the
-# ranks of all machines, which is on the safe side.
-_RANKS = (
-    "LOCAL_WORLD_SIZE",
-    "OMPI_COMM_WORLD_LOCAL_SIZE",
-    "MPI_LOCALNRANKS",
-    "SLURM_NTASKS_PER_NODE",
-    "SLURM_STEP_TASKS_PER_NODE",
-    "WORLD_SIZE",
-)
-
-
-def local_ranks() -> int:
-    """The processes on this machine that may each have an echo stage, with a loader's workers."""
-    stated = (re.findall(r"(?<![x\d])\d+", os.environ.get(name, "")) for name in _RANKS)
-    ranks = max(map(int, next(filter(None, stated), ["1"])))
-    loading = sys.modules.get("torch.utils.data")
-    worker = loading and loading.get_worker_info()
-    return max(ranks, 1) * (worker.num_workers if worker else 1)
 
 
 def size_of(batch: Any) -> int:
     """The bytes of any nest of dicts, tuples and lists, with the Python objects in it."""
     if isinstance(batch, np.ndarray) and batch.dtype.hasobject:
         return batch.nbytes + size_of(batch.tolist())
+    if isinstance(batch, str | bytes | int | float):
+        return sys.getsizeof(batch)
+    if isinstance(batch, list) and batch and isinstance(batch[0], int | float):
+        return sys.getsizeof(batch) + len(batch) * sys.getsizeof(batch[0])
     if isinstance(batch, Mapping | list | tuple):
         return sum(map(size_of, batch.values() if isinstance(batch, Mapping) else batch))
     if isinstance(size := getattr(batch, "nbytes", None), int):

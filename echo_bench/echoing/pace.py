@@ -2,23 +2,19 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, TypeVar
+from typing import Any
 
-from echo_bench.echoing.copying import copied
-from echo_bench.echoing.prefetch import Prefetch
+from echo_bench.echoing.guard import Guard
 from echo_bench.errors import InputError
-
-T = TypeVar("T")
 
 # With these limits, positions in a stream of 1e12 uses stay within 64-bit integers.
 MAX_FACTOR = 1_000_000
 _MAX_DENOMINATOR = 1_000_000
-# The batches that are read ahead of the echo, so that a burst of reads is not held up.
-_READ_AHEAD = 8
+_REPEAT, _FRESH, _FORGET = b"012"
 
 
 def reads_for(uses: int, factor: Fraction) -> int:
@@ -39,6 +35,7 @@ class Fixed:
     turn: int = 0
     follows_timing = False
     record = ""
+    guard = None
 
     def __str__(self) -> str:
         return f"{float(self.factor):.15g}"
@@ -59,15 +56,9 @@ class Fixed:
         turn, factor = passes + self.turn, Fraction(total, self.period)
         return passes * self.period + reads_for(rest + math.floor(turn * factor), factor) - turn
 
-    def start(self, record: str = "") -> "Fixed":
+    def start(self, record: str = "", guard: Guard | None = None) -> "Fixed":
         """The pace of one run."""
         return self
-
-    def read_ahead(
-        self, chunks: Iterator[T], weight: Callable[[T], int], batch: int, first: int = 0
-    ) -> Prefetch[T]:
-        """The source as this pace reads it. A batch weighs `batch`, and `first` comes before."""
-        return Prefetch(chunks, 0)
 
     @property
     def most_fresh_share(self) -> Fraction:
@@ -86,15 +77,17 @@ class Fixed:
 class Auto:
     """Repeats a batch of reads only while the next is not ready, up to `factor` uses.
 
-    Its `record` has a 1 for each fresh batch and a 0 for each repeat, which is all that timing
-    decides. Started from a record, it repeats that run as far as it went.
+    Its `record` has a 1 for each fresh batch and a 0 for each repeat, which is all that timing and
+    the `guard` decide. A 2 is a fresh batch of changed data, before which `fair` forgets all.
+    Started from a record, it repeats that run as far as it went.
     """
 
     follows_timing = True
     most_fresh_share = Fraction(1)
+    forgets = False
 
-    def __init__(self, factor: Fraction, record: str = "") -> None:
-        self.factor = factor
+    def __init__(self, factor: Fraction, record: str = "", guard: Guard | None = None) -> None:
+        self.factor, self.guard = factor, guard
         self._bits = bytearray(record, "ascii")
         self._asked = self._taken = 0
         self._counted = (0, 0)
@@ -107,16 +100,8 @@ class Auto:
     def record(self) -> str:
         return self._bits.decode()
 
-    def start(self, record: str = "") -> "Auto":
-        return Auto(self.factor, record)
-
-    def read_ahead(
-        self, chunks: Iterator[T], weight: Callable[[T], int], batch: int, first: int = 0
-    ) -> Prefetch[T]:
-        # The source may reuse its arrays.
-        ahead = Prefetch(map(copied, chunks), _READ_AHEAD * batch, weight)
-        self.follow(lambda count: ahead.has(first + count * batch))
-        return ahead
+    def start(self, record: str = "", guard: Guard | None = None) -> "Auto":
+        return Auto(self.factor, record, guard)
 
     def follow(self, ready: Callable[[int], bool]) -> None:
         """`ready(n)` tells whether the n-th fresh batch from now on has been read."""
@@ -125,26 +110,40 @@ class Auto:
     def decide(self, must_be_fresh: bool) -> bool:
         """Whether the next batch is fresh."""
         if self._asked == len(self._bits):
-            self._bits += b"1" if must_be_fresh or self._ready(self._taken + 1) else b"0"
+            self._bits.append(self._decision(must_be_fresh))
         elif must_be_fresh:
-            self._bits[self._asked] = ord("1")
-        fresh = self._bits[self._asked] == ord("1")
-        self._asked += 1
-        self._taken += fresh
-        return fresh
+            self._bits[self._asked] = max(self._bits[self._asked], _FRESH)
+        decision, self._asked = self._bits[self._asked], self._asked + 1
+        self._taken += decision != _REPEAT
+        self.forgets = decision == _FORGET
+        return decision != _REPEAT
+
+    def _decision(self, must_be_fresh: bool) -> int:
+        guard, is_behind = self.guard, not (must_be_fresh or self._ready(self._taken + 1))
+        if not guard:
+            return _REPEAT if is_behind else _FRESH
+        if is_behind and not guard.stale and guard.allows_repeat():
+            return _REPEAT
+        guard.count_fresh()
+        stale, guard.stale = guard.stale, False
+        return _FORGET if stale else _FRESH
 
     def skip(self, count: int) -> None:
         """Passes over decisions of the record."""
         self._asked += count
+        self._bits = self._bits.ljust(self._asked, b"1")
 
     def fresh_batches(self, count: int) -> int:
         # The trainer asks at every step, so counting goes on from the last answer.
         start, fresh = self._counted if self._counted[0] <= count else (0, 0)
-        self._counted = count, fresh + self._bits.count(b"1", start, count)
+        self._counted = count, fresh + len(self._bits[start:count].replace(b"0", b""))
         return self._counted[1]
 
     def fresh_examples(self, before: int, index: int, size: int, used: int) -> int:
-        return before + size * self._bits.count(b"1", index, index + 1)
+        return before + size * self.is_fresh(index)
+
+    def is_fresh(self, index: int) -> bool:
+        return self._bits[index : index + 1] > b"0"
 
 
 Pace = Fixed | Auto

@@ -4,7 +4,8 @@ A plan says which read fills which row of the buffer, and which rows make each b
 alone, and a function of its seed and its pace. All copies of a read share one row.
 """
 
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -31,17 +32,21 @@ class Move(NamedTuple):
     place: int | None = None
 
 
-class Plan(Protocol):
+class Plan(ABC):
     """A sequence of moves over a buffer of `capacity` rows. Only its source can end it."""
 
     capacity: int
 
-    def __iter__(self) -> "Plan": ...
+    def __iter__(self) -> Self:
+        return self
 
+    @abstractmethod
     def __next__(self) -> Move: ...
 
+    @abstractmethod
     def reads(self, moves: int) -> int:
         """How many reads the first `moves` moves take. For some plans it is an upper bound."""
 
     def drain(self, move: Move, reads: int) -> np.ndarray:
         """The row of each copy still owed when the source ends after `reads` reads, in `move`."""
+        return NO_ROWS

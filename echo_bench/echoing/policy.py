@@ -1,6 +1,5 @@
 """What a policy is: it says which remembered reads make the next batch, in integers alone."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
@@ -8,7 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from echo_bench.echoing.pace import Pace
-from echo_bench.echoing.plan import Plan, Seed
+from echo_bench.echoing.plan import Seed
+from echo_bench.errors import InputError
 
 
 @dataclass
@@ -23,6 +23,7 @@ class Stage:
         losses: If the policy has `needs_losses`: the last loss of the read in each row, which is
             NaN until that read has been trained on.
         at_once: A hint: the examples that are worth planning in one go.
+        oldest: If the policy has `forgets_oldest`: the first read that is still remembered.
     """
 
     batch_size: int
@@ -31,6 +32,7 @@ class Stage:
     pace: Pace
     at_once: int = 0
     fresh: int = 0
+    oldest: int = 0
     losses: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
 
     @property
@@ -43,31 +45,19 @@ class Stage:
 class Policy(Protocol):
     """Chooses the examples of each batch. It sees the numbers of rows, and never an example.
 
-    A policy whose attribute `needs_losses` is true is also told `stage.losses`.
+    It may have further attributes:
+        needs_losses: Whether it is told `stage.losses`.
+        sized_by: The setting that gives `stage.memory`, which by default is `memory`.
+        least_size: `(pace, batch_size) ->` the least that this setting may be.
+        forgets_oldest: Whether it uses each read at once, and remembers just the latest.
     """
 
     def plan(self, stage: Stage) -> Iterator[Any]:
         """Gives `(fill, rows)` for one batch after another, without end.
 
         The `stage.fresh` new reads are written to the rows `fill`, and replace what was there.
-        The batch is then gathered from `rows`.
+        The batch is then gathered from `rows`. To read ahead of the pace, it returns a `Plan`.
         """
-
-
-class Buffered(ABC):
-    """A policy that reads ahead of the pace, to fill a buffer of `stage.memory` examples.
-
-    Its plan therefore counts its own reads, and owes copies when the source ends.
-    """
-
-    name: str
-    needs_fixed_factor = False
-
-    @abstractmethod
-    def plan(self, stage: Stage) -> Plan: ...
-
-    def least_buffer(self, pace: Pace, batch_size: int) -> int:
-        return 1
 
 
 @dataclass(frozen=True)
@@ -88,6 +78,23 @@ class PolicyFile:
 
 def name_of(policy: Policy) -> str:
     return getattr(policy, "name", type(policy).__name__)
+
+
+def sized_by(policy: Policy) -> str:
+    return getattr(policy, "sized_by", "memory")
+
+
+def forgets_oldest(policy: Policy) -> bool:
+    return getattr(policy, "forgets_oldest", False)
+
+
+def check_size(policy: Policy, pace: Pace, setting: str, size: float, batch_size: int) -> None:
+    """Refuses a buffer that is too small for the policy, and a pace that it cannot follow."""
+    if size < (least := getattr(policy, "least_size", lambda *_: 1)(pace, batch_size)):
+        raise InputError(
+            f"{setting} is {size}, too small for the {name_of(policy)} policy at a "
+            f"factor of {pace}. Use at least {least}."
+        )
 
 
 def needs_losses(policy: Policy | None) -> bool:

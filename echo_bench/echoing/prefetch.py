@@ -1,9 +1,11 @@
 """Runs an iterator ahead of its consumer, in a thread."""
 
+import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -16,17 +18,19 @@ class Prefetch(Generic[T]):
     """Keeps items ready, up to a total `weight` of `depth`.
 
     An error in the source reaches the consumer, in order. The thread starts with the first request.
-    At a depth of 0 there is none, and nothing is read ahead.
+    At a depth of 0 there is none, and nothing is read ahead. Items that are `ready` come first.
     """
 
     def __init__(
-        self, source: Iterator[T], depth: int, weight: Callable[[T], int] = lambda item: 1
+        self,
+        source: Iterator[T],
+        depth: int,
+        weight: Callable[[T], int] = lambda item: 1,
+        ready: Sequence[T] = (),
     ) -> None:
-        self.ready: deque[T] = deque()
-        self._source = source
-        self._depth = depth
-        self._weight = weight
-        self._arrived = self._taken = 0
+        self.ready, self.depth = deque(ready), depth
+        self._source, self._weight = source, weight
+        self._arrived, self._taken = sum(map(weight, ready)), 0
         self._end: BaseException | None = None
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
@@ -36,7 +40,7 @@ class Prefetch(Generic[T]):
         return self
 
     def __next__(self) -> T:
-        if not self._depth:
+        if not (self.depth or self.ready):
             return next(self._source)
         with self._changed:
             self._start()
@@ -53,10 +57,6 @@ class Prefetch(Generic[T]):
         finally:
             # Its traceback holds this frame, and that cycle would keep the callers' buffers alive.
             del end
-
-    @property
-    def weight_ready(self) -> int:
-        return self._arrived - self._taken
 
     def has(self, total: int) -> bool:
         """Whether items of this weight, from the first one on, can be taken without a stall."""
@@ -92,18 +92,19 @@ class Prefetch(Generic[T]):
             self._source = iter(())
 
     def _is_full(self) -> bool:
-        return self.weight_ready >= self._depth
+        return self._arrived - self._taken >= self.depth
 
     def _start(self) -> None:
-        if not (self._thread or self._end):
+        if self.depth and not (self._thread or self._end):
             self._thread = threading.Thread(
-                target=self._produce, name="echo-bench prefetch", daemon=True
+                target=self._produce, args=[_same_device()], name="echo-bench prefetch", daemon=True
             )
             self._thread.start()
 
-    def _produce(self) -> None:
+    def _produce(self, use_device: Callable[[], object]) -> None:
         this = threading.current_thread()
         try:
+            use_device()
             while True:
                 with self._changed:
                     self._changed.wait_for(lambda: self._thread is not this or not self._is_full())
@@ -120,3 +121,13 @@ class Prefetch(Generic[T]):
             with self._changed:
                 self._end = error
                 self._changed.notify_all()
+
+
+def _same_device() -> Callable[[], object]:
+    """PyTorch's current GPU belongs to a thread, and a new thread's is the first."""
+    torch = sys.modules.get("torch")
+    for backend in (getattr(torch, name, None) for name in ("cuda", "xpu")):
+        # Asking an unused one would start it, after which forked workers could not use it.
+        if backend and backend.is_initialized():
+            return partial(backend.set_device, backend.current_device())
+    return bool

@@ -5,6 +5,8 @@ import math
 import os
 import tempfile
 import weakref
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -60,9 +62,7 @@ class DiskColumn:
     def __setitem__(self, rows: np.ndarray, values: np.ndarray) -> None:
         content = np.ascontiguousarray(values, self.dtype).reshape(-1).view(np.uint8)
         for start, stop, offset in self._runs(rows):
-            while start < stop:
-                written = os.pwrite(self._file, content[start:stop].data, offset)
-                start, offset = start + written, offset + written
+            _write(self._file, content[start:stop], offset)
 
     def take(self, rows: np.ndarray, axis: int = 0) -> np.ndarray:
         wanted, places = np.unique(rows, return_inverse=True)
@@ -72,9 +72,7 @@ class DiskColumn:
         for start, stop, offset in runs if hasattr(os, "posix_fadvise") else ():
             os.posix_fadvise(self._file, offset, stop - start, os.POSIX_FADV_WILLNEED)
         for start, stop, offset in runs:
-            while start < stop:
-                read = os.preadv(self._file, [content[start:stop].data], offset)
-                start, offset = start + read, offset + read
+            _read(self._file, content[start:stop], offset)
         return values.take(places, axis=0)
 
     def _runs(self, rows: np.ndarray) -> list[list[int]]:
@@ -82,6 +80,45 @@ class DiskColumn:
         starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
         runs = np.stack([starts, np.append(starts, len(rows))[1:], rows[starts]], axis=1)
         return (runs * self._row_bytes).tolist()
+
+
+class Segment:
+    """Bytes that are added to a file with no name, which goes when the last user lets go of it."""
+
+    def __init__(self, folder: Path) -> None:
+        file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+        self._file, self.size = file.fileno(), 0
+        weakref.finalize(self, file.close)
+
+    def add(self, parts: list[np.ndarray]) -> Callable[[], list[np.ndarray]]:
+        """Returns what reads them again."""
+        start, sizes = self.size, list(map(len, parts))
+        try:
+            for part in parts:
+                _write(self._file, part, self.size)
+                self.size += len(part)
+        except OSError as error:
+            raise (DiskFull() if error.errno in _FULL else error) from None
+        return partial(self._parts, start, sizes)
+
+    def _parts(self, offset: int, sizes: list[int]) -> list[np.ndarray]:
+        parts = [np.empty(size, np.uint8) for size in sizes]
+        for part in parts:
+            _read(self._file, part, offset)
+            offset += len(part)
+        return parts
+
+
+def _write(file: int, content: np.ndarray, offset: int) -> None:
+    done = 0
+    while done < len(content):
+        done += os.pwrite(file, content[done:].data, offset + done)
+
+
+def _read(file: int, content: np.ndarray, offset: int) -> None:
+    done = 0
+    while done < len(content):
+        done += os.preadv(file, [content[done:].data], offset + done)
 
 
 def _reserve(file: int, size: int) -> None:

@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from echo_bench.echoing.arm import SHUFFLE, Arm, Where
 from echo_bench.echoing.pace import as_pace
 from echo_bench.echoing.policies import POLICIES
 from echo_bench.echoing.policy import PolicyFile, name_of
 from echo_bench.profiling.stages import HOST_STAGES, Stages
+
+if TYPE_CHECKING:
+    from echo_bench.study.records import Cell
 
 # Less than this is within the noise of a short measurement.
 LEAST_SAVING = 1.15
@@ -23,14 +26,14 @@ _USUAL_POWER = {Where.BEFORE_AUGMENT: 0.75, Where.AFTER_AUGMENT: 0.5, Where.BATC
 PLACES: tuple[Where, ...] = (Where.BEFORE_AUGMENT, Where.AFTER_AUGMENT, Where.BATCH)
 
 
-def advise(stages: Stages, places: tuple[Where, ...] = PLACES) -> dict[str, Any]:
+def advise(stages: Stages) -> dict[str, Any]:
     """`most_saved` is the ratio of times if a repeat is worth as much as a fresh example."""
     times = {name: x for name, x in asdict(stages).items() if name not in ("batch_size", "on_cpu")}
     plain = stages.step_seconds(Where.NONE, 1)
-    least = {place: stages.step_seconds(place, math.inf) for place in places}
+    least = {place: stages.step_seconds(place, math.inf) for place in PLACES}
     good = max(_WORTH_A_LATER_PLACE * min(least.values()), plain / _AMPLE_SAVING)
-    latest = next(i for i, x in enumerate(places) if least[x] <= good)
-    arms = [_arm(stages, x) for x in places[: latest + 1] if plain / least[x] >= LEAST_SAVING]
+    latest = next(i for i, x in enumerate(PLACES) if least[x] <= good)
+    arms = [_arm(stages, x) for x in PLACES[: latest + 1] if plain / least[x] >= LEAST_SAVING]
     arm = max(arms, key=lambda arm: usual_gain(stages, arm), default=None)
     slowest = max(HOST_STAGES, key=lambda name: times[name] or 0)
     starved = plain > stages.downstream or max(stages.batch, stages.transfer) > stages.device
@@ -63,18 +66,19 @@ def _arm(stages: Stages, place: Where) -> Arm:
     return max(arms, key=lambda arm: usual_gain(stages, arm))
 
 
-def echo_call(arm: Arm, buffer_size: int, source: str = "loader") -> str:
-    """The stage for the user's own loop. It keeps enough batches ready to last through a read."""
+def echo_call(source: str, cell: "Cell | None") -> str:
+    """The stage for the user's own loop: the default, or that of a cell which a study measured."""
+    if not cell:
+        return f"echo_bench.echo({source})"
+    arm, settings = cell.echo, cell.settings
     timed, policy = arm.pace.follows_timing, arm.policy
+    buffer_size = settings.batch_buffer_size if arm.where.whole_batches else settings.buffer_size
     words = [source, '"auto"' if timed else str(arm.pace)]
-    words += ['level="batch"'] * arm.where.whole_batches
+    words.append('level="batch"' if arm.where.whole_batches else 'level="example"')
     if isinstance(policy, PolicyFile):
         words.append(f"policy={policy.name.removesuffix('.py')}.policy")
     elif policy is not SHUFFLE:
         words.append(f'policy="{name_of(policy)}"')
-    if arm.has_buffer and buffer_size > 1:
+    if arm.sized_by == "buffer_size" and buffer_size > 1:
         words.append(f"buffer_size={buffer_size}")
-    # A file's policy may need losses, and then nothing can be ready ahead.
-    if not isinstance(policy, PolicyFile):
-        words.append(f"prefetch={2 if timed else math.ceil(arm.pace.factor) + 1}")
     return f"echo_bench.echo({', '.join(words)})"

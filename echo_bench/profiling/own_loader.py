@@ -12,34 +12,30 @@ from pathlib import Path
 from typing import Any
 
 from echo_bench import user_code
-from echo_bench.echoing.adapters.layout import as_array
-from echo_bench.echoing.adapters.loader import count, is_iterable
-from echo_bench.echoing.adapters.source import Source
-from echo_bench.echoing.arm import Arm, Where
-from echo_bench.echoing.loop.call import echo
-from echo_bench.echoing.loop.options import Options
+from echo_bench.echoing.adapters import describe
+from echo_bench.echoing.call import echo
+from echo_bench.echoing.loader import count, is_iterable
+from echo_bench.echoing.loop.layout import as_array
+from echo_bench.echoing.loop.source import END, Source
 from echo_bench.echoing.memory import size_of
+from echo_bench.echoing.options import Options
 from echo_bench.echoing.pace import MAX_FACTOR
 from echo_bench.errors import InputError, unknown
-from echo_bench.profiling.advice import PLACES
 from echo_bench.profiling.remedies import in_memory, more_workers
 from echo_bench.profiling.stages import Sizes, Stages, seconds_per_call, seconds_per_example
-
-_MOST_BUFFERED_BYTES = 1_000_000_000
 
 
 class LoaderSubject:
     """`module:function` or `file.py:function`, where the function returns the batches.
 
     Attributes:
-        places: Where `echo` can stand. `measure` finds out whether it can mix the examples.
         source: What the recommended call gives to `echo`.
     """
 
     most_epochs = None
 
     def __init__(self, name: str, step_seconds: float) -> None:
-        self.name, self.places = name, PLACES
+        self.name = name
         self._step_seconds = step_seconds
         self._function, self._file = _find_function(name)
         self.parameters = inspect.signature(self._function).parameters
@@ -49,8 +45,6 @@ class LoaderSubject:
         self._batches = self._sized(self.loader)
         self._first, self.batch_size = next(self._batches)
         self._bytes = size_of(self._first)
-        fitting = _MOST_BUFFERED_BYTES * self.batch_size // max(self._bytes, 1)
-        self.buffer_size = max(min(fitting, max(10_000, 32 * self.batch_size)), self.batch_size)
         self.notes = [
             "If the loader augments, its repeats are identical, which helps less. Move the "
             "augmentation into echo's `augment` or `transform`, or into the step."
@@ -81,11 +75,7 @@ class LoaderSubject:
     def measure(self, seconds: float) -> Stages:
         with closing(self._batches):
             read = self.batch_size * seconds_per_example((x for _, x in self._batches), seconds)
-        try:
-            batching = self._batching_seconds(seconds / 2)
-        except InputError as error:
-            batching, self.places = 0.0, (Where.BATCH,)
-            self.notes.append(f"As the batches are, only whole ones can be echoed. {error}")
+        batching = self._batching_seconds(seconds / 2)
         sending = self._sending_seconds(seconds / 4) if self._jax else 0.0
         return Stages(self.batch_size, read, None, 0.0, batching, sending, 0.0, self._step_seconds)
 
@@ -109,10 +99,10 @@ class LoaderSubject:
     def _sized(self, loader: Any, **options: Any) -> Any:
         """Each batch with its size, epoch after epoch."""
         while True:
-            source, any_batch = Source(loader, Options(Arm(Where.BATCH))), False
+            source, any_batch = Source(loader, Options(), describe), False
             with self._blaming("The loader"):
                 source.start(None)
-                for batch in source:
+                while (batch := source.read()[0]) is not END:
                     if size := source.loader.structure.length(batch):
                         any_batch = True
                         yield batch, size
@@ -121,12 +111,9 @@ class LoaderSubject:
             loader = self.make(**options) if isinstance(loader, Iterator) else loader
 
     def _batching_seconds(self, seconds: float) -> float:
-        """Mixes the loader's examples as the recommended call would, which may refuse them."""
-        source = self.make if self._one_pass else self.loader
-        mixed = partial(echo, policy="fair", memory=16 * self.batch_size, steps=sys.maxsize)
-        with mixed(source, 1) as stream:
-            seconds_per_example((1 for _ in stream), seconds)
-        with mixed(source, MAX_FACTOR) as stream:
+        """What a repeat takes under the recommended call."""
+        with echo(self.make if self._one_pass else self.loader, MAX_FACTOR) as stream:
+            next(stream)
             return seconds_per_call(partial(next, stream), seconds / 2)
 
     def _sending_seconds(self, seconds: float) -> float:

@@ -101,8 +101,9 @@ def echo(stages: Stages, arm: Arm) -> Remedy:
         "The device has time to use each read again. A repeat teaches less than a fresh example, "
         "so the saving is only a guess from other models, and may be none."
     )
+    what = f"Echo, and give each step's loss to record_losses. Expect a factor near {arm.pace}."
     gains = usual_gain(stages, arm), 1, most_gain(stages, arm)
-    return Remedy("echo", f"Echo with {arm}.", why, *gains, str(arm))
+    return Remedy("echo", what, why, *gains, str(arm))
 
 
 def of_study(predicted: dict[str, Any], caching: str) -> Remedy:

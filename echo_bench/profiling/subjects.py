@@ -16,11 +16,10 @@ from echo_bench.config.request import Request
 from echo_bench.data.cache import cache_folder, caching_in
 from echo_bench.data.origins import remote_bytes
 from echo_bench.data.splits import Reading, Split
-from echo_bench.echoing.adapters.structure import Structure
 from echo_bench.echoing.buffer import row_bytes
-from echo_bench.echoing.loop.call import echo
+from echo_bench.echoing.call import echo
+from echo_bench.echoing.structure import Structure
 from echo_bench.errors import format_bytes
-from echo_bench.profiling.advice import PLACES
 from echo_bench.profiling.remedies import in_memory, more_workers
 from echo_bench.profiling.stages import Sizes, Stages, seconds_per_call, seconds_per_example
 from echo_bench.settings import Extent
@@ -38,7 +37,7 @@ _BUFFERED_BATCHES = 16
 class WorkloadSubject:
     """A workload's baseline. Remote data is read where it is, as a timed run would."""
 
-    places, source = PLACES, "loader"
+    source = "loader"
 
     def __init__(self, request: Request) -> None:
         self.workload = PreparedWorkload(request)
@@ -46,7 +45,7 @@ class WorkloadSubject:
         baseline = replace(request.config, extent=Extent(arms=["none"]))
         (self.cell,) = expand(request.workload, baseline, Hardware.present())
         self.trainer = self.workload.trainer(self.cell, timed=True)
-        self.buffer_size, size = self.cell.settings.buffer_size, self.trainer.train.size
+        size = self.trainer.train.size
         self.most_epochs = self.cell.settings.budget / size if size else None
         self.devices, self.notes = devices.describe(), list(self.workload.notes)
         if devices.platform() == "cpu":

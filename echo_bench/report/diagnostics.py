@@ -189,7 +189,7 @@ def _doubtful_gain(results: Results, result: CellResult) -> Iterator[str]:
             f"tell: --searches {2 * len(result.searches)}."
         )
     # A policy with a memory also saves reads as a cache does.
-    counts = _COUNTS if result.arm.has_buffer else ["fresh_examples"]
+    counts = _COUNTS if result.arm.sized_by == "buffer_size" else ["fresh_examples"]
     if any(
         round(results.gain(result, count, reruns=reruns)[0] or 0, 2)
         > round(result.factor_of(reruns=reruns), 2)

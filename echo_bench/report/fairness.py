@@ -80,7 +80,7 @@ def _never_varied(comparison: Comparison) -> Iterator[str]:
     best = comparison.echoing
     key = "batch_buffer_size" if best.arm.where.whole_batches else "buffer_size"
     sizes = {x.cell.settings.value(key) for x in comparison.cells if x.cell.arm == best.cell.arm}
-    if len(sizes) == 1 and best.arm.has_buffer:
+    if len(sizes) == 1 and best.arm.sized_by == "buffer_size":
         size = sizes.pop()
         yield (
             "The buffer's size was never varied, and it can matter more than the factor. "

@@ -47,6 +47,7 @@ class Checkpoint:
         trials: Each running trial's curve and recent losses, by its index as text.
         clock: The clock's readings, by name.
         pace: Under `auto`, each data shard's pace so far.
+        guards: The state of each shard's guard, if it has one.
     """
 
     name: str
@@ -55,6 +56,7 @@ class Checkpoint:
     cohort_size: int
     trials: dict[str, dict[str, Any]]
     pace: list[str] | None = None
+    guards: list[dict[str, Any]] | None = None
 
     @property
     def indices(self) -> set[int]:

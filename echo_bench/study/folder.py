@@ -19,7 +19,7 @@ from echo_bench.study.checkpoints import Checkpoints
 from echo_bench.study.records import STATUSES, Cell, Computation, Point, Study, Trial, WorkerRun
 from echo_bench.study.running import RunningTrials, Unfinished
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _OUR_NAMES = ("cells", "report", "trials.csv", "curves.csv")
 _TRIAL_KEYS = {field.name for field in dataclasses.fields(Trial)}
 _WORKER_KEYS = {field.name for field in dataclasses.fields(WorkerRun)}
@@ -253,8 +253,9 @@ def _read_worker_run(path: Location) -> WorkerRun | None:
 
 
 def _as_study(stored: dict[str, Any], version: int) -> Study:
-    # Version 1 lacked these settings, so where it has one's name, that is the workload's.
+    # Earlier versions lacked these settings, so where one has their name, that is the workload's.
     added = {"memory": None, "placement": "all_devices", "halving": False} if version == 1 else {}
+    added |= {"guard": False} if version < 3 else {}
     for values in [stored["config"], *(cell["settings"] for cell in stored["cells"])]:
         values |= {qualified(name) if name in values else name: x for name, x in added.items()}
     for name in {"spill", "tensorboard", "wandb"} & set(stored["config"]) if version == 1 else ():

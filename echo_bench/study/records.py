@@ -105,7 +105,7 @@ class Study:
 
     def label(self, cell: Cell) -> str:
         """The arm, with the values that tell the cell from the others."""
-        keys = [x for x in self.studied if x != "buffer_size" or cell.echo.has_buffer]
+        keys = [x for x in self.studied if x != "buffer_size" or x == cell.echo.sized_by]
         return " ".join([cell.arm, *(f"{key}={cell.settings.value(key)}" for key in keys)])
 
 

@@ -49,11 +49,17 @@ class Saver:
         trials = {
             str(i): {key: getattr(x, key) for key in _SAVED} for i, x in cohort.trials.items()
         }
-        readings, pace = cohort.clock.readings(), cohort.pace_records()
+        readings, pace, guards = (
+            cohort.clock.readings(),
+            cohort.pace_records(),
+            cohort.guard_states(),
+        )
         plans, marks = cohort.feedback.states(), hosts.gather(cohort.trainer.train.marks.copy())
         if hosts.index():
             return
-        checkpoint = Checkpoint(self._name, cohort.step, readings, cohort.size, trials, pace)
+        checkpoint = Checkpoint(
+            self._name, cohort.step, readings, cohort.size, trials, pace, guards
+        )
         checkpoint, plans = copy.deepcopy((checkpoint, plans))
         leaves = {i: x.program.saved(x.state) for i, x in cohort.trials.items()}
         if any(each is None for each in leaves.values()):
@@ -109,6 +115,9 @@ def restore(store: Checkpoints, name: str, cohort: Cohort) -> None:
     # A trial that is trained again has its whole pace already.
     if not any(pace.record for pace in cohort.paces.values()):
         cohort.paces = cohort.trainer.pipeline.paces(checkpoint.pace)
+    for shard, pace in cohort.paces.items():
+        if pace.guard and checkpoint.guards:
+            pace.guard.set_state(checkpoint.guards[shard])
     cohort.feedback.saved, by_host = hosts.on_first(lambda: (stored[_PLANS], stored[_MARKS]))
     for marks in by_host:
         cohort.trainer.train.add_marks(marks)

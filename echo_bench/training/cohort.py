@@ -15,7 +15,7 @@ from echo_bench.study.records import Curve, Point, metric_column
 from echo_bench.training import devices, hosts
 from echo_bench.training.clock import Clock
 from echo_bench.training.evaluation import Measured, Metrics
-from echo_bench.training.input.feedback import Feedback
+from echo_bench.training.input.feedback import Feedback, tell_guards
 from echo_bench.training.input.transfer import sender, stacks
 from echo_bench.training.program import Program
 from echo_bench.training.trainer import Trainer, step_count
@@ -108,6 +108,11 @@ class Cohort:
         records = hosts.gather([pace.record for pace in self.paces.values() if pace.record])
         return [record for own in records for record in own] or None
 
+    def guard_states(self) -> list[dict[str, Any]] | None:
+        """Each data shard's, if there are any. All hosts must ask."""
+        states = hosts.gather([x.guard.get_state() for x in self.paces.values() if x.guard])
+        return [state for own in states for state in own] or None
+
     def start(self) -> None:
         """Gives every trial its initial weights."""
         for program in dict.fromkeys(trial.program for trial in self.trials.values()):
@@ -168,6 +173,7 @@ class Cohort:
                     self.feedback.record(np.asarray(pending[-1][1][0])[1:])
                 if len(pending) > _CALLS_IN_FLIGHT:
                     jax.block_until_ready(pending[-1 - _CALLS_IN_FLIGHT][1])
+                    self._guard(self.step - _CALLS_IN_FLIGHT, pending[-1 - _CALLS_IN_FLIGHT][1])
                 self.step += stack.steps
                 calls += 1
                 if self.step == stop:
@@ -176,6 +182,8 @@ class Cohort:
                 if calls % between_votes == 0 and any(hosts.gather(wants_pause())):
                     break
             jax.block_until_ready([losses for _, losses in pending[-1:]])
+            for back, (_, by_trial) in list(enumerate(pending[::-1][:_CALLS_IN_FLIGHT], 1))[::-1]:
+                self._guard(self.step - back, by_trial)
             for trial in trials if self.step == stop else ():
                 trial.program.before_evaluation(trial.state)
         self.clock.seconds -= sum(trial.program.compiling(trial.state) for trial in trials)
@@ -187,6 +195,13 @@ class Cohort:
             self._evaluate(fresh, stack.reads)
         self.clock.lap()
         return self.step == stop
+
+    def _guard(self, step: int, by_trial: list[jax.Array]) -> None:
+        """A guarded trial runs alone, a step at a time."""
+        if self.trainer.pipeline.guarded:
+            tell_guards(
+                self.paces.values(), step, np.asarray(by_trial[0])[1:], self.trainer.train.size
+            )
 
     def _fresh_examples(self) -> Fraction:
         """The count of all shards so far. Where timing decides it, all hosts must ask."""

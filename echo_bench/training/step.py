@@ -71,6 +71,7 @@ class Learner:
     """A model with its task and its optimizer.
 
     With `by_example`, a call takes one step, and its loss is followed by that of each example.
+    If the task gives no such losses and `mean_will_do`, each gets the mean on its device.
     """
 
     model: Model
@@ -84,6 +85,7 @@ class Learner:
     names_read: set[str] = field(default_factory=set)
     batch_augment: Callable[[jax.Array, DeviceBatch], DeviceBatch] | None = None
     buckets: Buckets | None = None
+    mean_will_do: bool = False
 
     @property
     def classifies(self) -> bool:
@@ -248,7 +250,11 @@ class Learner:
                 result = self.task.loss(outputs, batch, self._hparams(state.values))
                 losses, weights = result if isinstance(result, tuple) else (result, None)
                 weight = jnp.size(losses) if weights is None else jnp.sum(weights)
-                each = _by_example(losses, weights, _length(batch)) if self.by_example else None
+                each, count = None, _length(batch)
+                if self.mean_will_do and jnp.shape(losses)[:1] != (count,):
+                    each = jnp.full(count, jnp.sum(losses, dtype=jnp.float32) / weight)
+                elif self.by_example:
+                    each = _by_example(losses, weights, count)
                 return jnp.sum(losses, dtype=jnp.float32), (jnp.float32(weight), model, each)
 
         (loss, (weight, model, each)), gradients = jax.value_and_grad(total_loss, has_aux=True)(

@@ -26,7 +26,9 @@ def pipeline_of(cell: Cell, train: Split | None = None) -> Pipeline:
     sizes = x.batch_size, x.buffer_size, x.batch_buffer_size, x.shards, x.steps_per_call
     memory = examples_in(x.memory, row_bytes(train.sample.values()) if train else 1)
     indexed = train.size if isinstance(train, Indexed) and train.repeatable else None
-    return Pipeline(cell.echo, *sizes, memory=memory or 0, budget=x.budget, indexed=indexed)
+    return Pipeline(
+        cell.echo, *sizes, memory=memory or 0, budget=x.budget, indexed=indexed, guarded=x.guard
+    )
 
 
 def on_this_machine(
@@ -51,7 +53,7 @@ def on_this_machine(
         on_device=on_device,
         spill=spill_folder(execution.spill or "") if spills else None,
     )
-    if not arm.has_buffer:
+    if arm.sized_by == "memory":
         if pipeline.memory < pipeline.batch_size:
             raise InputError(
                 f"memory holds {pipeline.memory:,} examples, which is less than one batch of "
@@ -68,11 +70,10 @@ def room_beside_buffer(pipeline: Pipeline, train: Split, step: int, trial: int) 
     size = row_bytes(pipeline.buffered_sample(train).values())
     buffer = pipeline.local_rows() * size // jax.local_device_count()
     if (room := devices.memory() - buffer - step) < trial:
-        setting = "buffer_size" if pipeline.arm.has_buffer else "memory"
         raise OutOfMemory(
             f"The buffer takes {format_bytes(buffer)} of each device's "
             f"{format_bytes(devices.memory())}, and training needs {format_bytes(step + trial)}. "
-            f"Leave out buffer_on_device, or lower {setting}."
+            f"Leave out buffer_on_device, or lower {pipeline.arm.sized_by}."
         )
     return room
 
@@ -82,7 +83,7 @@ def _check_fits(pipeline: Pipeline, train: Split) -> None:
     size = row_bytes(pipeline.buffered_sample(train).values())
     room = devices.memory() * jax.local_device_count() if pipeline.on_device else None
     memory, remedy = f"memory={pipeline.memory}", "memory, or put it on a disk with spill=DIR"
-    if pipeline.arm.has_buffer:
+    if pipeline.arm.sized_by == "buffer_size":
         asked = f"buffer_size={pipeline.buffer_size}"
         if pipeline.batch_buffer_size > 1:
             asked += f" with batch_buffer_size={pipeline.batch_buffer_size}"

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from echo_bench import InputError, echo
-from echo_bench.echoing.loop import ranks
+from echo_bench.echoing.loop import stream as streams
 from echo_bench.echoing.pace import Fixed
 from tests.echoing.test_loop import BATCHES, lists
 
@@ -22,7 +22,7 @@ def doubled(batches):
     return {x for x, uses in Counter(np.concatenate(list(batches)).tolist()).items() if uses > 1}
 
 
-@pytest.mark.parametrize("options", [{}, {"spaced": True}, {"level": "batch"}])
+@pytest.mark.parametrize("options", [{"level": "example"}, {"spaced": True}, {"level": "batch"}])
 @pytest.mark.parametrize("sized", [True, False])
 def test_a_fraction_doubles_the_other_half_in_the_next_epoch(options, sized):
     batches = np.split(np.arange(40), 10)
@@ -49,7 +49,7 @@ def test_moving_the_extra_uses_changes_no_total(factor, period, turn):
 
 
 def test_over_the_epochs_every_example_gets_its_share():
-    stream = echo(np.split(np.arange(37), [20]), 1.2)
+    stream = echo(np.split(np.arange(37), [20]), 1.2, policy="shuffle")
     uses = Counter(np.concatenate([x for _ in range(37) for x in stream]).tolist())
     assert max(abs(x - 37 * 1.2) for x in uses.values()) < 2
 
@@ -57,7 +57,7 @@ def test_over_the_epochs_every_example_gets_its_share():
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: lambda: x])
 def test_a_generator_has_no_second_epoch(wrap):
     stream = echo(wrap(x for x in BATCHES), 2)
-    assert len(list(stream)) == 19
+    assert len(list(stream)) == 20
     with pytest.raises(InputError, match="lasts for one pass"):
         list(stream)
 
@@ -75,9 +75,9 @@ class ByEpoch:
 
 @pytest.mark.parametrize("whole", [True, False])
 def test_set_epoch_reaches_the_source_and_decides_the_shuffle(whole):
-    counted = echo(BATCHES, 2)
+    counted = echo(BATCHES, 2, policy="shuffle")
     expected = [lists(counted) for _ in range(4)]
-    stream = echo(source := ByEpoch(), 2)
+    stream = echo(source := ByEpoch(), 2, policy="shuffle")
     for epoch in (2, 3, 3, 0):
         stream.set_epoch(epoch)
         assert lists(itertools.islice(stream, None if whole else 19)) == expected[epoch]
@@ -137,7 +137,7 @@ def test_augment_is_seeded_anew_for_each_use_and_leaves_the_generators_alone():
 
 
 def test_ranks_under_auto_need_steps(monkeypatch):
-    monkeypatch.setattr(ranks, "rank", lambda: (0, 2))
+    monkeypatch.setattr(streams, "rank", lambda: (0, 2))
     with pytest.raises(InputError, match="Give `steps`"):
         next(echo(BATCHES, "auto"))
     # A source of unknown length may be endless, and then the ranks have no end to agree on.

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from echo_bench import InputError, echo
 from echo_bench.echoing.arm import Arm
-from echo_bench.echoing.loop import remembered
+from echo_bench.echoing.loop import rows
 from echo_bench.echoing.pace import Auto, Fixed
 from echo_bench.echoing.policies.fair import Fair, _most_overdue
 from tests.echoing.test_plan import random_pace
@@ -145,7 +145,7 @@ def test_memory_carries_over_epochs_until_the_stream_is_closed():
 
 
 def test_nothing_is_read_to_fill_the_memory():
-    stream = echo(Numbers(10_000, 8), 4, policy="fair")
+    stream = echo(Numbers(10_000, 8), 4, policy="fair", level="example")
     counts = [(stream.reads, stream.fresh_examples) for _ in itertools.islice(stream, 6)]
     assert counts == [(8, 8)] * 4 + [(16, 10), (16, 12)]
 
@@ -208,25 +208,26 @@ def check_resumes(make, after_batch=lambda stream, batch: None, epochs=3):
         {"factor": 2.5},
         {"factor": 3, "memory": 9, "prefetch": 2},
         {"factor": 2.5, "steps": 7},
-        {"factor": 2, "level": "batch"},
+        {"factor": 2, "batch_size": 3},
         {"factor": "auto", "pace": ["10010001" * 9, "0100" * 19, "110" * 19]},
     ],
 )
-def test_a_state_after_any_batch_resumes_exactly(options):
-    check_resumes(lambda: echo(Numbers(22, 4), policy="fair", **options))
+@pytest.mark.parametrize("level", ["example", "batch"])
+def test_a_state_after_any_batch_resumes_exactly(options, level):
+    check_resumes(lambda: echo(Numbers(22, 4), policy="fair", level=level, **options))
 
 
 def test_a_size_becomes_examples():
     source = (np.full((10, 125), float(x)) for x in range(1000))
-    batches = list(echo(source, 8, policy="fair", memory="100kB"))
+    batches = list(echo(source, 8, policy="fair", level="example", memory="100kB"))
     assert max(x.max() - x.min() for x in batches) in (9, 10)
 
 
 def test_python_objects_count_at_their_size_and_their_column_grows():
     texts = ([f"{x + i:1000}" for i in range(500)] for x in range(0, 70_000, 500))
-    stream = echo(texts, 2, policy="fair", memory="100MB")
+    stream = echo(texts, 2, policy="fair", level="example", memory="100MB")
     assert len(Counter(itertools.chain(*stream))) == 70_000
-    assert 90_000 < stream._remembered.plan.capacity < 100_000
+    assert 90_000 < stream._memory.rows.capacity < 100_000
 
 
 @pytest.mark.parametrize(
@@ -240,17 +241,17 @@ def test_python_objects_count_at_their_size_and_their_column_grows():
 )
 def test_by_default_a_machines_ranks_share_a_quarter_of_its_ram(monkeypatch, variables, ranks):
     monkeypatch.setattr("os.environ", variables)
-    monkeypatch.setattr(remembered, "host_memory", lambda: 64_000_000)
-    stream = echo([np.zeros((4, 952), np.uint8)], 2, policy="fair")
+    monkeypatch.setattr(rows, "host_memory", lambda: 64_000_000)
+    stream = echo([np.zeros((4, 952), np.uint8)], 2, policy="fair", level="example")
     assert len(list(stream)) == 2
-    assert stream.get_state()["memory"]["capacity"] == 16_000 // ranks
+    assert stream.get_state()["buffer"]["memory"]["size"] == 16_000 // ranks
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"policy": "fair", "buffer_size": 10}, "has no buffer. To cap"),
-        ({"memory": "1GB"}, 'Add policy="fair"'),
+        ({"policy": "shuffle", "memory": 3}, "less than one batch"),
         ({"policy": "fair", "memory": "8G"}, "such as 8GB"),
         ({"policy": "fair", "memory": 0}, "at least 1"),
         ({"policy": "fair", "memory": 3}, "less than one batch"),

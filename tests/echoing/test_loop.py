@@ -5,6 +5,7 @@ import itertools
 import pickle
 import threading
 from collections import Counter
+from functools import partial
 
 import grain
 import numpy as np
@@ -36,7 +37,8 @@ def test_every_epoch_has_the_stated_length(factor, level, batch_size, spaced):
 
 
 def test_each_epoch_is_shuffled_anew_and_the_seed_repeats_them_all():
-    first, second = ([lists(s), lists(s)] for s in (echo(lambda: iter(BATCHES), 2) for _ in "ab"))
+    make = partial(echo, lambda: iter(BATCHES), 2, policy="shuffle")
+    first, second = ([lists(s), lists(s)] for s in (make() for _ in "ab"))
     assert first == second
     assert first[0] != first[1]
 
@@ -46,7 +48,7 @@ def test_a_length_that_needs_reading_is_known_after_an_epoch():
     with pytest.raises(TypeError, match="steps"):
         len(stream)
     assert stream
-    assert sum(1 for _ in stream) == len(stream) == 19
+    assert sum(1 for _ in stream) == len(stream) == 20
 
 
 @pytest.mark.parametrize("factor", [1, 2.5, "auto"])
@@ -159,15 +161,13 @@ def test_a_new_stream_goes_on_from_the_state_at_every_position(options):
 
 
 def test_a_state_between_epochs_gives_the_next_epochs_shuffle():
-    stream, other = echo(resumable(), 2), echo(resumable(), 2)
+    stream, other = (echo(resumable(), 2, policy="shuffle") for _ in "ab")
     first = lists(stream)
     other.set_state(stream.get_state())
     assert lists(other) == lists(stream) != first
 
 
-def test_state_needs_a_source_that_has_one_and_the_same_arguments():
-    with pytest.raises(InputError, match="a list, has no state"):
-        echo(BATCHES, 2).get_state()
+def test_state_needs_the_same_arguments():
     with pytest.raises(InputError, match="the arguments that the state was saved with"):
         echo(resumable(), 3).set_state(echo(resumable(), 2).get_state())
 

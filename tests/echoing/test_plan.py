@@ -14,7 +14,7 @@ from echo_bench.echoing.pace import Auto, Fixed
 from echo_bench.echoing.policies import POLICIES
 from echo_bench.echoing.policies.shuffle import AutoPlan, ShufflePlan
 from echo_bench.echoing.policies.spaced import SpacedPlan
-from echo_bench.echoing.whole_batches import BatchPlan
+from echo_bench.training.input.whole_batches import BatchPlan
 
 factors = st.fractions(1, 6, max_denominator=10)
 
@@ -82,7 +82,7 @@ def test_no_row_is_overwritten_while_a_copy_waits(
     pace = random_pace(math.ceil(factor), size, 0.4)
     pace = pace if auto and policy.name != "spaced" else Fixed(factor)
     arm = Arm(policy=policy)
-    plan = arm.plan(pace, size if arm.has_buffer else size + batch, batch, 0)
+    plan = arm.plan(pace, size if arm.sized_by == "buffer_size" else size + batch, batch, 0)
     if place == "batch":
         plan = BatchPlan(arm.plan(pace, batches, 1, 1), size, batch, 0)
     rows, reads = np.full(plan.capacity, -1), 0

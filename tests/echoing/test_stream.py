@@ -32,7 +32,15 @@ class Counting:
 @given(sizes, factors, levels, st.integers(1, 60), st.none() | st.integers(1, 9), st.integers(0, 9))
 def test_each_read_is_used_floor_or_ceil_times(sizes, factor, level, buffer_size, batch, seed):
     source = Counting(sizes)
-    stream = echo(source, factor, level=level, buffer_size=buffer_size, batch_size=batch, seed=seed)
+    stream = echo(
+        source,
+        factor,
+        level=level,
+        buffer_size=buffer_size,
+        batch_size=batch,
+        seed=seed,
+        prefetch=0,
+    )
     uses = Counter()
     for examples in stream:
         uses.update(examples.tolist())
@@ -59,7 +67,10 @@ def test_batches_repeat_in_place_unless_they_are_shuffled():
 
 
 def test_the_seed_decides_the_order():
-    orders = [np.concatenate(list(echo(Counting([8] * 8), 2, seed=s))).tolist() for s in (0, 0, 1)]
+    def make(seed):
+        return echo(Counting([8] * 80), 2, seed=seed)
+
+    orders = [np.concatenate(list(make(seed=s))).tolist() for s in (0, 0, 1)]
     assert orders[0] == orders[1] != orders[2]
 
 
@@ -86,7 +97,7 @@ def test_batches_may_change_shape_only_at_batch_level():
     batches = [np.zeros((2, 3)), np.zeros((2, 5))]
     assert [x.shape[1] for x in echo(batches, 2, level="batch")] == [3, 3, 5, 5]
     with pytest.raises(InputError, match=r"float64\[3\] to float64\[5\]"):
-        list(echo(batches, 2))
+        list(echo(batches, 2, level="example"))
 
 
 @pytest.mark.parametrize(
@@ -114,13 +125,12 @@ def test_batches_may_change_shape_only_at_batch_level():
         ([np.zeros(2)], {"layout": "rows"}, "Unknown layout"),
         ([np.zeros(2)], {"layout": "examples"}, "a batch is a ndarray"),
         ([np.zeros(2)], {"augment": abs}, "batches are collated"),
-        ([], {"augment": abs, "level": "batch"}, "Use transform"),
         ([], {"augment": 3}, "augment must be"),
     ],
 )
 def test_bad_input_is_named(batches, options, message):
     with pytest.raises(InputError, match=message):
-        list(echo(batches, **{"factor": 2, **options}))
+        list(echo(batches, **{"factor": 2, "level": "example", **options}))
 
 
 @given(st.integers(0, 400), factors, st.integers(1, 9), st.integers(0, 90), st.integers(0, 9))

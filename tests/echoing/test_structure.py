@@ -107,7 +107,7 @@ def test_examples_come_out_whole_or_the_call_is_refused(form, fields, size, leve
 )
 def test_a_batch_that_can_be_read_in_two_ways_is_refused(batch):
     with pytest.raises(InputError, match=r"several ways.*layout="):
-        list(echo([batch], 2))
+        list(echo([batch], 2, level="example"))
 
 
 @pytest.mark.parametrize(
@@ -121,8 +121,9 @@ def test_a_batch_that_can_be_read_in_two_ways_is_refused(batch):
         {"tokens": [[1, 2, 3, 4]] * 4, "nothing": {}},
     ],
 )
-def test_the_data_settles_what_it_can(batch):
-    stream = echo([batch], 2)
+@pytest.mark.parametrize("level", [None, "example"])
+def test_the_data_settles_what_it_can(batch, level):
+    stream = echo([batch], 2, level=level)
     assert (len(list(stream)), stream.reads) == (2, 4)
 
 
@@ -130,12 +131,14 @@ def test_the_sources_batch_size_settles_it():
     class Images(list):
         batch_size = 4
 
-    (first, _) = echo(Images([[np.full((3, 8), i) for i in range(4)]]), 2)
+    (first, _) = echo(Images([[np.full((3, 8), i) for i in range(4)]]), 2, level="example")
     assert [len(np.unique(x)) for x in first] == [1] * 4
 
 
 def test_a_mapping_keeps_its_type():
-    assert {type(x) for x in echo([OrderedDict(x=np.zeros(2))], 2)} == {OrderedDict}
+    assert {type(x) for x in echo([OrderedDict(x=np.zeros(2))], 2, level="example")} == {
+        OrderedDict
+    }
 
 
 def test_two_copies_in_one_batch_are_two_objects():

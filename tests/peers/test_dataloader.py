@@ -5,6 +5,7 @@ import itertools
 import os
 import pickle
 import random
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 
@@ -20,11 +21,13 @@ from transformers import BatchEncoding
 import echo_bench
 from echo_bench import InputError, echo
 from echo_bench.echoing.adapters import pytorch
+from tests.echoing.test_states import RELEASED, check_released_states, saved_by_the_release
 from tests.resuming import check_resumes
 from tests.running import run
 
 pytestmark = pytest.mark.peers
-levels = pytest.mark.parametrize("level", ["example", "batch"])
+levels = pytest.mark.parametrize("level", [None, "example", "batch"])
+MIXED = {"policy": "fair", "level": "example"}
 
 
 @dataclass
@@ -75,7 +78,7 @@ def test_examples_stay_whole_and_batches_keep_their_type(kind, level, workers):
         for parts in take_apart(batch):
             (number,) = {int(x) for part in parts for x in np.ravel(part)}
             uses[number] += 1
-    assert uses == dict.fromkeys(range(10), 2)
+    assert uses == dict.fromkeys(range(10), 2) if level else sorted(uses) == list(range(10))
     assert (stream.reads, len(batches)) == (10, len(stream))
     assert {type(x) for x in batches} == {type(next(iter(loader)))}
 
@@ -85,12 +88,15 @@ def test_collating_after_the_echo_gives_the_batches_of_the_arrays(policy):
     data = TensorDataset(torch.arange(30.0).bfloat16(), torch.arange(30))
     loaders = (DataLoader(data, 4, collate_fn=x) for x in (None, lambda x: default_collate(x)))
     arrays, examples = (
-        [[x.tolist() for x in batch] for batch in echo(x, 2.5, policy=policy)] for x in loaders
+        [[x.tolist() for x in batch] for batch in echo(x, 2.5, policy=policy, level="example")]
+        for x in loaders
     )
     assert arrays == examples
 
 
-@pytest.mark.parametrize("options", [{}, {"policy": "fair"}, {"level": "batch", "batch_size": 4}])
+@pytest.mark.parametrize(
+    "options", [{}, {"policy": "shuffle"}, MIXED, {"level": "batch", "batch_size": 4}]
+)
 @pytest.mark.parametrize("collate", [None, list])
 def test_drop_last_gives_full_batches_at_any_factor(options, collate):
     stream = echo(DataLoader(range(22), 4, drop_last=True, collate_fn=collate), 1.25, **options)
@@ -115,7 +121,7 @@ def test_every_view_differs_and_the_number_of_workers_changes_none(persistent):
         loader = DataLoader(
             range(12), 4, num_workers=workers, persistent_workers=persistent and workers
         )
-        stream = echo(loader, 3, augment=augment)
+        stream = echo(loader, 3, level="batch", augment=augment)
         next(iter(stream))
         batches = [*stream, *stream]
         assert next(iter(loader)).tolist() == [0, 1, 2, 3]
@@ -129,7 +135,9 @@ def test_every_view_differs_and_the_number_of_workers_changes_none(persistent):
 
 def test_large_examples_of_changing_size_reach_the_workers_whole():
     data = [np.full(20_000 + 3000 * i, i) for i in range(24)]
-    stream = echo(DataLoader(data, 4, num_workers=2), 3, augment=lambda x: (x.mean(), len(x)))
+    stream = echo(
+        DataLoader(data, 4, num_workers=2), 3, level="batch", augment=lambda x: (x.mean(), len(x))
+    )
     seen = Counter((int(a), int(b)) for batch in stream for a, b in zip(*batch, strict=True))
     assert seen == {(i, len(x)): 3 for i, x in enumerate(data)}
 
@@ -142,7 +150,11 @@ def test_an_error_in_a_worker_reaches_the_loop():
 def test_a_slice_does_not_bring_its_whole_tensor():
     data = TensorDataset(torch.zeros(10_000, 100))
     for options in ({"buffer_size": 8}, {"level": "batch"}):
-        next(stream := echo(StatefulDataLoader(data, 4, collate_fn=list), 2, **options))
+        next(
+            stream := echo(
+                StatefulDataLoader(data, 4, collate_fn=list), 2, save_buffer=True, **options
+            )
+        )
         assert len(stream.state_dict()["buffer"]) < 40_000
 
 
@@ -171,7 +183,7 @@ def test_it_stands_in_for_its_loader():
 @pytest.mark.parametrize("how", ["stream", "sampler", "steps"])
 def test_a_distributed_sampler_gives_each_epoch_its_share(how):
     sampler = DistributedSampler(range(32), 2, 0)
-    options = {"steps": 8, "buffer_size": 1} if how == "steps" else {}
+    options = {"steps": 8, "buffer_size": 1} if how == "steps" else {"level": "example"}
     stream = echo(DataLoader(range(32), 4, sampler=sampler), 2, **options)
     expected = DistributedSampler(range(32), 2, 0)
     for epoch in range(3):
@@ -226,19 +238,25 @@ SOURCES = {
     "options",
     [
         {"buffer_size": 6},
-        {"policy": "fair", "prefetch": 2},
-        {"steps": 5, "buffer_size": 6},
-        {"save_buffer": False},
+        MIXED | {"prefetch": 2, "save_buffer": True},
+        {"steps": 5, "buffer_size": 6, "save_buffer": True},
     ],
 )
 def test_a_resume_after_every_batch_of_three_epochs_is_exact(source, numbered, options):
     check_resumes(lambda: echo(SOURCES[source](), 1.5, **options), as_list, numbered, through_torch)
 
 
+@pytest.mark.parametrize("source", [x for x in SOURCES if x != "own collate"])
+def test_so_it_is_for_whole_batches(source):
+    check_resumes(
+        lambda: echo(SOURCES[source](), 1.5, save_buffer=True), as_list, True, through_torch
+    )
+
+
 def test_so_it_is_with_workers_that_augment():
     def make():
         loader = stateful(num_workers=1)
-        return echo(loader, 1.5, policy="fair", augment=lambda x: x + random.random())
+        return echo(loader, 1.5, save_buffer=True, augment=lambda x: x + random.random())
 
     check_resumes(make, as_list, stored=through_torch)
 
@@ -250,15 +268,146 @@ def test_a_new_process_gets_the_shuffles_of_the_saved_one():
     assert list(map(as_list, [*other, *other])) == list(map(as_list, [*stream, *stream]))
 
 
+def test_states_of_the_release_go_on_under_the_policy_that_saved_them():
+    check_released_states(RELEASED.loader, saved_by_the_release("loader", torch.load))
+
+
 def test_a_state_of_collated_arrays_as_the_first_release_saved_it_still_loads():
     def make(**options):
         return echo(stateful(collate_fn=torch.tensor), 2, buffer_size=4, **options)
 
     stream, other = make(layout="stacked"), make()
-    next(stream)
-    state = stream.get_state()
-    other.set_state({key: state[key] for key in ("settings", "epoch", "pace", "counts")})
+    first = {"settings": str(stream.options), "epoch": None, "pace": [], "counts": (0,) * 5}
+    other.set_state(first)
     assert list(map(as_list, [*other, *other])) == list(map(as_list, [*stream, *stream]))
+    assert not other._source.loader.structure.way(next(iter(other)))
+
+
+class ByTokens:
+    """Batches of at most 12 tokens, with the longest examples first."""
+
+    batches = [[0], [1], [2, 3], [4, 5, 6], [7, 8, 9, 10, 11, 12]]  # noqa: RUF012
+
+    def __iter__(self):
+        return iter(self.batches)
+
+    def __len__(self):
+        return len(self.batches)
+
+
+@pytest.mark.parametrize("options", [{}, {"policy": "fair"}, {"augment": abs}])
+def test_a_batch_samplers_batches_stay_as_it_chose_them(options):
+    stream = echo(DataLoader(range(13), batch_sampler=ByTokens()), 3, **options)
+    assert len(stream) == len(batches := list(map(as_list, stream))) == 15
+    assert set(map(tuple, batches)) == set(map(tuple, ByTokens.batches))
+    assert stream.reads == 13
+
+
+def test_another_policy_takes_them_apart_only_if_it_is_told_to():
+    loader = DataLoader(range(13), batch_sampler=ByTokens())
+    with pytest.raises(InputError, match=r'ByTokens chose.*level="example"'):
+        echo(loader, 2, policy="shuffle")
+    assert len(list(echo(loader, 2, policy="shuffle", level="example"))) == 26
+    with pytest.warns(UserWarning, match="takes apart"):
+        echo(loader, 2, buffer_size=4)
+
+
+class Counted:
+    def __init__(self, draw=int):
+        self.reads, self.draw = 0, draw
+
+    def __len__(self):
+        return 400
+
+    def __getitem__(self, index):
+        self.reads += 1
+        return index + 0 * self.draw()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"num_workers": 1, "persistent_workers": True}, {"generator": torch.Generator()}],
+)
+def test_a_shuffling_loader_resumes_in_its_order_and_reads_little_again(settings):
+    def make(data):
+        return echo(DataLoader(data, 4, shuffle=True, **settings), 2, prefetch=0)
+
+    list(stream := make(Counted()))
+    list(itertools.islice(batches := iter(stream), 180))
+    state, rest = (
+        through_torch(stream.state_dict()),
+        [as_list(x) for x in batches if not stream.uses],
+    )
+    torch.manual_seed(1)
+    with warnings.catch_warnings(action="error"):
+        (other := make(data := Counted())).load_state_dict(state)
+        assert [as_list(x) for x in other if not other.uses] == rest
+    assert data.reads <= 4 * (len(rest) + 8)
+
+
+def test_an_order_that_cannot_be_had_again_gets_a_warning():
+    class Unseeded(list):
+        def __iter__(self):
+            return iter(np.random.default_rng().permutation(400).tolist())
+
+    stream, other = (echo(DataLoader(range(400), 4, sampler=Unseeded(range(400))), 2) for _ in "ab")
+    list(itertools.islice(stream, 40))
+    other.load_state_dict(stream.state_dict())
+    with pytest.warns(UserWarning, match="others not at all"):
+        next(other)
+
+
+def test_checkpoints_do_not_grow():
+    stream, sizes = echo(StatefulDataLoader(torch.zeros(40, 5000), 4, shuffle=True), 2), []
+    for _ in range(3):
+        list(stream)
+        sizes.append(len(pickle.dumps(stream.state_dict())))
+    assert max(sizes) < min(sizes) + 100 < 20_000
+
+
+def notes_of(stream):
+    with warnings.catch_warnings(record=True, action="always") as notes:
+        assert [*stream, *stream]
+    return [str(x.message) for x in notes]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
+def test_a_data_set_that_augments_is_noticed_once(workers, kind):
+    for draw, count in ((int, 0), (random.random, 1), (lambda: torch.rand(()), 1)):
+        notes = notes_of(echo(kind(Counted(draw), 40, shuffle=True, num_workers=workers), 2))
+        assert sum("same view" in x for x in notes) == count
+
+
+def test_so_is_an_augmentation_with_its_own_generator():
+    class Jitter:
+        def __init__(self):
+            self.steps = [np.random.default_rng(0)]
+
+        def __call__(self, x):
+            return x + self.steps[0].random()
+
+    jitter = Jitter()
+    for augment, count in ((jitter, 1), (lambda x: jitter(x), 1), (lambda x: random.random(), 0)):
+        notes = notes_of(echo(DataLoader(range(8), 4, num_workers=1), 2, augment=augment))
+        assert sum("Generator of its own" in x for x in notes) == count
+
+
+def test_losses_may_be_tensors_of_any_type():
+    stream = echo(DataLoader(range(8), 4), 2)
+    for _ in stream:
+        stream.record_losses(
+            torch.full((4,), 3.0 - bool(stream.uses), requires_grad=True).bfloat16()
+        )
+    assert (stream.summary().fresh_loss, stream.summary().repeat_loss) == (3, 2)
+
+
+def test_shuffled_epochs_that_are_cut_short_count_as_unseen():
+    stream = echo(DataLoader(range(400), 4, shuffle=True), 1)
+    for _ in range(12):
+        for _ in itertools.islice(stream, 10):
+            stream.record_losses(1.0)
+    assert stream.state_dict()["guard"]["passes"] == 1
 
 
 PADDED = """
@@ -282,7 +431,7 @@ def test_the_profile_recommends_a_call_that_works_on_padded_text(tmp_path, monke
     call = run("profile", "padded:loader", "--step-time", 0.002, "--seconds", 0.1, "--json").json[
         "call"
     ]
-    assert 'policy="fair"' in call
+    assert call == "echo_bench.echo(loader)"
     names = {"echo_bench": echo_bench}
     exec(PADDED, names)
     names["loader"] = names["loader"]()

@@ -32,10 +32,13 @@ def test_a_dataloaders_tensors_stay_tensors_and_its_length_is_known(level, drop_
             assert values[:, 1].tolist() == labels.tolist() == [int(name[1:]) for name in names]
 
 
-def test_tf_data_is_echoed_as_a_data_set_and_as_an_iterator():
+@pytest.mark.parametrize("level", ["example", "batch"])
+def test_tf_data_is_echoed_as_a_data_set_and_as_an_iterator(level):
     dataset = import_module("tensorflow").data.Dataset.range(10).batch(4).map(lambda x: {"x": x})
     for source in (dataset, iter(dataset), dataset.as_numpy_iterator()):
-        uses = Counter(np.concatenate([batch["x"] for batch in echo(source, 3)]).tolist())
+        uses = Counter(
+            np.concatenate([batch["x"] for batch in echo(source, 3, level=level)]).tolist()
+        )
         assert uses == dict.fromkeys(range(10), 3)
 
 

@@ -33,6 +33,11 @@ def test_lightning(tmp_path, ranks):
     assert sorted(x for each in first for x in each) == list(range(16 * ranks))
     for own in results:
         assert [own[case]["steps"] for case in ("argument", "hook", "auto")] == [6, 24, 18]
+        assert own["losses"] == [pytest.approx(1), pytest.approx(0.25), True]
+        # The second epoch's last two batches come after the resume, in the saved order.
+        unbroken, resumed = own["shuffled"]["seen"], own["shuffled resumed"]["seen"]
+        assert len(resumed) == len(unbroken) - 16
+        assert all(unbroken[step] in resumed[:8] for step in (18, 21))
         for step, resumed in own["resumed"].items():
             assert resumed["seen"] == own["whole"]["seen"][int(step) :], step
 
@@ -48,6 +53,10 @@ def test_accelerate(tmp_path, ranks):
                 synced = [index for index, each in enumerate(own[case]) if each[2]]
                 assert synced == [3, 7, 9, 13, 17, 19], (order, case)
             assert own["resumed"] == own["whole"][14:]
+    for own in results:
+        assert own["skipped"]["fresh"] == own["skipped"]["bare"]
+        assert own["skipped"]["reads"] <= 12
+        assert own["skipped first"] == [x for x in own["streamed"][3:] for _ in "ab"]
     without_steps, dispatched = results[-1]["refusals"]
     if ranks == 1:
         assert without_steps is dispatched is None
@@ -67,6 +76,12 @@ def test_hugging_faces_trainer(tmp_path, ranks):
             assert own["indexed"][str(step)] == own["indexed"]["null"][2 * step :], step
         # Without a length, Trainer itself skips only within the first pass.
         assert own["streamed"]["1"] == own["streamed"]["null"][2:]
+        guarded = own["guarded"]
+        assert guarded["losses"] == [pytest.approx(1), pytest.approx(0.25)]
+        assert guarded["logged"]
+        assert guarded["freed"]
+        assert "`steps`" in guarded["refusal"]
+        assert guarded["resumed"] == guarded["fresh after the checkpoint"] != []
 
 
 @one_and_two

@@ -1,17 +1,21 @@
 """The loaders that Accelerate prepares, which Hugging Face's Trainer uses too."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, wraps
 from typing import Any
 
+from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderDispatcher
 from accelerate.state import GradientState, PartialState
 from accelerate.utils import send_to_device, synchronize_rng_states
 
-from echo_bench.echoing.adapters.loader import Loader
+from echo_bench.echoing.adapters import is_prepared
 from echo_bench.echoing.adapters.pytorch import TorchLoader, unstarted_copy
-from echo_bench.echoing.adapters.structure import Structure
-from echo_bench.echoing.loop.options import Options
+from echo_bench.echoing.loader import Loader
+from echo_bench.echoing.options import Options
+from echo_bench.echoing.structure import Structure
 from echo_bench.errors import InputError
 
 
@@ -26,7 +30,7 @@ class _Sharded(TorchLoader):
     def __init__(self, prepared: Any, options: Options) -> None:
         super().__init__(unstarted_copy(prepared.base_dataloader), options)
         self._prepared, self._number = prepared, prepared.iteration
-        self._synchronized = False
+        self._synchronized, self.repeats_order = False, True
 
     def start(self) -> Iterator[Any]:
         prepared = self._prepared
@@ -36,7 +40,8 @@ class _Sharded(TorchLoader):
             self._synchronized = self._options.steps is not None
         self.set_epoch(prepared.iteration)
         prepared.iteration += 1
-        return super().start()
+        batches, skipped = super().start(), getattr(prepared, "skip_batches", 0)
+        return itertools.islice(batches, skipped, None) if skipped else batches
 
     def deliver(self, batch: Any) -> Any:
         prepared = self._prepared
@@ -58,7 +63,7 @@ class _Sharded(TorchLoader):
 class _Dispatched(Loader):
     """The first rank reads and collates for all, and sends each its part."""
 
-    has_state = False
+    has_state = in_any_thread = False
 
     def __init__(self, prepared: Any, options: Options) -> None:
         if options.auto or options.prefetch:
@@ -68,8 +73,23 @@ class _Dispatched(Loader):
             )
         super().__init__(prepared, options)
         self.structure = Structure(options.layout or "stacked")
-        self.drop_last = prepared._drop_last
+        self.drop_last, self.repeats_order = prepared._drop_last, True
         prepared.gradient_state = _Unheard()
+
+
+@cache
+def let_prepare_keep_streams() -> None:
+    """`prepare` has no hook for a loader that wraps another, and would build one with no echo."""
+    usual = Accelerator.prepare_data_loader
+
+    @wraps(usual)
+    def prepare_data_loader(accelerator: Any, data_loader: Any, *more: Any, **named: Any) -> Any:
+        if hasattr(type(data_loader), "echo_around") and not is_prepared(data_loader.loader):
+            data_loader.echo_around(usual(accelerator, data_loader.loader, *more, **named))
+            accelerator._dataloaders.pop()
+        return usual(accelerator, data_loader, *more, **named)
+
+    Accelerator.prepare_data_loader = prepare_data_loader  # type: ignore[method-assign,assignment]
 
 
 class _Unheard:

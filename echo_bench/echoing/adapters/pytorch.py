@@ -1,62 +1,94 @@
 """PyTorch's DataLoader, whose examples are echoed before its own collate function joins them."""
 
 import copy
+import operator
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
-from torch.utils.data import BatchSampler, default_collate
+from torch.utils.data import BatchSampler, IterableDataset, default_collate
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from echo_bench.echoing.adapters.loader import Collation, Loader, Task, count
-from echo_bench.echoing.adapters.structure import PACKED, SIZE, WHOLE, Structure, has_key, packed
+from echo_bench.echoing import generators
+from echo_bench.echoing.adapters.sampling import Resumable
 from echo_bench.echoing.adapters.workers import FromWorker, Workers
-from echo_bench.echoing.loop.options import Options
+from echo_bench.echoing.loader import Collation, Loader, Task, count
+from echo_bench.echoing.options import Options
 from echo_bench.echoing.policy import needs_losses
+from echo_bench.echoing.ranks import loader_worker
+from echo_bench.echoing.structure import PACKED, SIZE, WHOLE, Structure, has_key, packed
+from echo_bench.errors import InputError
 
 
 class TorchLoader(Loader):
-    """Batches of the default collate function are taken apart again instead, which is faster."""
+    """To mix examples, it takes default-collated batches apart again, and collates others later."""
 
     seeds_itself = True
 
     def __init__(self, loader: Any, options: Options) -> None:
         super().__init__(loader, options)
-        size, sampler = self._batch_size(), self._samplers()[-1]
+        size, samplers = self._batch_size(), self._samplers()
         self.drop_last = bool(size and getattr(loader.batch_sampler, "drop_last", False))
-        self.shuffles = "Random" in type(sampler).__name__ or getattr(sampler, "shuffle", 0) is True
+        shuffled = getattr(samplers[-1], "shuffle", 0) is True
+        self.shuffles = "Random" in type(samplers[-1]).__name__ or shuffled
         # A subclass that iterates in its own way may change what the collate function gave.
-        collates = loader.batch_sampler is not None and _iterates_plainly(loader)
+        plain = type(loader).__iter__.__module__.startswith(("torch.", "torchdata."))
+        collates = loader.batch_sampler is not None and plain
+        indexed = plain and not isinstance(loader.dataset, IterableDataset)
         stacks = collates and loader.collate_fn is default_collate
         self.structure = Structure(options.layout or ("stacked" if stacks else None), size)
-        # With one example in each batch, they may all differ in shape.
-        as_arrays = (stacks and size != 1) or options.layout or options.collated
-        self._changes: dict[str, Any] = {"pin_memory": False} if collates else {}
-        if collates and (options.augment or not as_arrays):
-            whole = options.whole_batches and not options.batch_size
-            self._changes["collate_fn"] = partial(
-                _with_size if whole else _apart, loader.collate_fn
-            )
+        self.owns_batches = stacks or (plain and loader.num_workers > 0)
+        self._changes: dict[str, Any] = {}
+        self._collate = self._sampler = None
+        if collates:
+            _check_mixing(samplers, options)
+            # With one example in each batch, they may all differ in shape.
+            as_arrays = (stacks and size != 1) or options.layout or options.rule == 1
+            apart = options.augment or not (as_arrays or options.untouched)
+            join = _apart if apart else _with_size if options.untouched else operator.call
+            watches = indexed and not (options.augment or options.transform)
+            self._collate = _Watching(partial(join, loader.collate_fn), watches)
+            pins = loader.pin_memory and join is _with_size
+            self._changes = {"collate_fn": self._collate, "pin_memory": pins}
             self.collation = Collation(loader.collate_fn, options.augment)
-        self.workers = 0 if needs_losses(options.arm.policy) else loader.num_workers
+        if indexed and not self.has_state:
+            self._sampler = Resumable(samplers, self._collate.watch if self._collate else bool)
+            self._changes["batch_sampler" if collates else "sampler"] = self._sampler
+        self.repeats_order = self._sampler is not None
+        self.workers = 0 if needs_losses(options.policy) else loader.num_workers
         self._pin = loader.pin_memory and torch.cuda.is_available()
         self._workers: Workers | None = None
         # Workers that stay would keep the changes, for whoever iterates the loader next.
         if loader.persistent_workers and self._changes:
             self.batches = unstarted_copy(loader)
 
+    def go_to(self, index: int, order: Any) -> int:
+        if self._sampler is None:
+            return 0
+        self._sampler.go_to(index, order)
+        self.order = self._sampler.order
+        return min(index, (index and self.count_batches()) or index)
+
     def start(self) -> Iterator[Any]:
         with self._changed():
-            return iter(self.batches)
+            batches = iter(self.batches)
+        if self._collate:
+            self._collate.watch()
+        return batches
 
     def get_state(self) -> Any:
         # It may start a pass.
-        with self._changed():
+        with self._changed() if getattr(self.batches, "_iterator", None) is None else nullcontext():
             return super().get_state()
 
     def as_batch(self, item: Any) -> Any:
+        if self._collate:
+            item, drew = item
+            self.augments |= drew
         return item if has_key(item, PACKED) else super().as_batch(item)
 
     def collate_in_workers(self, tasks: Iterator[Task], seed: list[int]) -> Iterator[Any]:
@@ -126,8 +158,43 @@ def resampled(loader: Any, sampler: Any, batch_sampler: Any) -> Any:
     return unstarted_copy(loader, sampler=sampler, batch_sampler=batch_sampler)
 
 
-def _iterates_plainly(loader: Any) -> bool:
-    return type(loader).__iter__.__module__.startswith(("torch.", "torchdata."))
+@dataclass
+class _Watching:
+    """Collates, and tells whether the shared generators were drawn from to make the batch.
+
+    That can be told of a worker's second batch, and of the first in the loop's own process.
+    """
+
+    collate: Callable[[Any], Any]
+    watches: bool
+    since: generators.Position | None = None
+    calls: int = 0
+
+    def watch(self) -> None:
+        self.since = generators.position() if self.watches else None
+
+    def __call__(self, examples: Any) -> list[Any]:
+        batch, drew, self.calls = self.collate(examples), False, self.calls + 1
+        if self.watches and self.calls == 1 + bool(loader_worker()):
+            drew, self.watches = self.since != generators.position(), False
+        self.watch()
+        return [batch, drew]
+
+
+def _check_mixing(samplers: list[Any], options: Options) -> None:
+    """A batch sampler of the user's own chooses which examples share a batch."""
+    batching = next(
+        x for x in samplers if not type(x).__module__.startswith("accelerate.") or x is samplers[-1]
+    )
+    own = not type(batching).__module__.startswith(("torch.", "torchdata.", "accelerate."))
+    if own and not (options.whole_batches or options.batch_size) and "level" in options.unnamed:
+        problem = (
+            f"Mixing examples takes apart the batches that {type(batching).__name__} chose. Add "
+            'level="batch" to keep them, or level="example" to mix them all the same.'
+        )
+        if "policy" not in options.unnamed and not options.rule:
+            raise InputError(problem)
+        warnings.warn(problem, stacklevel=1)
 
 
 def _apart(collate: Callable[[Any], Any], examples: Any) -> Any:
@@ -135,7 +202,7 @@ def _apart(collate: Callable[[Any], Any], examples: Any) -> Any:
     if not isinstance(examples, list):
         return collate(examples)
     batch = packed(examples)
-    return {PACKED: FromWorker(batch[PACKED])} if torch.utils.data.get_worker_info() else batch
+    return {PACKED: FromWorker(batch[PACKED])} if loader_worker() else batch
 
 
 def _with_size(collate: Callable[[Any], Any], examples: Any) -> Any:

@@ -1,6 +1,9 @@
 """Worker processes that augment and collate after the echo, and how examples reach them."""
 
+import inspect
 import itertools
+import random
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from echo_bench.echoing.adapters.loader import Collation, Task
+from echo_bench.echoing.loader import Collation, Task
 
 _SETTINGS = ("num_workers", "multiprocessing_context", "prefetch_factor", "persistent_workers")
 # From this size on, shared memory is faster than a pipe.
@@ -19,6 +22,12 @@ class Workers:
     """A second DataLoader like `loader`, whose sampler gives the tasks themselves."""
 
     def __init__(self, loader: Any, collation: Collation, pin_memory: bool) -> None:
+        if name := _own_generator(collation.augment):
+            warnings.warn(
+                f"augment has a {name} of its own. Each worker gets a copy, so uses will share "
+                "their views. Draw from Python's, NumPy's or PyTorch's shared generator instead.",
+                stacklevel=1,
+            )
         self._sampler = _Tasks(loader.num_workers * loader.prefetch_factor)
         self._generator = torch.Generator()
         self._loader = DataLoader(
@@ -74,6 +83,26 @@ class _Receiver(Dataset):
         place, block, content, seed = sent
         self._blocks[place] = block
         return content if block is None else _views(block, content), seed
+
+
+def _own_generator(node: Any, depth: int = 7) -> str | None:
+    """The type of a generator that a function or an object holds, and that we do not seed."""
+    if isinstance(
+        node, random.Random | np.random.Generator | np.random.RandomState | torch.Generator
+    ):
+        return type(node).__name__
+    if inspect.isfunction(node):
+        named = inspect.getclosurevars(node)
+        parts = [named.nonlocals, named.globals, node.__defaults__]
+    elif isinstance(node, dict | list | tuple):
+        parts = list(itertools.islice(node.values() if isinstance(node, dict) else node, 64))
+    elif inspect.ismodule(node) or inspect.isclass(node) or inspect.isbuiltin(node):
+        parts = []
+    else:
+        names = ("__dict__", "__self__", "func", "args", "keywords")
+        parts = [getattr(node, name, None) for name in names] if node is not None else []
+    found = (_own_generator(part, depth - 1) for part in parts if depth)
+    return next(filter(None, found), None)
 
 
 def _is_worth_sharing(examples: list[Any]) -> bool:

@@ -1,65 +1,83 @@
-"""What `echo` returns: epochs of echoed batches, their counts, and their state."""
+"""The stream: epochs of echoed batches, their counts and their losses."""
 
-import weakref
+import sys
+import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-import numpy as np
-
-from echo_bench.echoing.adapters.layout import as_array
-from echo_bench.echoing.adapters.source import Source
-from echo_bench.echoing.loop import states
-from echo_bench.echoing.loop.delivery import Counted
-from echo_bench.echoing.loop.epoch import Epoch
-from echo_bench.echoing.loop.lengths import count_batches, turned
-from echo_bench.echoing.loop.options import Options
-from echo_bench.echoing.loop.ranks import check_equal_lengths, rank
-from echo_bench.echoing.loop.remembered import Remembered
+from echo_bench.echoing.guard import Guard
+from echo_bench.echoing.loop.delivery import Delivery
+from echo_bench.echoing.loop.epoch import Epoch, Place, Step
+from echo_bench.echoing.loop.lengths import Pass, count_batches, turned
+from echo_bench.echoing.loop.losses import Losses, as_numbers
+from echo_bench.echoing.loop.memories import memory_of
+from echo_bench.echoing.loop.source import Describe, Source
+from echo_bench.echoing.loop.summary import MEMORISING, Summary, Tally, summarize
+from echo_bench.echoing.options import Options
 from echo_bench.echoing.pace import Fixed, Pace
 from echo_bench.echoing.policy import needs_losses
+from echo_bench.echoing.ranks import loader_worker, rank
 from echo_bench.errors import InputError
 
 T = TypeVar("T")
+_FACTOR_WITHOUT_LOSSES = 4
+# The most batches that a trainer takes before it has the first one's loss.
+_MOST_UNSCORED = 256
+_SAME_VIEWS = (
+    "The loader draws random numbers as it makes a batch. If it augments or masks, each repeat "
+    "shows the same view, which teaches less. Move that into echo's `augment` or `transform`."
+)
 
 
-class EchoStream:
+class Stream:
     """Echoed batches, and the counts of what was read for them, over all epochs.
 
     A `for` loop is an epoch. It starts the source again, unless that is an iterator, which goes on
     where it was. Threads run only inside the loop, or from `next` until `close`.
 
     Attributes:
-        fresh_examples: The reads that the batches so far needed: their examples over the factor.
-        reads: The examples taken from the source, with those that still wait in the buffer.
+        uses: How often the last batch was used before, or where they are mixed, each example.
+        fresh_examples: The reads that the batches so far needed.
+        reads: The examples taken from the source, with those that still wait in a buffer.
         epoch: The number of the epoch that is under way or comes next, from 0.
     """
 
-    def __init__(self, batches: Any, options: Options) -> None:
-        self.fresh_examples = self.reads = self.epoch = 0
+    _open: Delivery | None = None
+
+    def __init__(self, batches: Any, options: Options, describe: Describe) -> None:
+        self.fresh_examples = self.reads = self.epoch = self._yielded = 0
+        self.uses: Any = 0
         self._batches, self._options, self._steps = batches, options, options.steps
-        self._source = Source(batches, options)
-        self._records = list(options.pace)
+        self._source, self._describe = Source(batches, options, describe), describe
+        self._memory, self._tally = memory_of(options), Tally()
+        most = float(options.pace.factor)
+        self._guard = Guard(
+            most, _FACTOR_WITHOUT_LOSSES if "max_factor" in options.unnamed else most
+        )
+        self._losses = Losses(self._guard)
+        self._records = list(options.records)
         self._paces: list[Pace] = []
         self._counts_before = (0, 0)
-        self._yielded = 0
-        # The examples of a pass and of its first batch, as an epoch found them.
-        self._examples: tuple[int, int] | None = None
+        self._pass: Pass = None
+        self._place: tuple[Any, ...] = ()
+        # The latest batches, each with its index in the epoch and its pass, and the last one that a
+        # trainer which fetches ahead has trained on.
+        self._given: deque[tuple[Step, int, int]] = deque(maxlen=_MOST_UNSCORED)
+        self._trained: tuple[Step, int, int] | None = None
+        self._given_at = 0.0
+        self._said: set[str] = set()
         # Whether the epoch's number was given, and goes to the source.
         self._numbered = False
         # Whether the next loop takes up an epoch that `next` or a restored state began.
         self._begun = False
         # Whether the last epoch has ended, after which only a new loop starts another.
         self._over = False
-        # At most one epoch, in a container that the finalizer can hold without holding `self`.
-        self._open: deque[Epoch] = deque()
-        self._remembered = self._new_memory()
-        weakref.finalize(self, _close, self._open).atexit = False
 
     @property
     def pace(self) -> list[str]:
-        """What timing decided under "auto", by epoch: 1 for a fresh batch and 0 for a repeat."""
+        """What was decided under "auto", by epoch: 1 for a fresh batch and 0 for a repeat."""
         return [pace.record for pace in self._paces]
 
     def __iter__(self) -> Iterator[Any]:
@@ -86,16 +104,20 @@ class EchoStream:
     def __bool__(self) -> bool:
         return True
 
-    def __enter__(self) -> "EchoStream":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self._end_epoch()
+
     def close(self) -> None:
-        """Ends the epoch that is under way, and frees its threads, its buffer and its memory."""
+        """Ends the epoch that is under way, and frees its threads and all that is kept."""
         self._end_epoch()
-        self._remembered = self._new_memory()
+        self._memory = memory_of(self._options)
 
     def set_epoch(self, epoch: int) -> None:
         """Numbers the next epoch, for the shuffle and for the source's own `set_epoch`."""
@@ -103,67 +125,29 @@ class EchoStream:
             self._leave_epoch()
         self.epoch, self._numbered = int(epoch), True
 
-    def record_losses(self, losses: Any) -> None:
-        """Tells a policy that needs losses those of the last batch, one for each example."""
-        plan = self._remembered and self._remembered.plan
-        if plan and plan.policy.needs_losses:
-            scores = np.asarray(as_array(losses.float() if hasattr(losses, "float") else losses))
-            plan.policy.record_losses(
-                scores.mean()[None] if self._options.whole_batches else scores
-            )
+    def record_losses(self, losses: Any, index: int | None = None) -> None:
+        """Takes the last batch's mean loss, or one for each example, from any device.
 
-    def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch. After an epoch's last, it is the next one's start."""
-        ended, wanted = self._is_at_end(), self._options.save_buffer
-        self._pause()
-        position = self._position(ended)
-        if wanted is None:
-            wanted = self._source.has_state and rank()[1] == 1
-        within = bool(self._open) and not (ended and not self._steps)
-        if wanted:
-            whole = self._whole_state(position, within)
-            position |= {"rank": rank()[0], "buffer": states.as_bytes(whole)}
-        return position | {"restart": self._restart_point(within)}
+        A trainer that fetches ahead gives the batch's `index` in its epoch, or from the last (-1).
+        """
+        if not (given := list(self._given)):
+            raise InputError("No batch has been given yet, so there is none to have a loss.")
+        if needs_losses(self._options.policy):
+            scores, whole = as_numbers(losses), self._options.whole_batches
+            self._memory.record_losses(scores.mean()[None] if whole else scores)
+        place = -1 if index is None else index if index < 0 else index - given[-1][1] - 1
+        if -len(given) <= place < 0:
+            step, _, number = given[place]
+            self._losses.record(losses, step.uses, number)
+            self._trained = None if index is None else given[place]
+        if not self._options.auto and self._guard.overdone:
+            self._say_once(MEMORISING)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Goes on from `state_dict` of a stream with the same source and arguments."""
-        if isinstance(state, dict) and "restart" not in state:
-            return self.set_state(state)
-        states.check_settings(state, self._options)
-        if (whole := states.own_buffer(state)) is not None:
-            return self.set_state(whole)
-        self._restore(state, None)
-        restart = state["restart"]
-        if restart and self._steps:
-            self._source.resume(restart["source"], state["pass"], state["numbered"])
-            self._open_epoch()
-        elif restart:
-            self._paces.pop()
-            self.fresh_examples, self.reads = self._counts_before
-            self._source.carry(restart["source"])
-            self._source.start(state["pass"])
-            self._open_epoch(skip=self._yielded)
-        return None
-
-    def get_state(self) -> dict[str, Any]:
-        """Like `state_dict` with the buffer, but an epoch's last batch does not end the epoch."""
-        if not self._open and (not self._paces or self._source.is_iterator):
-            self._start()
-            self._begun = True
-        self._pause()
-        return self._whole_state(self._position(False), bool(self._open))
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        """Goes on from `get_state` of a stream with the same source and arguments."""
-        states.check_settings(state, self._options)
-        state = states.upgraded(state)
-        self._restore(state, state.get("memory"))
-        if saved := state["epoch"]:
-            self._paces.pop()
-            self._source.resume(saved["source"], state["pass"], state["numbered"], saved["ended"])
-            self._source.before = state["before"]
-            self._open_epoch(saved, state["shuffle"])
-            self._counts_before = tuple(state["counts"][2:4])
+    def summary(self) -> Summary:
+        """What has happened so far. It waits for the losses that are still on the device."""
+        self._losses.hand_over(wait=True)
+        held = self._memory.rows.bytes_held if self._memory.rows else 0
+        return summarize(self._tally, self.fresh_examples, held, self._guard, self._options)
 
     def _loop(self) -> Iterator[Any]:
         # Trainers call `iter` more than once, so only a loop that runs takes up a restored epoch.
@@ -182,29 +166,50 @@ class EchoStream:
             self._pause()
 
     def _pause(self) -> None:
-        for epoch in self._open:
-            epoch.pause()
+        self._given_at = 0.0
+        if self._open:
+            self._open.pause()
 
     def _next(self) -> Any:
         if self._yielded == self._steps:
             self._pause()
-            self.epoch, self._yielded, self._over = self.epoch + 1, 0, True
+            self.epoch, self._yielded, self._over, self._trained = self.epoch + 1, 0, True, None
             raise StopIteration
-        if (each := self._closing_on_error(self._next_counted)) is None:
+        asked_at, tally = time.perf_counter(), self._tally
+        if not (each := self._closing_on_error(self._open.next if self._open else self._first)):
             self._source_ended()
             raise StopIteration
-        self._yielded += 1
-        self.fresh_examples = self._counts_before[0] + each.fresh_examples
-        self.reads = self._counts_before[1] + each.reads
-        return each.batch
+        (batch, step), now = each, time.perf_counter()
+        tally.steps, tally.examples = tally.steps + 1, tally.examples + step.size
+        tally.seconds += now - (self._given_at or asked_at)
+        tally.waited += now - asked_at
+        if step.starts_pass and self._has_seen_all(tally.reads_before_pass):
+            tally.passes, tally.reads_before_pass = tally.passes + 1, self.reads
+        self._given.append((step, self._yielded, tally.passes))
+        self._yielded, self.uses, self._given_at = self._yielded + 1, step.uses, now
+        self.fresh_examples = self._counts_before[0] + step.fresh_examples
+        self.reads = self._counts_before[1] + step.reads
+        self._place = step.place
+        if self._source.loader.augments and tally.examples > self.fresh_examples:
+            self._say_once(_SAME_VIEWS)
+        return batch
 
-    def _next_counted(self) -> Counted | None:
-        if not self._open:
-            self._start()
-        return next(self._open[0].batches, None)
+    def _has_seen_all(self, reads_before: int) -> bool:
+        """Epochs that are cut short go on showing new data, if the loader shuffles."""
+        known = self._source.loader.shuffles and self._source.loader.count_examples()
+        return not known or self.reads - reads_before >= known[0] - known[1]
+
+    def _first(self) -> tuple[Any, Step] | None:
+        self._start()
+        return self._open and self._open.next()
+
+    def _say_once(self, note: str) -> None:
+        if note not in self._said:
+            self._said.add(note)
+            warnings.warn(note, stacklevel=3)
 
     def _source_ended(self) -> None:
-        self.fresh_examples, self.reads, self._examples = self._final_counts()
+        self.fresh_examples, self.reads, self._pass = self._final_counts()
         yielded, self._over = self._yielded, True
         self._end_epoch()
         if self._steps:
@@ -213,23 +218,26 @@ class EchoStream:
                 "started again, give a loader, or the function that makes the iterator."
             )
         self.epoch, self._yielded = self.epoch + 1, 0
-        check_equal_lengths(self._options)
+        self._check_equal_lengths()
 
-    def _final_counts(self) -> tuple[int, int, tuple[int, int] | None]:
+    def _final_counts(self) -> tuple[int, int, Pass]:
         """Once an epoch has ended, all its reads were needed."""
-        examples = self._open[0].examples
-        reads = self._counts_before[1] + examples[0]
-        return reads, reads, self._examples or (examples if examples[0] else None)
+        assert self._open
+        epoch = self._open.epoch
+        reads = self._counts_before[1] + epoch.examples
+        found = (epoch.examples, epoch.first_size, epoch.rows) if epoch.examples else None
+        return max(reads, self.reads), max(reads, self.reads), self._pass or found
 
     def _is_at_end(self) -> bool:
         """Whether the last batch was its epoch's last. To know that, it may echo the next."""
-        if self._steps or needs_losses(self._options.arm.policy):
+        if self._steps or needs_losses(self._options.policy):
             return self._yielded == self._length()
-        under_way = bool(self._open and self._yielded)
-        return under_way and not self._closing_on_error(self._open[0].has_next)
+        return bool(
+            self._open and self._yielded and not self._closing_on_error(self._open.has_next)
+        )
 
     def _length(self) -> int | None:
-        return self._steps or count_batches(self._source.loader, self._examples, self._options)
+        return self._steps or count_batches(self._source.loader, self._pass, self._options)
 
     def _closing_on_error(self, call: Callable[[], T]) -> T:
         try:
@@ -238,25 +246,36 @@ class EchoStream:
             self.close()
             raise
 
+    def _check_equal_lengths(self) -> None:
+        if self._options.auto and not (self._steps or loader_worker()) and (ranks := rank()[1]) > 1:
+            raise InputError(
+                f'Under "auto" each of the {ranks} ranks would end an epoch at another step, and '
+                "the job would hang. Give `steps`, the batches of an epoch on each rank."
+            )
+
     def _start(self) -> None:
         self._source.start(self.epoch if self._numbered else None)
         if self._source.loader.count_batches():
-            check_equal_lengths(self._options)
+            self._check_equal_lengths()
         self._yielded = self._yielded if self._steps else 0
-        self._open_epoch()
+        self._open_epoch(Place(self._source.mark()))
 
-    def _open_epoch(self, state: Any = None, shuffle: Any = None, skip: int = 0) -> None:
-        """`shuffle` is a saved epoch's number, and the period and turn of its pace."""
-        options, index = self._options, len(self._paces)
-        number = shuffle[0] if shuffle else self.epoch if self._numbered else index
-        pace = options.arm.pace.start(*self._records[index : index + 1])
-        if isinstance(pace, Fixed) and shuffle:
-            pace = Fixed(pace.factor, *shuffle[1:])
+    def _open_epoch(
+        self, place: Place, order: Any = None, buffer: Any = None, skip: int = 0
+    ) -> None:
+        """`order` is a saved epoch's number, and the period and turn of its pace."""
+        options, index, buffer = self._options, len(self._paces), buffer or {}
+        number, *turn = order or [self.epoch if self._numbered else index]
+        pace = options.pace.start("".join(self._records[index : index + 1]), self._guard)
+        if isinstance(pace, Fixed) and (turn or buffer):
+            pace = Fixed(pace.factor, *turn)
         elif isinstance(pace, Fixed):
-            pace = turned(pace, number, self._source.loader, self._examples, options)
+            pace = turned(pace, number, self._source.loader, self._pass, options)
         self._paces.append(pace)
-        self._counts_before = (self.fresh_examples, self.reads)
-        self._open.append(Epoch(self._source, options, number, pace, self._remembered, state, skip))
+        self._counts_before, self._place = (self.fresh_examples, self.reads), tuple(place)
+        epoch = Epoch(self._source, options, self._memory, number, pace, place, buffer.get("epoch"))
+        waiting = ((batch, Step(*step)) for batch, step in buffer.get("queued", ()))
+        self._open = Delivery(epoch, skip, self._source, options, waiting)
 
     def _leave_epoch(self) -> None:
         self._begun = False
@@ -267,63 +286,7 @@ class EchoStream:
             self._end_epoch()
 
     def _end_epoch(self) -> None:
-        self._begun = False
-        _close(self._open)
-
-    def _new_memory(self, saved: Any = None) -> Remembered | None:
-        x = self._options
-        return None if x.arm.has_buffer else Remembered(x.arm, x.seed, x.memory, x.spill, saved)
-
-    def _position(self, ended: bool) -> dict[str, Any]:
-        """What every state holds. Users keep them in their checkpoints, so the keys stay."""
-        fresh, reads, examples = self.fresh_examples, self.reads, self._examples
-        closes = ended and not self._steps and bool(self._open)
-        if closes:
-            fresh, reads, examples = self._final_counts()
-        return {
-            "settings": str(self._options),
-            "collated": self._options.collated,
-            "number": self.epoch + ended,
-            "numbered": self._numbered,
-            "pass": self._source.number,
-            "pace": self.pace,
-            "counts": (fresh, reads, *self._counts_before, 0 if ended else self._yielded),
-            "examples": examples,
-            "between": self._source.between() if closes or not self._open else None,
-        }
-
-    def _whole_state(self, position: dict[str, Any], within: bool) -> dict[str, Any]:
-        state = position | {"epoch": None}
-        if within:
-            epoch = self._open[0]
-            turn = (epoch.pace.period, epoch.pace.turn) if isinstance(epoch.pace, Fixed) else ()
-            state |= {"epoch": epoch.get_state(), "shuffle": (epoch.number, *turn)}
-            state["before"] = self._source.before
-        return state | ({"memory": self._remembered.get_state()} if self._remembered else {})
-
-    def _restart_point(self, within: bool) -> dict[str, Any] | None:
-        """Where to read from if the buffer is lost: the epoch's start, or with `steps`, here."""
-        if not within:
-            return None
-        if not self._steps:
-            return {"source": self._source.before}
-        return {"source": self._source.get_state()} if self._source.has_state else None
-
-    def _restore(self, state: dict[str, Any], memory: Any) -> None:
-        self.close()
-        if state["collated"] != self._options.collated:
-            self._options = replace(self._options, collated=state["collated"])
-            self._source = Source(self._batches, self._options)
-        self._source.carry(state["between"])
-        self._remembered = self._new_memory(memory)
-        self._records[: len(state["pace"])] = state["pace"]
-        self._paces = list(map(self._options.arm.pace.start, state["pace"]))
-        self.fresh_examples, self.reads, fresh, reads, self._yielded = state["counts"]
-        self._counts_before, self._examples = (fresh, reads), state["examples"]
-        self.epoch, self._numbered = state["number"], state["numbered"]
-        self._begun, self._over = self._yielded != self._steps, False
-
-
-def _close(epochs: deque[Epoch]) -> None:
-    while epochs:
-        epochs.pop().close()
+        self._begun, self._trained = False, None
+        delivery, self._open = self._open, None
+        if delivery:
+            delivery.close()

@@ -18,7 +18,6 @@ _MOST_AHEAD = 1 << 14
 
 class Fair:
     name = "fair"
-    # The reads that it remembers are always the latest.
     forgets_oldest = True
 
     def plan(self, stage: Stage) -> "FairPlan":
@@ -28,7 +27,7 @@ class Fair:
 class FairPlan:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._bits = np.random.PCG64(stage.seed)
+        self._random = np.random.default_rng(stage.seed)
         self._reads = self._turns = 0
         # Each queue's first read and its uses, from the oldest on. Later reads have had one use.
         self._starts = self._counts = NO_ROWS
@@ -42,7 +41,8 @@ class FairPlan:
     def __next__(self) -> Move:
         stage, before = self._stage, self._reads
         self._reads += stage.fresh
-        wanted, oldest = stage.batch_size - stage.fresh, max(self._reads - stage.memory, 0)
+        wanted, oldest = stage.batch_size - stage.fresh, self._reads - stage.memory
+        oldest = max(oldest, stage.oldest)
         move = np.zeros((2, stage.batch_size), np.int64)
         move[0, : stage.fresh] = np.arange(before, self._reads)
         if wanted > before - oldest:
@@ -66,7 +66,7 @@ class FairPlan:
             ahead = min((stop - oldest) // _AHEAD, _MOST_AHEAD) // self._stage.batch_size
             new = self._choose(count * max(ahead, 1), oldest, stop)
             self._oldest_chosen = min(new[0, 0], left[0].min(initial=stop))
-            order: np.ndarray = np.asarray(self._bits.random_raw(new.shape[1])) >> 1
+            order = np.asarray(self._random.bit_generator.random_raw(new.shape[1])) >> 1
             # What is left of the last choice shares a batch with the start of this one.
             places = np.minimum(new[0].searchsorted(left[0]), len(order) - 1)
             order[places[new[0, places] == left[0]]] |= 1 << 63

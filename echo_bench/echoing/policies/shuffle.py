@@ -8,7 +8,7 @@ import numpy as np
 
 from echo_bench.echoing.pace import Auto, Fixed
 from echo_bench.echoing.plan import NO_ROWS, USE_BITS, Move, Plan, Seed
-from echo_bench.echoing.policy import Buffered, Stage
+from echo_bench.echoing.policy import Stage
 
 # A copy is one integer: its row in the high bits, and which use of the read it is in these.
 _USE_MASK = (1 << USE_BITS) - 1
@@ -22,7 +22,7 @@ def held(buffer_size: int) -> int:
     return buffer_size if buffer_size > 1 else 0
 
 
-class ShufflePlan:
+class ShufflePlan(Plan):
     """Repeats each read, then shuffles the copies as tf.data does.
 
     Each read has as many copies as the pace gives it uses. The copies pass through `buffer_size`
@@ -54,9 +54,6 @@ class ShufflePlan:
         self._last_row = 0
         self._copies = 0
         self._moves: deque[Move] = deque()
-
-    def __iter__(self) -> "ShufflePlan":
-        return self
 
     def __next__(self) -> Move:
         if not self._moves:
@@ -190,8 +187,9 @@ class AutoPlan(ShufflePlan):
         return group.rows << USE_BITS | group.uses - 1
 
 
-class Shuffle(Buffered):
+class Shuffle:
     name = "shuffle"
+    sized_by = "buffer_size"
 
     def plan(self, stage: Stage) -> Plan:
         pace, sizes = stage.pace, (stage.memory, stage.batch_size)

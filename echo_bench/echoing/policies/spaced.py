@@ -9,14 +9,15 @@ import math
 import numpy as np
 
 from echo_bench.echoing.pace import Fixed, Pace
-from echo_bench.echoing.plan import Move, Seed
-from echo_bench.echoing.policy import Buffered, Stage
+from echo_bench.echoing.plan import Move, Plan, Seed
+from echo_bench.echoing.policy import Stage
+from echo_bench.errors import InputError
 
 # A repeat strays from its place by up to half this share of a lap, so batches are mixed anew.
 _JITTER = 0.2
 
 
-class SpacedPlan:
+class SpacedPlan(Plan):
     """Each read is used as often as in `ShufflePlan`. First uses keep the source's order."""
 
     def __init__(self, pace: Fixed, buffer_size: int, batch_size: int, seed: Seed) -> None:
@@ -29,9 +30,6 @@ class SpacedPlan:
         self._bits = np.random.PCG64(seed)
         self._laps = self._filled = 0
         self._reads = self._uses = np.empty(0, np.int64)
-
-    def __iter__(self) -> "SpacedPlan":
-        return self
 
     def __next__(self) -> Move:
         size = self._batch_size
@@ -81,15 +79,20 @@ class SpacedPlan:
         return reads[order], uses[order]
 
 
-class Spaced(Buffered):
+class Spaced:
     name = "spaced"
-    needs_fixed_factor = True
+    sized_by = "buffer_size"
 
     def plan(self, stage: Stage) -> SpacedPlan:
         assert isinstance(stage.pace, Fixed)
         return SpacedPlan(stage.pace, stage.memory, stage.batch_size, stage.seed)
 
-    def least_buffer(self, pace: Pace, batch_size: int) -> int:
+    def least_size(self, pace: Pace, batch_size: int) -> int:
+        if pace.follows_timing:
+            raise InputError(
+                "The spaced policy needs to know how many copies will come. Give a fixed "
+                "factor, or use the fair policy, which keeps copies apart under auto too."
+            )
         return math.ceil(pace.factor) * batch_size
 
 

@@ -5,16 +5,17 @@ from typing import Any
 
 import keras
 
-from echo_bench.echoing.loop.options import Options
-from echo_bench.echoing.loop.stream import EchoStream
+from echo_bench.echoing.loop.resumable import EchoStream
+from echo_bench.echoing.loop.source import Describe
+from echo_bench.echoing.options import Options
 from echo_bench.errors import InputError
 
 
 class EchoDataset(EchoStream, keras.utils.PyDataset):
     """Whatever index Keras asks for, it gets the next batch."""
 
-    def __init__(self, batches: Any, options: Options) -> None:
-        EchoStream.__init__(self, batches, options)
+    def __init__(self, batches: Any, options: Options, describe: Describe) -> None:
+        EchoStream.__init__(self, batches, options, describe)
         keras.utils.PyDataset.__init__(self)
         self._asked: Iterator[Any] = iter(())
 

@@ -9,15 +9,22 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.data import BatchSampler, DataLoader
 
+from echo_bench.echoing.adapters import describe, is_prepared
 from echo_bench.echoing.adapters.pytorch import resampled
-from echo_bench.echoing.adapters.source import is_prepared
-from echo_bench.echoing.loop.options import Options
-from echo_bench.echoing.loop.stream import EchoStream
+from echo_bench.echoing.loop.resumable import EchoStream
+from echo_bench.echoing.options import Options
+from echo_bench.errors import InputError
+
+_NO_LENGTH = (
+    'Under "auto" an epoch has no length. For a trainer that needs one, give `echo` the `steps` of '
+    "an epoch. Or give the trainer max_steps, which counts the repeats too."
+)
 
 
 class EchoLoader(EchoStream, DataLoader):  # type: ignore[misc]
@@ -29,13 +36,27 @@ class EchoLoader(EchoStream, DataLoader):  # type: ignore[misc]
         sampler, batch_sampler = parts.get("sampler"), parts.get("batch_sampler")
         if sampler is not None or batch_sampler is not None:
             loader = resampled(loader, sampler, batch_sampler)
-        EchoStream.__init__(self, loader, options)
+        EchoStream.__init__(self, loader, options, describe)
         self.loader, self.options, self.dataset = loader, options, loader.dataset
         self.collate_fn = _Collate(loader.collate_fn, options.augment)
         if options.batch_size:
             self.batch_size = options.batch_size
         if is_prepared(loader):
             self._stand_in_for(loader)
+        self._expects_accelerate = "accelerate" in sys.modules
+        if self._expects_accelerate:
+            _accelerate().let_prepare_keep_streams()
+
+    def echo_around(self, loader: Any) -> None:
+        """Starts anew, with another loader."""
+        self.close()
+        EchoLoader.__init__(self, loader, self.options)
+
+    def __len__(self) -> int:
+        # Trainer takes the TypeError for a stream that is too long to count.
+        if is_prepared(self.loader) and self.options.auto and not self.options.steps:
+            self._say_once(_NO_LENGTH)
+        return super().__len__()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "loader" not in vars(self):
@@ -44,14 +65,14 @@ class EchoLoader(EchoStream, DataLoader):  # type: ignore[misc]
 
     @property
     def _is_accelerate_prepared(self) -> bool:
-        """If it said no, the accelerator that asks would replace it by a loader with no echo."""
-        asking = sys._getframe(1).f_locals
-        accelerator = asking.get("self")
-        if not is_prepared(self.loader) and hasattr(accelerator, "prepare_data_loader"):
-            prepared = accelerator.prepare_data_loader(self.loader, asking.get("device_placement"))  # type: ignore[union-attr]
-            accelerator._dataloaders.remove(prepared)  # type: ignore[union-attr]
-            self.close()
-            EchoLoader.__init__(self, prepared, self.options)
+        if (
+            not is_prepared(self.loader)
+            and "accelerate" in sys.modules
+            and not self._expects_accelerate
+        ):
+            raise InputError(
+                "Import accelerate before you call echo, or call echo(prepare(loader))."
+            )
         return is_prepared(self.loader)
 
     @_is_accelerate_prepared.setter
@@ -62,8 +83,7 @@ class EchoLoader(EchoStream, DataLoader):  # type: ignore[misc]
         if not is_prepared(self.loader):
             yield from super()._loop()
             return
-        accelerate = importlib.import_module("echo_bench.echoing.adapters.accelerate")
-        with accelerate.announced() as progress:
+        with _accelerate().announced() as progress:
             for batch in super()._loop():
                 progress.end_of_dataloader = self.end_of_dataloader = self._is_at_end()
                 yield batch
@@ -81,11 +101,15 @@ class EchoLoader(EchoStream, DataLoader):  # type: ignore[misc]
         prepared.state_dict, prepared.load_state_dict = self.state_dict, self.load_state_dict
 
 
+def _accelerate() -> Any:
+    return importlib.import_module("echo_bench.echoing.adapters.accelerate")
+
+
 @dataclass
 class _Echoed:
-    """A batch that passes through a DataLoader in the place of its indices."""
+    """It passes through a DataLoader in the place of indices. One that is skipped reads nothing."""
 
-    batch: Any
+    batch: Callable[[], Any]
 
 
 class _Proxy:
@@ -109,7 +133,16 @@ class _Batches(_Proxy):
         vars(self).update(_stream=stream, set_epoch=stream.set_epoch)
 
     def __iter__(self) -> Iterator[_Echoed]:
-        return map(_Echoed, self._stream)
+        stream, loops = self._stream, []
+
+        def batch(index: int) -> Any:
+            if not loops:
+                if index:
+                    stream.skip(index)
+                loops.append(iter(stream))
+            return next(loops[0])
+
+        return (_Echoed(partial(batch, x)) for x in range(stream._length() or sys.maxsize))
 
     def __len__(self) -> int:
         return len(self._stream)
@@ -136,7 +169,7 @@ class _Collate:
 
     def __call__(self, examples: Any) -> Any:
         if isinstance(examples, _Echoed):
-            return examples.batch
+            return examples.batch()
         warnings.warn(
             "A DataLoader that is built from the parts of an echoed one does not echo. If that "
             "has happened here, call `echo` on the new loader instead.",

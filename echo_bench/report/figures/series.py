@@ -127,7 +127,7 @@ def policies(results: Results) -> Rows:
         return
     for result in done if echoing else ():
         name = _name(results, result, factor=not result.echoes, but="buffer_size")
-        if sized and result.arm.has_buffer and result.echoes:
+        if sized and result.arm.sized_by == "buffer_size" and result.echoes:
             name += f", buffer {result.cell.settings.buffer_size:,}"
         rivals = [x for x in done if x.cell.arm == result.cell.arm and not x.echoes]
         rivals = [
@@ -143,7 +143,7 @@ def against_setting(results: Results, key: str) -> Rows:
     for result in results.cells if results.has_target and key in results.study.studied else ():
         reads_it = {
             "batch_buffer_size": result.arm.where.whole_batches,
-            "buffer_size": result.arm.has_buffer,
+            "buffer_size": result.arm.sized_by == "buffer_size",
         }.get(key, True)
         if result.complete and reads_it:
             row = named(results, result, but=key) | {"x": result.cell.settings.value(key)}
@@ -191,7 +191,7 @@ def best_of_k(results: Results) -> Rows:
 
 def place(result: CellResult) -> str:
     """What a cell's colour stands for."""
-    return result.arm.where.value if result.arm.has_buffer else "memory"
+    return "memory" if result.arm.sized_by == "memory" else result.arm.where.value
 
 
 def named(results: Results, result: CellResult, but: str = "") -> Row:

@@ -1,10 +1,12 @@
-"""Brings each step's losses back to a policy that needs them."""
+"""Brings each step's losses back to a policy that needs them, and to the guards."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from echo_bench.echoing.pace import Auto, Pace
 from echo_bench.echoing.paced import PacedPlan
 from echo_bench.training import hosts
 
@@ -27,3 +29,18 @@ class Feedback:
         if not self.plans:
             return None
         return [x for own in hosts.gather([plan.get_state() for plan in self.plans]) for x in own]
+
+
+def tell_guards(
+    paces: Collection[Pace], step: int, losses: np.ndarray, examples: int | None
+) -> None:
+    """Each shard's guard gets its part of a step's `losses`. One pass has so many `examples`."""
+    for pace, part in zip(
+        paces, np.split(losses[hosts.share(len(losses))], len(paces)), strict=True
+    ):
+        assert isinstance(pace, Auto)
+        assert pace.guard
+        read, fresh = pace.guard.reads * len(losses), pace.is_fresh(step)
+        if examples and read and fresh and read % examples < len(losses):
+            pace.guard.start_pass()
+        pace.guard.record(part, 0 if fresh else 1)

@@ -16,24 +16,27 @@ from echo_bench.data.splits import Indexed, OnClock, Reading, Split
 from echo_bench.echoing.arm import Arm
 from echo_bench.echoing.buffer import Buffer, Columns, Feed
 from echo_bench.echoing.driver import Driver, Rows
-from echo_bench.echoing.pace import Pace
+from echo_bench.echoing.guard import Guard
+from echo_bench.echoing.pace import Auto, Pace
 from echo_bench.echoing.paced import PacedPlan
 from echo_bench.echoing.plan import USE_BITS, Plan
 from echo_bench.echoing.policies.shuffle import held
-from echo_bench.echoing.policy import needs_losses
+from echo_bench.echoing.policy import forgets_oldest, needs_losses
 from echo_bench.echoing.prefetch import Prefetch
-from echo_bench.echoing.whole_batches import BatchPlan
 from echo_bench.training import hosts
 from echo_bench.training.input import by_example
 from echo_bench.training.input.by_example import ByExample
 from echo_bench.training.input.example_cache import cached
 from echo_bench.training.input.feedback import Feedback
 from echo_bench.training.input.host_augment import HostAugment
+from echo_bench.training.input.whole_batches import BatchPlan
 from echo_bench.training.seeds import derive
 
 # The examples that are planned at once. A small model steps faster than one batch is planned.
 _PLANNED_AT_ONCE = 512
 _CHUNKS_AHEAD = 2
+# Under `auto`, enough that a burst of reads is not held up.
+_AUTO_AHEAD = 8
 
 
 class Echoed(NamedTuple):
@@ -66,6 +69,7 @@ class Pipeline:
         budget: A trial's fresh examples, beyond which no memory is needed.
         indexed: The number of training examples, if each can be read by its index.
         spill: The folder that `memory` is kept in, instead of RAM.
+        guarded: Whether each shard's pace has a guard.
     """
 
     arm: Arm
@@ -81,10 +85,13 @@ class Pipeline:
     budget: int = 10**12
     indexed: int | None = None
     spill: Path | None = None
+    guarded: bool = False
 
     def plan(self, seed: int, shard: int, pace: Pace | None = None) -> Plan:
         arm, pace = self.arm, pace or self.arm.pace.start()
-        rows = self.shard_buffer_size(shard) if arm.has_buffer else self.shard_memory(shard)
+        rows = {"buffer_size": self.shard_buffer_size, "memory": self.shard_memory}[arm.sized_by](
+            shard
+        )
         sizes, own = (rows, self.batch_size // self.shards), derive(seed, "shuffle", shard)
         if not arm.where.whole_batches:
             return arm.plan(pace, *sizes, own, _PLANNED_AT_ONCE)
@@ -100,24 +107,28 @@ class Pipeline:
 
     def keeps_by_example(self, shard: int) -> bool:
         """Whether a policy's memory will meet an example again, and can tell so ahead of time."""
-        if self.arm.has_buffer or not self.indexed or self.budget <= self.indexed:
+        if self.arm.sized_by != "memory" or not self.indexed or self.budget <= self.indexed:
             return False
         fits = self.shard_memory(shard) >= self.indexed
-        return fits or getattr(self.arm.policy, "forgets_oldest", False)
+        return fits or forgets_oldest(self.arm.policy)
 
     def stored_rows(self, shard: int) -> int:
         """The examples that a shard's buffer or memory has room for."""
         if self.indexed and self.keeps_by_example(shard):
             size = self.batch_size // self.shards
             return by_example.slots_needed(self.indexed, self.shard_memory(shard), size)
-        return self.plan(0, shard).capacity if self.arm.has_buffer else self.shard_memory(shard)
+        return (
+            self.shard_memory(shard)
+            if self.arm.sized_by == "memory"
+            else self.plan(0, shard).capacity
+        )
 
     def shard_buffer_size(self, shard: int) -> int:
         return (self.buffer_size + shard) // self.shards
 
     def reads(self, steps: int) -> int:
         """The reads of all shards, with the buffers' fill, that this many batches take at most."""
-        if not self.arm.has_buffer:
+        if self.arm.sized_by == "memory":
             size, share = self.batch_size // self.shards, self.arm.pace.most_fresh_share
             return self.shards * max(math.ceil(steps * size * share), size)
         return sum(self.plan(0, shard).reads(steps) for shard in range(self.shards))
@@ -137,7 +148,14 @@ class Pipeline:
 
     def paces(self, records: list[str] | None = None) -> dict[int, Pace]:
         """A new pace for each of this host's shards. `records` are all shards' from earlier."""
-        return {x: self.arm.pace.start(records[x] if records else "") for x in self.local_shards()}
+        pace, most = self.arm.pace, float(self.arm.pace.factor)
+        return {
+            x: pace.start(
+                records[x] if records else "",
+                Guard(most, most, expects_losses=True) if self.guarded else None,
+            )
+            for x in self.local_shards()
+        }
 
     def sample(self, split: Split) -> Batch:
         """A batch of one example, as the devices get it."""
@@ -238,7 +256,11 @@ class _Shard:
         if where.whole_batches and not start:
             first = held(pipeline.shard_buffer_size(shard))
         columns = ([chunk[name] for name in fed] for chunk in chunks)
-        ahead = pace.read_ahead(columns, lambda x: len(x[0]), reading.chunk_size, first)
+        ahead, size = Prefetch(columns, 0), reading.chunk_size
+        if isinstance(pace, Auto):
+            # The source may reuse its arrays.
+            ahead = Prefetch(map(copy.deepcopy, columns), _AUTO_AHEAD * size, lambda x: len(x[0]))
+            pace.follow(lambda count: ahead.has(first + count * size))
         feed = Feed(self._open.enter_context(closing(ahead)))
         driver.refill(buffer, feed)
         self._moves = driver.batches(buffer, feed)
@@ -246,7 +268,7 @@ class _Shard:
     def _buffer(self, pipeline: Pipeline, shard: int, sample: Batch) -> Rows:
         if pipeline.on_device:
             return _OnDevice(pipeline.local_rows(before=shard), list(sample), self._writes)
-        spill = None if pipeline.arm.has_buffer else pipeline.spill
+        spill = pipeline.spill if pipeline.arm.sized_by == "memory" else None
         columns, names = list(sample.values()), list(map(repr, sample))
         return self._open.enter_context(
             closing(Buffer(pipeline.stored_rows(shard), columns, names, spill))

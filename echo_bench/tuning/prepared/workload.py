@@ -81,6 +81,7 @@ class PreparedWorkload:
         )
         compiled = map(settings.value, [*_COMPILED, *self._workload.options()])
         key = ["program", *compiled, *values, trainer.follows_timing, trainer.needs_losses]
+        key.append(settings.guard)
         make = partial(self._compile, settings, trainer, values)
         return RunningTrial(self._parts.once(key, settings.named, make), values | chosen)
 
@@ -175,9 +176,9 @@ class PreparedWorkload:
         workload, data = self._workload, self.data(settings.named)
         sources = {x: own.source(x, settings.value(x), self._files) for x in algorithms.KINDS}
         with self._parts.blaming_fields(data, sources), devices.fitting():
-            learner = replace(
-                self._parts.learner(settings, values), by_example=trainer.needs_losses
-            )
+            learner = self._parts.learner(settings, values)
+            by_example = trainer.needs_losses or settings.guard
+            learner = replace(learner, by_example=by_example, mean_will_do=settings.guard)
             program = self._program(learner, settings, trainer.sample)
             # On the CPU, the system would end the process before an allocation failed.
             if (size := program.least_bytes()) > devices.memory():

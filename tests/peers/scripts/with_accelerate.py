@@ -4,7 +4,7 @@ import json
 import sys
 
 import torch
-from accelerate import Accelerator, DataLoaderConfiguration
+from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
 from torch.utils.data import DataLoader, IterableDataset
 
 from echo_bench import InputError, echo
@@ -56,15 +56,45 @@ def refusal(**options):
     return None
 
 
+class Counted:
+    reads = 0
+
+    def __len__(self):
+        return 400
+
+    def __getitem__(self, index):
+        self.reads += 1
+        return index
+
+
+def skipped():
+    accelerator = Accelerator(
+        cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=False)
+    )
+    bare = [x.tolist() for x in accelerator.prepare(DataLoader(Counted(), 4))]
+    stream = accelerator.prepare(echo(DataLoader(data := Counted(), 4), 3, prefetch=0))
+    batches = iter(skip_first_batches(stream, 3 * (len(bare) - 10)))
+    fresh, reads = [next(batches).tolist()], data.reads
+    fresh += [x.tolist() for x in batches if not stream.uses]
+    streamed = accelerator.prepare(DataLoader(Numbers(48), 4))
+    return {
+        "skipped": {"fresh": fresh, "bare": bare[-10:], "reads": reads},
+        "streamed": [x.tolist() for x in streamed],
+        "skipped first": [
+            x.tolist() for x in echo(skip_first_batches(streamed, 3), 2, level="batch")
+        ],
+    }
+
+
 results = {
     order: {
-        "examples": train(order, augment=abs),
+        "examples": train(order, augment=abs, level="example"),
         "batches": train(order, level="batch"),
-        "streamed": train(order, streamed=True),
+        "streamed": train(order, streamed=True, level="example"),
         "auto": train(order, "auto", steps=10),
-        "whole": train(order, stateful=True, save_at=14),
-        "resumed": train(order, stateful=True, resume=True),
+        "whole": train(order, stateful=True, save_at=14, level="example"),
+        "resumed": train(order, stateful=True, resume=True, level="example"),
     }
     for order in ("echo first", "prepare first")
 }
-print(json.dumps(results | {"refusals": [refusal(), refusal(streamed=True, steps=10)]}))
+print(json.dumps(results | skipped() | {"refusals": [refusal(), refusal(streamed=True, steps=10)]}))

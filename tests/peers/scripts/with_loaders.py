@@ -45,7 +45,7 @@ def numbers(batch):
 
 def train(make):
     # WebDataset has no state.
-    options = {} if make is of_webdataset else {"save_buffer": True}
+    options = {"policy": "shuffle", "save_buffer": make is not of_webdataset}
     stream, other, seen = echo(make(), 2, **options), echo(make(), 2, **options), []
     for epoch in range(2):
         stream.set_epoch(epoch)

@@ -8,10 +8,10 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
-from echo_bench.echoing.adapters.structure import Structure, packed
+from echo_bench.echoing import generators
 from echo_bench.echoing.copying import unpack
-from echo_bench.echoing.loop import generators
-from echo_bench.echoing.loop.options import Options
+from echo_bench.echoing.options import Options
+from echo_bench.echoing.structure import Structure, packed
 from echo_bench.errors import InputError
 
 # Grain's names, then those of PyTorch's StatefulDataLoader and of Hugging Face's streams.
@@ -40,19 +40,31 @@ class Loader:
         drop_last: Whether a short batch is left out.
         shuffles: Whether it is known to have another order in each pass.
         seeds_itself: Whether its state differs between processes even before its first pass.
+        owns_batches: Whether each batch is known to be new, and to belong to whoever takes it.
+        repeats_order: Whether a pass can be had again without a state.
+        order: What decided the order of this pass, for `go_to`.
+        augments: Whether it was seen to draw random numbers as it made a batch.
+        in_any_thread: Whether a thread may read it beside the step.
         workers: The processes that collate after the echo.
     """
 
-    drop_last = seeds_itself = False
+    drop_last = seeds_itself = owns_batches = augments = False
+    in_any_thread = True
+    order: Any = None
     workers = 0
 
     def __init__(self, batches: Any, options: Options) -> None:
         self.batches, self._options = batches, options
         self.shuffles = getattr(batches, "shuffle", False) is True
+        self.repeats_order = isinstance(batches, list | tuple)
         size = getattr(batches, "batch_size", None)
         self.structure = Structure(options.layout, size if isinstance(size, int) else None)
         unbatched = options.layout == "single" and not options.batch_size
         self.collation = Collation(itemgetter(0) if unbatched else list, options.augment)
+
+    def go_to(self, index: int, order: Any) -> int:
+        """Readies the next pass, and says how many of its first `index` batches it leaves out."""
+        return 0
 
     def start(self) -> Iterator[Any]:
         """A pass. Its items go through `as_batch`."""

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.echoing.adapters.structure import SINGLE, Way
 from echo_bench.echoing.copying import copied, is_tensor
+from echo_bench.echoing.structure import SINGLE, Way
 from echo_bench.errors import InputError
 
 _Build = Callable[[Iterator[np.ndarray]], Any]

@@ -7,7 +7,7 @@ from echo_bench.echoing.plan import Move, Plan, Seed
 from echo_bench.echoing.policies.shuffle import ShufflePlan
 
 
-class BatchPlan:
+class BatchPlan(Plan):
     """`batches` is a plan whose every read is one batch."""
 
     def __init__(
@@ -27,9 +27,6 @@ class BatchPlan:
         )
         self.capacity = self._examples.capacity
 
-    def __iter__(self) -> "BatchPlan":
-        return self
-
     def __next__(self) -> Move:
         move = next(self._batches)
         fills = [move.fill[:0]]
@@ -41,6 +38,3 @@ class BatchPlan:
 
     def reads(self, moves: int) -> int:
         return self._examples.reads(self._batches.reads(moves))
-
-    def drain(self, move: Move, reads: int) -> np.ndarray:
-        raise NotImplementedError("Only the trainer has this plan, and its sources never end.")

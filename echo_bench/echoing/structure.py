@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from echo_bench.echoing.copying import pack
 from echo_bench.errors import InputError
 
@@ -54,14 +56,20 @@ class Structure:
         # Where there is none, the likeliest gives the most telling error when it is tried.
         return ways[0] if ways else _stacked(batch)
 
-    def length(self, batch: Any) -> int:
+    def length(self, batch: Any, top: bool = True) -> int:
         """The examples of a batch that stays whole, so its entries need not agree."""
         if sizes := self._ways(batch):
             return next(iter(sizes))
         # Plain arrays are the best witnesses, and single values beside them ride along.
         for entry in sorted(_entries(batch), key=lambda x: bool(_entries(x))):
             with suppress(InputError):
-                return self.length((entry,) if _is_column_of_values(entry) else entry)
+                return self.length((entry,) if _is_column_of_values(entry) else entry, False)
+        # A batch of the user's own class counts by its attributes, or else as one example.
+        if not isinstance(batch, Sized | numbers.Number | np.generic):
+            with suppress(InputError):
+                return self.length(getattr(batch, "__dict__", {}), False)
+            if top:
+                return 1
         raise InputError(f"A batch is {batch!r:.60}, which has no first axis. {SINGLE}")
 
     def counter(self, first: Any) -> Callable[[Any], int]:

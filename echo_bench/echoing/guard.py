@@ -1,0 +1,232 @@
+"""The guard: it stops repeating when the repeats are being memorised.
+
+A fresh batch has never been trained on, so its loss is a validation loss. The **gap** is how much
+lower that of the repeats is. The **progress** is how far the fresh loss falls each time the reads
+grow by a factor of e. While the gap is small beside the progress, the model is still learning what
+all data share. Both are differences of losses, so neither the loss's zero nor its unit matters.
+Time is counted in fresh batches.
+"""
+
+import math
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+# The gap may be this share of the progress, and so many standard deviations of a batch's loss.
+_PROGRESS, _NOISE = 0.5, 0.2
+# Means cover this share of the time so far, and at most so many batches.
+_RECENT, _MOST_RECENT = 1 / 4, 128
+# The logarithm of the allowance moves by at most this, in a twelfth of the time or in 32 batches.
+_UP, _DOWN, _REACTION, _SLOWEST = 0.7, 2.0, 1 / 12, 32
+# The allowance is at most 1 for every so many batches: little data is memorised before that shows.
+_BATCHES_FOR_A_REPEAT = 7
+# To go on measuring, it makes so many repeats as the time grows e-fold, and allows at least this.
+_PROBES, _LEAST = 2, 0.005
+# So many fresh losses in a row that are so many standard deviations higher mean new data.
+_JUMP_BATCHES, _JUMP = 3, 4
+# Unspent repeats are kept for so many batches, since workers deliver in bursts.
+_SAVED_BATCHES = 16
+
+
+@dataclass
+class Mean:
+    """Of values whose weight fades."""
+
+    total: float = 0.0
+    weight: float = 0.0
+
+    def add(self, value: float) -> None:
+        self.total, self.weight = self.total + value, self.weight + 1
+
+    def fade(self, share: float) -> None:
+        self.total, self.weight = self.total * share, self.weight * share
+
+    @property
+    def value(self) -> float:
+        return self.total / self.weight if self.weight else 0.0
+
+
+@dataclass
+class Evidence:
+    """What the losses show, since the data last changed.
+
+    Attributes:
+        scatter: How far neighbouring fresh losses are apart, with outliers cut down.
+        trend: The sums for a line through the fresh losses, over the logarithm of the time.
+        latest: The last few fresh losses, and `repeats` those of the repeats since.
+        hidden: The gaps at the ends of earlier passes. Fresh losses are now too low by as much.
+    """
+
+    fresh: Mean = field(default_factory=Mean)
+    gap: Mean = field(default_factory=Mean)
+    scatter: Mean = field(default_factory=Mean)
+    repeats: Mean = field(default_factory=Mean)
+    trend: list[float] = field(default_factory=lambda: [0.0] * 5)
+    latest: list[float] = field(default_factory=list)
+    time: int = 0
+    hidden: float = 0.0
+
+    def add_repeat(self, loss: float) -> None:
+        # The model moves on, so the latest repeats compare best with the next fresh batch.
+        self.repeats.fade(0.75)
+        self.repeats.add(loss)
+
+    def add_fresh(self, loss: float) -> None:
+        self.time += 1
+        kept = 1 - 1 / min(max(self.time * _RECENT, 2), _MOST_RECENT)
+        for mean in (self.fresh, self.gap):
+            mean.fade(kept)
+        self.fresh.add(loss)
+        if self.repeats.weight:
+            # One fresh batch would be as noisy as the few repeats that are made while holding back.
+            gap = (loss if self.repeats.weight > 1 else self.fresh.value) - self.repeats.value
+            if gap - self.gap.value > _JUMP * self.noise > 0:
+                self.gap.fade(1 / max(self.gap.weight, 1))
+            self.gap.add(gap)
+        self.latest, self.repeats = [*self.latest[-2 * _JUMP_BATCHES :], loss], Mean()
+        # A jump must not count as noise before it is known to be one.
+        if len(self.latest) > _JUMP_BATCHES + 2:
+            step = abs(self.latest[-_JUMP_BATCHES - 1] - self.latest[-_JUMP_BATCHES - 2])
+            self.scatter.fade(kept)
+            self.scatter.add(min(step, _JUMP * self.noise or step))
+        x, y, kept = math.log(self.time), loss + self.hidden, 1 - min(2 / self.time, 0.5)
+        self.trend = [
+            a * kept + b for a, b in zip(self.trend, (1, x, y, x * x, x * y), strict=True)
+        ]
+
+    @property
+    def noise(self) -> float:
+        """The standard deviation of a fresh batch's loss."""
+        return self.scatter.value * math.sqrt(math.pi) / 2
+
+    @property
+    def allowed_gap(self) -> float:
+        count, x, y, xx, xy = self.trend
+        progress = (x * y - count * xy) / (count * xx - x * x) if self.time > 1 else 0.0
+        return _PROGRESS * max(progress, 0) + _NOISE * self.noise
+
+    @property
+    def has_jumped(self) -> bool:
+        before, after = self.latest[:-_JUMP_BATCHES], self.latest[-_JUMP_BATCHES:]
+        return self.time > 12 and min(after) - np.median(before) > _JUMP * self.noise > 0
+
+
+@dataclass
+class Guard:
+    """Keeps an **allowance** of repeats for each fresh batch, which the losses raise and lower.
+
+    Attributes:
+        most: The largest factor, and `blind` the largest while no repeat's loss is known.
+        reads: The fresh losses so far, and `unseen` those of the first pass.
+        kept: The fresh batches since the memory was last empty.
+        stale: Whether the data has changed, so that what is remembered is to be forgotten.
+        over_since: The reads at which the gap became far too large, if it still is.
+        waits: How often it let the loop wait, by its reason.
+    """
+
+    most: float
+    blind: float
+    evidence: Evidence = field(default_factory=Evidence)
+    allowance: float = math.inf
+    credit: float = 0.0
+    reads: int = 0
+    unseen: int = 0
+    kept: int = 0
+    repeats: int = 0
+    passes: int = 0
+    over_since: int = 0
+    expects_losses: bool = False
+    stale: bool = False
+    waits: Counter[str] = field(default_factory=Counter)
+
+    def allows_repeat(self) -> bool:
+        """It is asked while the loader is behind."""
+        if allows := self.credit >= 1:
+            self.credit, self.repeats = self.credit - 1, self.repeats + 1
+        else:
+            limits = self._limits()
+            self.waits[min(limits, key=limits.__getitem__)] += 1
+        return allows
+
+    def count_fresh(self) -> None:
+        self.kept, self.unseen = self.kept + 1, self.unseen + (not self.passes)
+        allowance = min(self._limits().values())
+        self.credit = min(self.credit + allowance, 1 + _SAVED_BATCHES * allowance)
+
+    def start_pass(self) -> None:
+        """From here on, fresh batches have been trained on before."""
+        self.passes += 1
+        self.evidence.hidden += max(self.evidence.gap.value, 0)
+
+    def record(self, losses: np.ndarray, uses: Any) -> None:
+        """A step's mean loss or those of its examples, and how often these were used before."""
+        is_fresh = np.asarray(uses) == 0
+        parts = [(losses, is_fresh.all())] if is_fresh.all() or not is_fresh.any() else []
+        if not parts and losses.shape[:1] == is_fresh.shape:
+            parts = [(losses[~is_fresh], False), (losses[is_fresh], True)]
+        for part, fresh in parts:
+            if part.size and math.isfinite(loss := float(part.mean(dtype=float))):
+                (self._record_fresh if fresh else self.evidence.add_repeat)(loss)
+
+    @property
+    def fresh_loss(self) -> float | None:
+        return self.evidence.fresh.value if self.evidence.time else None
+
+    @property
+    def repeat_loss(self) -> float | None:
+        evidence = self.evidence
+        return evidence.fresh.value - evidence.gap.value if evidence.gap.weight else None
+
+    @property
+    def overdone(self) -> bool:
+        """Whether the gap has been far too large for long."""
+        return bool(self.over_since) and self.reads > 1.5 * self.over_since + 16
+
+    def get_state(self) -> dict[str, Any]:
+        return vars(self) | {
+            "evidence": asdict(self.evidence),
+            "waits": dict(self.waits),
+            "allowance": min(self.allowance, self.most),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        parts: Any = {
+            k: Mean(**x) if isinstance(x, dict) else x for k, x in state["evidence"].items()
+        }
+        vars(self).update(state, evidence=Evidence(**parts), waits=Counter(state["waits"]))
+
+    def _limits(self) -> dict[str, float]:
+        """What holds the allowance down, each with the most that it permits."""
+        if not self.expects_losses:
+            return {"most": self.blind - 1}
+        # All repeats are earned in the first pass, since only its fresh losses can be trusted.
+        left = self.unseen**2 / (2 * _BATCHES_FOR_A_REPEAT) - self.repeats
+        return {
+            "most": (self.most if self.evidence.gap.weight else self.blind) - 1,
+            "young": self.kept / _BATCHES_FOR_A_REPEAT,
+            "seen": max(left / self.unseen, 0) if self.passes and self.unseen else math.inf,
+            "memorised": self.allowance,
+        }
+
+    def _record_fresh(self, loss: float) -> None:
+        evidence, self.reads = self.evidence, self.reads + 1
+        evidence.add_fresh(loss)
+        if evidence.has_jumped:
+            self.evidence, self.allowance = Evidence(hidden=evidence.hidden), math.inf
+            self.stale, self.kept, self.credit, self.over_since = True, 0, 0.0, 0
+            return
+        allowed, gap = evidence.allowed_gap, evidence.gap.value
+        self.over_since = (self.over_since or self.reads) if gap > 2 * allowed else 0
+        # Repeats that score far worse than fresh batches are of other data.
+        gap = max(gap + evidence.hidden, -gap - evidence.noise)
+        change = math.log(allowed / gap) if min(allowed, gap) > 0 else _UP if gap <= 0 else -_DOWN
+        change = min(max(change, -_DOWN), _UP) / min(max(evidence.time * _REACTION, 1), _SLOWEST)
+        if change < 0:
+            # It starts from what is really repeated, and that gap will soon be out of date.
+            self.allowance = min(self._limits().values())
+            self.credit = min(self.credit, 1.0)
+            evidence.gap.fade(math.exp(change / 2))
+        least = max(_PROBES / evidence.time / (1 + self.passes), _LEAST)
+        self.allowance = min(max(self.allowance * math.exp(change), least), self.most)
