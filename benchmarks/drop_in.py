@@ -18,7 +18,8 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 from echo_bench import echo
 
 FACTOR, WORKERS, BATCH, PHOTOS, ROUNDS = 4, 4, 32, 256, 7
-STEP_SECONDS = 0.01
+# A loader that keeps up: an example's shape, the batch, the batches, and the seconds of a step.
+FAST = {"small": ((3, 32, 32), 128, 100, 0.01), "large": ((3, 224, 224), 32, 40, 0.05)}
 
 
 class Photos(Dataset):
@@ -83,18 +84,17 @@ def main() -> None:
     for side in (128, 256):
         options = {"num_workers": WORKERS, "persistent_workers": True}
         loader = DataLoader(photos := Photos(side), BATCH, shuffle=True, **options)
-        ours = echo(loader, FACTOR, policy="fair", augment=augment)
+        ours = echo(loader, FACTOR, augment=augment)
         compare(f"{side} pixels, by hand", DataLoader(ByHand(photos), BATCH, **options), ours)
     views = [hashlib.sha1(x.numpy()).digest() for images, _ in ours for x in images]
     print(f"{len(set(views)):,} of {len(views):,} views differ")
-    data = TensorDataset(torch.rand(12_800, 3, 32, 32), torch.arange(12_800))
-    for workers in (0, 2):
-        loader = DataLoader(data, 128, shuffle=True, num_workers=workers)
-        for policy in ("shuffle", "fair"):
-            with echo(loader, "auto", policy=policy) as ours:
-                compare(f"auto, {policy}, {workers} workers", loader, ours, STEP_SECONDS)
-                record = "".join(ours.pace)
-                print(f"    {record.count('0') / len(record):.0%} of its batches are repeats")
+    for name, (shape, size, count, seconds) in FAST.items():
+        data = TensorDataset(torch.rand(size * count, *shape), torch.arange(size * count))
+        for workers in (0, 2):
+            loader = DataLoader(data, size, shuffle=True, num_workers=workers)
+            with echo(loader) as ours:
+                compare(f"auto, {name}, {workers} workers", loader, ours, seconds)
+                print(f"    its factor is {ours.summary().factor:.2f}")
 
 
 if __name__ == "__main__":

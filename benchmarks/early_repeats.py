@@ -28,7 +28,7 @@ ORDERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "All fresh": lambda x: x,
     "As from the paper's buffer": lambda x: echoed(x, buffer_size=TATOEBA.buffer_size),
     "300 pairs for 150 steps, then all fresh": lambda x: np.append(np.tile(x[:300], 16), x[300:]),
-    "As from `fair`": lambda x: echoed(x, policy="fair"),
+    "As from `fair`": lambda x: echoed(x, policy="fair", level="example"),
 }
 
 

@@ -1,4 +1,4 @@
-"""Examples a second of the fair policy against a bare gather, by the size of its memory.
+"""The rate of the fair policy on mixed examples against a bare gather, by the size of its memory.
 
 python -m benchmarks.fair_stage    (needs 8 GB of RAM and 4 GB of temporary disk)
 """
@@ -21,7 +21,7 @@ MEMORIES = (10_000, 1_000_000)
 
 def full(data: np.ndarray, memory: int, spill: str | None = None) -> Iterator[Any]:
     batches = itertools.cycle(np.split(data, len(data) // BATCH))
-    stream = echo(batches, FACTOR, policy="fair", memory=memory, spill=spill)
+    stream = echo(batches, FACTOR, policy="fair", level="example", memory=memory, spill=spill)
     while stream.reads < 1.2 * memory:
         next(stream)
     return stream

@@ -181,7 +181,7 @@ def row(runs: Runs, case: Case) -> list[str]:
 def more_reads(runs: Runs, case: Case) -> str:
     """What whole batches need for the loss of mixed examples, by how that falls with the reads."""
     ways = (("whole", MIXED_FACTOR), ("mixed", 1), ("mixed", FEWER_READS))
-    whole, mixed, fewer = (runs.losses(case, *way, runs.best_rate(case)) for way in ways)
+    whole, mixed, fewer = (runs.losses(case, way, x, runs.best_rate(case)) for way, x in ways)
     ratios = (whole - mixed) / ((fewer - mixed).mean() / -math.log(FEWER_READS))
     losses = " | ".join(f"{x.mean():.4g}" for x in (whole, mixed, fewer))
     more = f"{math.expm1(ratios.mean()):+.0%} ± {_standard_error(ratios):.0%}"

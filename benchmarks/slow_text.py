@@ -47,6 +47,7 @@ def main() -> None:
             out=asked.out,
             data=asked.data,
             arms=["none"] if asked.only_baseline else ["none", "fair:auto"],
+            guard=False,
             confirm=0 if asked.only_baseline else 1,
             grid={"batch_size": [8, 16, 32]},
             searches=3,

@@ -79,7 +79,7 @@ class Subject:
 
     def step(self, batch: Batch, reads: int) -> float:
         stack = {name: x[None] for name, x in batch.items()}
-        stack[SPENT] = np.float32([reads * self.batch_size])
+        stack[SPENT] = np.array([reads * self.batch_size], np.float32)
         self._steps += 1
         self._state, losses = self._step(stack, np.uint32(self._steps), self._state)
         return np.asarray(losses).item(0)

@@ -64,7 +64,7 @@ def make_loader(url: str, files: list[tuple[str, int]], factor: float | None) ->
     if factor is None:
         return DataLoader(Photos(url, files, crop_and_flip), BATCH_SIZE, **options)
     loader = DataLoader(Photos(url, files), BATCH_SIZE, **options)
-    return echo(loader, factor, policy="fair", augment=crop_and_flip)
+    return echo(loader, factor, policy="fair", level="example", augment=crop_and_flip)
 
 
 class Classifier(lightning.LightningModule):

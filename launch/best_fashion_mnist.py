@@ -12,6 +12,7 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.workload = "fashion_mnist"
     config.arms = ["none", "cache", "before_augment:6", "fair:auto"]
+    config.guard = False
     config.grid = {"batch_size": [128, 512]}
     config.width = 128
     config.target = 0.86

@@ -67,7 +67,7 @@ class _Pickler(pickle.Pickler):
             if node.dtype.kind not in "biufc":
                 return node.copy().__reduce_ex__(5)
             # This loads faster than NumPy's own pickle, and can always be written to.
-            content = pickle.PickleBuffer(np.require(node, requirements="CW"))
+            content = pickle.PickleBuffer(np.require(node, requirements=("C", "W")).data)
             return np.ndarray, (node.shape, node.dtype.str, content)
         if not is_tensor(node):
             return NotImplemented

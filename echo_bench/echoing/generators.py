@@ -44,9 +44,9 @@ def seeded(seed: list[int]) -> Iterator[None]:
 
 
 def _move(to: Position) -> None:
-    (version, words, spare), (kind, keys, *rest), *of_torch = to
+    (version, words, spare), (kind, keys, place, cached, normal), *of_torch = to
     random.setstate((version, tuple(words), spare))
-    np.random.set_state((kind, np.frombuffer(keys, np.uint32), *rest))  # noqa: NPY002
+    np.random.set_state((kind, np.frombuffer(keys, np.uint32), place, cached, normal))  # noqa: NPY002
     if of_torch:
         torch = sys.modules["torch"]
         torch.set_rng_state(torch.frombuffer(bytearray(of_torch[0]), dtype=torch.uint8))

@@ -10,12 +10,15 @@ Time is counted in fresh batches.
 import math
 from collections import Counter
 from dataclasses import asdict, dataclass, field
+from statistics import median
 from typing import Any
 
 import numpy as np
 
 # The gap may be this share of the progress, and so many standard deviations of a batch's loss.
-_PROGRESS, _NOISE = 0.5, 0.2
+_PROGRESS, _NOISE = 0.7, 0.1
+# While it rests on one batch it may be larger by so many more, or noise would stop the repeats.
+_DOUBT = 1.0
 # Means cover this share of the time so far, and at most so many batches.
 _RECENT, _MOST_RECENT = 1 / 4, 128
 # The logarithm of the allowance moves by at most this, in a twelfth of the time or in 32 batches.
@@ -26,6 +29,8 @@ _BATCHES_FOR_A_REPEAT = 7
 _PROBES, _LEAST = 2, 0.005
 # So many fresh losses in a row that are so many standard deviations higher mean new data.
 _JUMP_BATCHES, _JUMP = 3, 4
+# Before so many fresh batches, their noise is too little known to call anything an outlier.
+_SETTLED = 16
 # Unspent repeats are kept for so many batches, since workers deliver in bursts.
 _SAVED_BATCHES = 16
 
@@ -82,7 +87,7 @@ class Evidence:
         if self.repeats.weight:
             # One fresh batch would be as noisy as the few repeats that are made while holding back.
             gap = (loss if self.repeats.weight > 1 else self.fresh.value) - self.repeats.value
-            if gap - self.gap.value > _JUMP * self.noise > 0:
+            if gap - self.gap.value > _JUMP * self.noise and self.time > _SETTLED:
                 self.gap.fade(1 / max(self.gap.weight, 1))
             self.gap.add(gap)
         self.latest, self.repeats = [*self.latest[-2 * _JUMP_BATCHES :], loss], Mean()
@@ -90,7 +95,7 @@ class Evidence:
         if len(self.latest) > _JUMP_BATCHES + 2:
             step = abs(self.latest[-_JUMP_BATCHES - 1] - self.latest[-_JUMP_BATCHES - 2])
             self.scatter.fade(kept)
-            self.scatter.add(min(step, _JUMP * self.noise or step))
+            self.scatter.add(min(step, _JUMP * self.noise) if self.time > _SETTLED else step)
         x, y, kept = math.log(self.time), loss + self.hidden, 1 - min(2 / self.time, 0.5)
         self.trend = [
             a * kept + b for a, b in zip(self.trend, (1, x, y, x * x, x * y), strict=True)
@@ -105,12 +110,13 @@ class Evidence:
     def allowed_gap(self) -> float:
         count, x, y, xx, xy = self.trend
         progress = (x * y - count * xy) / (count * xx - x * x) if self.time > 1 else 0.0
-        return _PROGRESS * max(progress, 0) + _NOISE * self.noise
+        doubt = _DOUBT / max(self.gap.weight, 1)
+        return _PROGRESS * max(progress, 0) + (_NOISE + doubt) * self.noise
 
     @property
     def has_jumped(self) -> bool:
         before, after = self.latest[:-_JUMP_BATCHES], self.latest[-_JUMP_BATCHES:]
-        return self.time > 12 and min(after) - np.median(before) > _JUMP * self.noise > 0
+        return self.time > _SETTLED and min(after) - median(before) > _JUMP * self.noise > 0
 
 
 @dataclass

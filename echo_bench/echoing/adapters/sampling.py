@@ -28,7 +28,7 @@ class Resumable:
         order: The generators as this pass drew from them, and its first indices.
     """
 
-    def __init__(self, parts: list[Any], drawn: Callable[[], None]) -> None:
+    def __init__(self, parts: list[Any], drawn: Callable[[], object]) -> None:
         self._sampler, self._drawn = parts[0], drawn
         own = (getattr(each, "generator", None) for each in parts)
         self._generators = [x for x in own if isinstance(x, torch.Generator)]

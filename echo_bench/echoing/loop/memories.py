@@ -189,6 +189,9 @@ class Latest(Remembered):
     """The latest reads: at most one pass, what fits, and what "auto" has had a use for."""
 
     ahead = 2
+    # The reads at which the last two passes began, and the first that is still in its row.
+    _passes: list[int]
+    _forgotten: int
 
     def __init__(self, options: Options, saved: dict[str, Any] | None) -> None:
         super().__init__(options, saved)

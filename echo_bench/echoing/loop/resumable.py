@@ -100,7 +100,7 @@ class EchoStream(Stream):
             place, yielded, ended = step.place, index + 1, False
         if ended and within and not self._steps:
             (fresh, reads, found), within = self._final_counts(), None
-        state = {
+        state: dict[str, Any] = {
             "version": states.VERSION,
             "settings": str(self._options),
             "rule": self._options.rule,

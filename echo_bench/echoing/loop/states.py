@@ -103,7 +103,8 @@ def _upgraded(old: State, options: Options) -> State:
         state["epoch"] = {"place": [start | source], "order": order}
     if "restart" in old:
         return state
-    memory, buffer = old.get("memory"), {"epoch": None, "queued": []}
+    memory = old.get("memory")
+    buffer: State = {"epoch": None, "queued": []}
     if memory:
         memory = _held(memory["rows"], options) | memory | {"size": memory["capacity"]}
     if saved:

@@ -201,7 +201,7 @@ class Stream:
 
     def _first(self) -> tuple[Any, Step] | None:
         self._start()
-        return self._open and self._open.next()
+        return self._open.next() if self._open else None
 
     def _say_once(self, note: str) -> None:
         if note not in self._said:

@@ -133,7 +133,8 @@ class _Batches(_Proxy):
         vars(self).update(_stream=stream, set_epoch=stream.set_epoch)
 
     def __iter__(self) -> Iterator[_Echoed]:
-        stream, loops = self._stream, []
+        stream = self._stream
+        loops: list[Iterator[Any]] = []
 
         def batch(index: int) -> Any:
             if not loops:
