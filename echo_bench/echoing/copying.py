@@ -73,7 +73,8 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         torch = sys.modules["torch"]
         # NumPy's pickles are far faster than PyTorch's, for the tensors that it can hold.
-        if type(node) is torch.Tensor and node.is_contiguous():
-            with suppress(TypeError, RuntimeError):
+        with suppress(TypeError, RuntimeError):
+            channels_last = node.is_contiguous(memory_format=torch.channels_last)
+            if type(node) is torch.Tensor and (node.is_contiguous() or not channels_last):
                 return torch.from_numpy, (node.numpy(),)
         return node.detach().clone().__reduce_ex__(5)

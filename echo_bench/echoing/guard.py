@@ -86,6 +86,7 @@ class Evidence:
         self.fresh.add(loss)
         if self.repeats.weight:
             # One fresh batch would be as noisy as the few repeats that are made while holding back.
+            # The mean lags behind a falling loss, which errs on the safe side.
             gap = (loss if self.repeats.weight > 1 else self.fresh.value) - self.repeats.value
             if gap - self.gap.value > _JUMP * self.noise and self.time > _SETTLED:
                 self.gap.fade(1 / max(self.gap.weight, 1))

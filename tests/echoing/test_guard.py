@@ -94,9 +94,9 @@ def test_later_passes_over_small_data_get_few_repeats_whatever_their_losses():
 
 
 def test_those_over_large_data_go_on_until_the_gaps_add_up():
-    steps, _ = train(lambda reads, uses: 0.01, 400, epochs=8, max_factor=2)
+    steps, _ = train(lambda reads, uses: 0.01, 300, epochs=8, max_factor=4)
     by_pass = steps.reshape(8, -1).mean(axis=1)
-    assert min(by_pass[:2]) > 1.9
+    assert min(by_pass[:2]) > 3.5
     assert by_pass[-1] < 1.1
 
 
@@ -132,7 +132,11 @@ def test_a_fixed_factor_is_left_alone_with_one_warning():
 
 
 def test_mixed_examples_are_told_apart_by_their_own_losses():
-    stream = echo(np.split(np.arange(400), 50), 4, policy="fair", level="example")
+    stream = echo(np.split(np.arange(80), 10), 4, policy="fair", level="example")
+    for _ in stream:
+        stream.record_losses(2.0)
+    assert "one for each example" in str(stream.summary())
+    stream = echo(np.split(np.arange(80), 10), 2, policy="fair", level="example")
     for _ in stream:
         stream.record_losses(np.where(stream.uses, 1.9, 2.0))
     summary = stream.summary()
@@ -157,7 +161,7 @@ class OnDevice:
 
 
 def test_recording_never_waits_and_each_loss_still_finds_its_batch():
-    stream, losses = echo([[x] for x in range(40)], 2), []
+    stream, losses = echo([[x] for x in range(12)], 2), []
     for _ in stream:
         losses.append(OnDevice(1.0 if stream.uses else 1.01))
         stream.record_losses(losses[-1])

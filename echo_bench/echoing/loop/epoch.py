@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from echo_bench.echoing.buffer import Columns
+from echo_bench.echoing.buffer import Columns, Feed
 from echo_bench.echoing.copying import copied
 from echo_bench.echoing.loop.memories import Buffered
 from echo_bench.echoing.loop.reader import Reader
@@ -73,34 +73,9 @@ class Epoch:
         """Each batch but the first `skip`."""
         if not (saved := self._saved or self._first_state()):
             return
-        source, options, memory, position = (
-            self._source,
-            self._options,
-            self._memory,
-            saved["position"],
-        )
-        seed = [options.seed, self.number] if self.number else options.seed
-        first = saved["pending"][0][0] if saved["pending"] else None
-        driver = self._driver = memory.open(
-            first, source.loader, seed, self.pace, position.get("moves")
-        )
-        level, self._saved, self.first_size = memory.level, None, memory.level.first_size
-        driver.taken, driver.drained = position.get("taken", 0), position.get("drained", 0)
-        self._used, self._fresh = position.get("used", 0), position.get("fresh_examples", 0)
-        self._reads = position.get("reads", 0)
-        self.examples = self.rows * self.first_size if saved["pulled"] is None else saved["pulled"]
-        self.rows = driver.taken if position else self.rows
-        self.place = self.place._replace(examples=self.examples) if not position else self.place
-        reader = self.reader = Reader(source, options, memory, saved["pending"])
-        feed, place = level.feed(self._columns(reader)), self.place
-        if place.moves and not position:
-            memory.catch_up(feed, place.fresh - place.rows, place.moves, place.fresh)
-            driver.moves, driver.taken = place.moves, place.rows + feed.taken
-            self._passes.clear()
-        if isinstance(self.pace, Auto):
-            taken = feed.taken
-            self.pace.follow(lambda count: reader.ahead.has(taken + count * level.batch_weight))
-        drops_short = source.loader.drop_last and not options.untouched
+        options, memory, feed = self._options, self._memory, self._open(saved)
+        driver, level = self._driver, memory.level
+        drops_short = self._source.loader.drop_last and not options.untouched
         for move, columns in driver.batches(memory.rows, feed, may_end=True):
             (batch, size), index = level.batch(columns), driver.moves + driver.drained - 1
             self._used += size
@@ -112,9 +87,8 @@ class Epoch:
                 skip = max(skip - 1, 0)
                 memory.record_losses(None)
                 continue
-            here = (
-                (*self.place[:3], driver.moves, driver.taken) if memory.catches_up else self.place
-            )
+            progress = (driver.moves, driver.taken) if memory.catches_up else ()
+            here = (*self.place[:3], *progress)
             uses = uses.item() if options.whole_batches else uses
             yield batch, Step(self._fresh, self._reads, index, size, uses, starts_pass, here)
 
@@ -123,16 +97,15 @@ class Epoch:
         if not self.reader:
             return self._saved
         driver, level, rest = self._driver, self._memory.level, self._memory.level.rest()
+        pending = [(rest, None)] if rest else []
         ready = [(x.columns, x.mark) for x in self.reader.ahead.ready if x.size]
         position = {"moves": driver.moves, "drained": driver.drained, "taken": driver.taken}
+        counts = {"used": self._used, "fresh_examples": self._fresh, "reads": self._reads}
         return {
-            "position": position
-            | {"used": self._used, "fresh_examples": self._fresh, "reads": self._reads},
+            "position": position | counts,
             # The rest of a batch was counted as read, and will be again.
             "pulled": self.examples - (len(rest[0]) if rest else 0),
-            "pending": [
-                (level.as_read(x), mark) for x, mark in [(rest, None)] * bool(rest) + ready
-            ],
+            "pending": [(level.as_read(x), mark) for x, mark in [*pending, *ready]],
         }
 
     def close(self) -> None:
@@ -142,6 +115,29 @@ class Epoch:
         self.reader = self._saved = self._driver = None  # type: ignore[assignment]
         self._memory.end_epoch()
         self._source.leave()
+
+    def _open(self, saved: dict[str, Any]) -> Feed:
+        """Makes the driver and the reader, and brings them to the saved position or the place."""
+        options, memory, position = self._options, self._memory, saved["position"]
+        seed = [options.seed, self.number] if self.number else options.seed
+        first = saved["pending"][0][0] if saved["pending"] else None
+        driver = memory.open(first, self._source.loader, seed, self.pace, position.get("moves"))
+        level, place = memory.level, self.place
+        self._driver, self._saved, self.first_size = driver, None, level.first_size
+        driver.taken, driver.drained = position.get("taken", 0), position.get("drained", 0)
+        self._used, self._fresh = position.get("used", 0), position.get("fresh_examples", 0)
+        self._reads, self.rows = position.get("reads", 0), position.get("taken", place.rows)
+        self.examples = place.rows * self.first_size if saved["pulled"] is None else saved["pulled"]
+        reader = self.reader = Reader(self._source, options, memory, saved["pending"])
+        feed = level.feed(self._columns(reader))
+        if place.moves and not position:
+            memory.catch_up(feed, place.fresh - place.rows, place.moves, place.fresh)
+            driver.moves, driver.taken = place.moves, place.rows + feed.taken
+            self._passes.clear()
+        if isinstance(self.pace, Auto):
+            taken = feed.taken
+            self.pace.follow(lambda count: reader.ahead.has(taken + count * level.batch_weight))
+        return feed
 
     def _first_state(self) -> dict[str, Any] | None:
         source = self._source

@@ -27,14 +27,11 @@ class EchoStream(Stream):
         self._leave_epoch()
         self._end_epoch()
         mark = {"pass": self.epoch if self._numbered else None, "index": 0}
-        known = self._memory.catches_up and place_after(
-            count, mark, self._source.loader, self._options
-        )
-        place = known or Place(mark)
-        if self._options.auto and place.moves:
-            self._say_once(
-                f"The pace of the {count:,} skipped batches is lost, so some are read again."
-            )
+        place = Place(mark)
+        if self._memory.catches_up:
+            place = place_after(count, mark, self._source.loader, self._options) or place
+        if self._options.auto:
+            self._say_once("The pace of the skipped batches is lost, so some examples come twice.")
         self._source.resume(place.mark, self._numbered)
         self._open_epoch(place, skip=0 if place.moves else count)
         self._yielded, self._begun = count, True
@@ -63,11 +60,8 @@ class EchoStream(Stream):
         self._records[: len(state["pace"])] = state["pace"]
         self._paces = list(map(options.pace.start, state["pace"]))
         self.fresh_examples, self.reads, fresh, reads, self._yielded = state["counts"]
-        self.epoch, self._numbered, self._pass = (
-            state["number"],
-            state["numbered"],
-            state["examples"],
-        )
+        self.epoch, self._numbered = state["number"], state["numbered"]
+        self._pass = state["examples"]
         self._tally, self._losses = Tally(**state["tally"] or {}), Losses(self._guard)
         if state["guard"]:
             self._guard.set_state(state["guard"] | ({} if buffer else {"kept": 0, "credit": 0.0}))

@@ -56,7 +56,11 @@ class Source:
         """The pass's next batch or `END`, and now and then the mark in front of it."""
         if self.ended:
             return END, None
-        mark = None if self.index % _BATCHES_BETWEEN_MARKS else self.mark()
+        mark = None
+        if self.index % _BATCHES_BETWEEN_MARKS == 0:
+            # A source that cannot give its state now still gives its batches.
+            with suppress(Exception):
+                mark = self.mark()
         item = next(self._iterator, END)
         # From the state of a pass that ended, some loaders start the next and some give nothing.
         if item is END and self._may_be_spent:

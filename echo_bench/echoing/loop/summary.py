@@ -73,6 +73,8 @@ def _verdict(tally: Tally, factor: float, guard: Guard, options: Options) -> str
     waits = guard.waits if guard.waits.total() > _FEW * tally.steps else None
     if options.auto and factor < 1 + _FEW and not waits:
         return "The loader kept up, so almost nothing was repeated."
+    if guard.expects_losses and guard.repeat_loss is None and not options.whole_batches:
+        return "It cannot tell fresh data from repeats. Record losses with one for each example."
     if guard.fresh_loss is None:
         return "Without losses it cannot tell whether repeats do harm. Call record_losses(loss)."
     if not options.auto:
