@@ -189,7 +189,7 @@ class Guard:
     @property
     def overdone(self) -> bool:
         """Whether the gap has been far too large for long."""
-        return bool(self.over_since) and self.reads > 1.5 * self.over_since + 16
+        return bool(self.over_since) and self.reads > 1.25 * self.over_since + 8
 
     def get_state(self) -> dict[str, Any]:
         return vars(self) | {

@@ -78,7 +78,7 @@ def _verdict(tally: Tally, factor: float, guard: Guard, options: Options) -> str
     if guard.fresh_loss is None:
         return "Without losses it cannot tell whether repeats do harm. Call record_losses(loss)."
     if not options.auto:
-        return MEMORISING if guard.overdone else "The losses show no clear sign of memorising."
+        return MEMORISING if guard.over_since else "The losses show no clear sign of memorising."
     if not waits:
         return "It repeated while the loader was behind, as far as max_factor allows."
     return _REASONS[
