@@ -23,7 +23,10 @@ MEMORIES = (100_000_000, 2_000_000_000)
 
 def bare_copy(batch: np.ndarray, memory: int) -> Iterator[np.ndarray]:
     kept = [batch.copy() for _ in range(memory // batch.nbytes)]
-    return (x.copy() for x in itertools.cycle(kept))
+    for each in itertools.cycle(kept):
+        # As in any loop, the last batch lives until the next is made, so they cannot share memory.
+        last = each.copy()
+        yield last
 
 
 def in_order(batch: np.ndarray, memory: int, file: Path) -> Iterator[np.ndarray]:

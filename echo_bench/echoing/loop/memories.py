@@ -60,7 +60,7 @@ class Buffered:
                 plan = plan_for(size := max(size * fit // plan.capacity, 1))
         self._check_fits(plan.capacity, f"buffer_size={size}", "buffer")
         self.rows = Rows(plan.capacity, self.level, options, saved)
-        self._uses = saved.get("uses", np.zeros(plan.capacity, np.int64))
+        self._uses = saved.get("uses", np.zeros(plan.capacity, np.int32))
         self._size, self._pace = size, pace
         return Driver(plan, moves or 0)
 
@@ -71,8 +71,8 @@ class Buffered:
         """Each row's earlier uses. `passes` are the epoch's reads at which one has just begun."""
         # The copies of a read are shuffled, so their numbers do not tell which came first.
         self._uses[move.fill] = 0
-        uses = self._uses[move.rows]
-        np.add.at(self._uses, move.rows, 1)
+        uses = self._uses.take(move.rows)
+        np.add.at(self._uses, move.rows, np.int32(1))
         self._check_bytes()
         return uses
 

@@ -11,6 +11,8 @@ from echo_bench.echoing.buffer import Buffer, Columns, Feed, row_bytes
 from echo_bench.echoing.loop.levels import Batches, Level
 from echo_bench.echoing.memory import buffer_bytes, size_of
 from echo_bench.echoing.options import Options
+from echo_bench.echoing.plan import NO_ROWS
+from echo_bench.echoing.policy import forgets_oldest
 from echo_bench.echoing.ranks import local_ranks
 from echo_bench.echoing.spill import DiskFull
 from echo_bench.errors import InputError, format_bytes
@@ -47,11 +49,7 @@ def rows_that_fit(options: Options, level: Level) -> int:
 
 
 class Rows:
-    """Up to `capacity` rows, or with `flexible` as many as the disk has room for.
-
-    Each row that is in use has a slot of the buffer, and freed slots are used first. So the RAM
-    that is taken follows the rows that are held at one time.
-    """
+    """Up to `capacity` rows, or with `flexible` as many as the disk has room for."""
 
     def __init__(
         self, capacity: int, level: Level, options: Options, saved: Any, flexible: bool = False
@@ -60,41 +58,48 @@ class Rows:
         if isinstance(level, Batches):
             self._spill, level.segment_bytes = None, self.most_bytes // _SEGMENTS
         self._buffer = self._allocate(capacity, flexible)
-        self.capacity, self.bytes_held = self._buffer.capacity, 0
-        self._objects = [x for x in self._buffer.columns if x.dtype.hasobject]
+        self.capacity = self._buffer.capacity
         self._number_bytes = row_bytes(x for x in level.like if not x.dtype.hasobject)
-        # 1 more than each row's slot, so that rows which stay empty take no memory.
-        self._slots, self._bytes = np.zeros((2, self.capacity), np.int64)
-        self._free, self._next_slot = np.empty(0, np.int64), 1
+        self._objects = [x for x in self._buffer.columns if x.dtype.hasobject]
+        # The bytes of each slot's objects, their sum, and the slots that have been written.
+        self._bytes, self._object_bytes, self._top = np.zeros(self.capacity, np.int64), 0, 0
+        # Where rows are forgotten, each has a slot, and freed slots are used first. So the RAM that
+        # is taken follows the rows held. The array has 1 more than the slot, and so starts empty.
+        self._forgets = forgets_oldest(options.policy)
+        self._slots, self._free = np.zeros(self.capacity, np.int64), NO_ROWS
         if saved:
             self.fill(saved["held"], Feed([level.restored(saved["columns"])]))
+
+    @property
+    def bytes_held(self) -> int:
+        return self._object_bytes + self._number_bytes * (self._top - len(self._free))
 
     def fill(self, rows: np.ndarray, feed: Feed) -> bool:
         if not len(rows):
             return True
-        if len(new := rows[self._slots[rows] == 0]):
-            start, self._next_slot = (
-                self._next_slot,
-                self._next_slot + max(len(new) - len(self._free), 0),
-            )
-            free = np.concatenate([self._free, np.arange(start, self._next_slot)])
-            self._slots[new], self._free = free[: len(new)], free[len(new) :]
-        slots, before = self._slots[rows] - 1, feed.taken
+        if self._forgets and len(new := rows[self._slots[rows] == 0]):
+            unused = np.arange(self._top, self._top + len(new) - len(self._free))
+            free = np.concatenate([self._free, unused])
+            self._slots[new], self._free = free[: len(new)] + 1, free[len(new) :]
+        slots, before = self._slots_of(rows), feed.taken
+        if self._top < self.capacity:
+            self._top = max(self._top, int(slots.max()) + 1)
         whole = self._buffer.fill(slots, feed)
-        slots = slots[: feed.taken - before]
-        sizes = sum(np.fromiter(map(size_of, x[slots]), np.int64) for x in self._objects)
-        self._count(slots, sizes + max(self._number_bytes, 1))
+        if self._objects:
+            slots = slots[: feed.taken - before]
+            sizes = (np.fromiter(map(size_of, x[slots]), np.int64) for x in self._objects)
+            self._count(slots, np.maximum(sum(sizes), 1))
         return whole
 
     def gather(self, rows: np.ndarray) -> Columns:
-        return self._buffer.gather(self._slots[rows] - 1)
+        return self._buffer.gather(self._slots_of(rows))
 
     def forget(self, rows: np.ndarray) -> None:
-        slots, self._slots[rows] = self._slots[rows], 0
+        slots, self._slots[rows] = self._slots_of(rows), 0
         self._free = np.concatenate([self._free, slots])
-        self._count(slots - 1, 0)
         for column in self._objects:
-            column[slots - 1] = None
+            column[slots] = None
+            self._count(slots, 0)
 
     def get_state(self) -> dict[str, Any]:
         if self.bytes_held > host_memory() / 2:
@@ -102,12 +107,15 @@ class Rows:
                 f"A state holds all that is kept, which is {format_bytes(self.bytes_held)} and "
                 "over half of this machine's RAM. Give a smaller `memory`."
             )
-        held = np.flatnonzero(self._slots)
-        held = held[self._bytes[self._slots[held] - 1] > 0]
+        held = np.flatnonzero(self._slots) if self._forgets else np.arange(self._top)
+        held = held[self._bytes[self._slots_of(held)] > 0] if self._objects else held
         return {"held": held, "columns": self._level.saved(self.gather(held))}
 
+    def _slots_of(self, rows: np.ndarray) -> np.ndarray:
+        return self._slots[rows] - 1 if self._forgets else rows
+
     def _count(self, slots: np.ndarray, sizes: Any) -> None:
-        self.bytes_held += int((sizes - self._bytes[slots]).sum())
+        self._object_bytes += int((sizes - self._bytes[slots]).sum())
         self._bytes[slots] = sizes
 
     def _allocate(self, asked: int, flexible: bool) -> Buffer:
