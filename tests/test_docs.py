@@ -145,9 +145,8 @@ def test_the_guides_linen_model_learns_from_tar_shards(tmp_path):
     assert run("train", *arguments, "--out", tmp_path / "out").json["trial"]["status"] == "reached"
 
 
-@pytest.mark.parametrize("index", [0, 1])
-def test_the_loops_hold(index):
-    exec(blocks("docs/own-loop.md", "python")[index], {})
+def test_the_loop_holds():
+    exec(blocks("docs/own-loop.md", "python")[0], {})
 
 
 def test_the_guides_reader_takes_an_image_folder(tmp_path):

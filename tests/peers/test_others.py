@@ -69,8 +69,8 @@ def test_a_hugging_face_stream_resumes():
     assert list(other) == list(stream)
 
 
-def test_the_manuals_pytorch_loop_learns():
-    exec(blocks("docs/own-loop.md", "python")[2], {})
+def test_the_manuals_volumes_are_cropped():
+    exec(blocks("docs/own-loop.md", "python")[1], {})
 
 
 def test_all_four_loaders_are_compared(tmp_path):

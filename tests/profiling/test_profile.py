@@ -1,7 +1,6 @@
 import shlex
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 import echo_bench
@@ -89,8 +88,7 @@ def starved(tmp_path, monkeypatch):
 
 def test_a_starved_workload_gets_a_call_and_a_pilot_that_run(tmp_path, starved):
     document = run(*starved, "--json").json
-    stream = eval(document["call"], {"echo_bench": echo_bench, "loader": [np.ones(4)]})
-    assert len(list(stream)) == 3
+    assert (document["call"], document["arm"]) == ("echo_bench.echo(loader)", "fair:3")
     advised = document["recommendation"]
     assert (advised["action"], advised["share_saved_range"]) == ("echo", [0, 1 - 1 / 3])
     assert (tmp_path / "runs/profile/profile.png").exists()

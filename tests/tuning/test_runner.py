@@ -94,7 +94,7 @@ def test_searches_are_paired_across_cells_and_open_in_pandas(reference):
     assert trials["hparams/learning_rate"].nunique() == 10
     table = pd.read_csv(reference[0] / "curves.csv")
     assert table.groupby(["arm", "search", "trial"]).step.max().sum() == steps_run(reference[1])
-    assert pd.read_json(reference[0] / "study.json", typ="series")["format_version"] == 2
+    assert pd.read_json(reference[0] / "study.json", typ="series")["format_version"] == 3
     (environment,) = (reference[0] / "environments").iterdir()
     assert json.loads(environment.read_text())["packages"]["jax"] == jax.__version__
 

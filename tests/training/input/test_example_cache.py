@@ -123,7 +123,7 @@ def test_a_workloads_own_option_called_memory_keeps_its_name_also_in_a_released_
     assert run(*command, "--arms", "none", "--grid", "memory=0.5,2").code == 0
     study = json.loads((path := tmp_path / "out/study.json").read_text())
     for values in (study["config"], *(cell["settings"] for cell in study["cells"])):
-        del values["echo.memory"], values["placement"], values["halving"]
+        del values["echo.memory"], values["placement"], values["halving"], values["guard"]
     path.write_text(json.dumps(study | {"format_version": 1}))
     assert run(*command, "--arms", "cache", "--set", "echo.memory=400").code == 0
     found = {path.parts[1]: curve for path, curve in curves(tmp_path / "out").items()}
