@@ -72,6 +72,9 @@ class Loader:
             self.batches.on_epoch_begin()
         return iter(self.batches)
 
+    def watch(self) -> None:
+        """Nothing else runs during the next read, so that can show whether it `augments`."""
+
     def end(self) -> None:
         """Follows each pass, whole or not."""
         if is_instance(self.batches, "keras.utils", "PyDataset"):

@@ -379,6 +379,13 @@ def test_a_data_set_that_augments_is_noticed_once(workers, kind):
         assert sum("same view" in x for x in notes) == count
 
 
+def test_draws_between_a_resume_and_its_first_batch_are_not_the_data_sets():
+    next(stream := echo(stateful(), 2))
+    (other := echo(stateful(), 2)).load_state_dict(stream.state_dict())
+    torch.rand(())
+    assert not any("same view" in x for x in notes_of(other))
+
+
 def test_so_is_an_augmentation_with_its_own_generator():
     class Jitter:
         def __init__(self):

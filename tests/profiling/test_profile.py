@@ -113,6 +113,7 @@ def test_a_pilot_turns_the_guess_into_seconds(starved):
     assert times["none"] == pytest.approx(3 * plain["reads"]["mean"] / 16)
     assert fair["steps"]["mean"] <= times["fair:3"] <= fair["steps"]["mean"] + 3
     assert document["recommendation"]["seconds_now"] == times["none"]
+    assert document["call"] in (None, 'echo_bench.echo(loader, 3, level="example", policy="fair")')
     assert "--pilot trains a workload" in run(*starved, "--pilot", "--study", "x").stderr
 
 

@@ -56,7 +56,9 @@ class TorchLoader(Loader):
             self._changes = {"collate_fn": self._collate, "pin_memory": pins}
             self.collation = Collation(loader.collate_fn, options.augment)
         if indexed and not self.has_state:
-            self._sampler = Resumable(samplers, self._collate.watch if self._collate else bool)
+            self._sampler = Resumable(
+                samplers, self._collate.overlook_draws if self._collate else bool
+            )
             self._changes["batch_sampler" if collates else "sampler"] = self._sampler
         self.repeats_order = self._sampler is not None
         self.workers = 0 if needs_losses(options.policy) else loader.num_workers
@@ -75,10 +77,11 @@ class TorchLoader(Loader):
 
     def start(self) -> Iterator[Any]:
         with self._changed():
-            batches = iter(self.batches)
-        if self._collate:
+            return iter(self.batches)
+
+    def watch(self) -> None:
+        if self._collate and not self.batches.num_workers:
             self._collate.watch()
-        return batches
 
     def get_state(self) -> Any:
         # It may start a pass.
@@ -162,22 +165,26 @@ def resampled(loader: Any, sampler: Any, batch_sampler: Any) -> Any:
 class _Watching:
     """Collates, and tells whether the shared generators were drawn from to make the batch.
 
-    That can be told of a worker's second batch, and of the first in the loop's own process.
+    That can be told of a worker's second batch, and of one that the loop itself waits for.
     """
 
     collate: Callable[[Any], Any]
     watches: bool
     since: generators.Position | None = None
-    calls: int = 0
 
     def watch(self) -> None:
         self.since = generators.position() if self.watches else None
 
+    def overlook_draws(self) -> None:
+        """Those so far were the sampler's."""
+        self.since = self.since and generators.position()
+
     def __call__(self, examples: Any) -> list[Any]:
-        batch, drew, self.calls = self.collate(examples), False, self.calls + 1
-        if self.watches and self.calls == 1 + bool(loader_worker()):
-            drew, self.watches = self.since != generators.position(), False
-        self.watch()
+        batch, drew = self.collate(examples), False
+        if self.since:
+            drew, self.since, self.watches = self.since != generators.position(), None, False
+        elif loader_worker():
+            self.watch()
         return [batch, drew]
 
 

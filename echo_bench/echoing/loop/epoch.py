@@ -142,6 +142,7 @@ class Epoch:
     def _first_state(self) -> dict[str, Any] | None:
         source = self._source
         while not source.ended or source.restart():
+            source.loader.watch()
             batch, mark = source.read()
             if batch is not END and source.loader.structure.length(batch):
                 pending = [(copied(batch), mark)]
