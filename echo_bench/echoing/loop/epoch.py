@@ -68,6 +68,8 @@ class Epoch:
         self.reader: Reader | None = None
         self.examples, self.rows, self.first_size = 0, place.rows, 1
         self._passes: list[int] = []
+        self._driver: Any = None
+        self._used = self._fresh = self._reads = 0
 
     def run(self, skip: int) -> Iterator[tuple[Any, Step]]:
         """Each batch but the first `skip`."""
@@ -112,7 +114,7 @@ class Epoch:
         """Frees the rows and the source now. They are in cycles, which Python frees late."""
         if self.reader:
             self.reader.ahead.close()
-        self.reader = self._saved = self._driver = None  # type: ignore[assignment]
+        self.reader = self._saved = self._driver = None
         self._memory.end_epoch()
         self._source.leave()
 
