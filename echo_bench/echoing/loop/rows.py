@@ -66,7 +66,7 @@ class Rows:
         # Where rows are forgotten, each has a slot, and freed slots are used first. So the RAM that
         # is taken follows the rows held. The array has 1 more than the slot, and so starts empty.
         self._forgets = forgets_oldest(options.policy)
-        self._slots, self._free = np.zeros(self.capacity, np.int64), NO_ROWS
+        self._slots, self._free, self._top_row = np.zeros(self.capacity, np.int64), NO_ROWS, 0
         if saved:
             self.fill(saved["held"], Feed([level.restored(saved["columns"])]))
 
@@ -80,6 +80,7 @@ class Rows:
         if self._forgets and len(new := rows[self._slots[rows] == 0]):
             unused = np.arange(self._top, self._top + len(new) - len(self._free))
             free = np.concatenate([self._free, unused])
+            self._top_row = max(self._top_row, int(new.max()) + 1)
             self._slots[new], self._free = free[: len(new)] + 1, free[len(new) :]
         slots, before = self._slots_of(rows), feed.taken
         if self._top < self.capacity:
@@ -107,7 +108,9 @@ class Rows:
                 f"A state holds all that is kept, which is {format_bytes(self.bytes_held)} and "
                 "over half of this machine's RAM. Give a smaller `memory`."
             )
-        held = np.flatnonzero(self._slots) if self._forgets else np.arange(self._top)
+        held = (
+            np.flatnonzero(self._slots[: self._top_row]) if self._forgets else np.arange(self._top)
+        )
         held = held[self._bytes[self._slots_of(held)] > 0] if self._objects else held
         return {"held": held, "columns": self._level.saved(self.gather(held))}
 
