@@ -105,13 +105,11 @@ class Cohort:
 
     def pace_records(self) -> list[str] | None:
         """What timing decided for each data shard, if anything. All hosts must ask."""
-        records = hosts.gather([pace.record for pace in self.paces.values() if pace.record])
-        return [record for own in records for record in own] or None
+        return hosts.joined([pace.record for pace in self.paces.values() if pace.record]) or None
 
     def guard_states(self) -> list[dict[str, Any]] | None:
         """Each data shard's, if there are any. All hosts must ask."""
-        states = hosts.gather([x.guard.get_state() for x in self.paces.values() if x.guard])
-        return [state for own in states for state in own] or None
+        return hosts.joined([x.guard.get_state() for x in self.paces.values() if x.guard]) or None
 
     def start(self) -> None:
         """Gives every trial its initial weights."""
@@ -182,8 +180,9 @@ class Cohort:
                 if calls % between_votes == 0 and any(hosts.gather(wants_pause())):
                     break
             jax.block_until_ready([losses for _, losses in pending[-1:]])
-            for back, (_, by_trial) in list(enumerate(pending[::-1][:_CALLS_IN_FLIGHT], 1))[::-1]:
-                self._guard(self.step - back, by_trial)
+            last = pending[-_CALLS_IN_FLIGHT:]
+            for step, (_, by_trial) in enumerate(last, self.step - len(last)):
+                self._guard(step, by_trial)
             for trial in trials if self.step == stop else ():
                 trial.program.before_evaluation(trial.state)
         self.clock.seconds -= sum(trial.program.compiling(trial.state) for trial in trials)

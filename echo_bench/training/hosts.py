@@ -62,6 +62,11 @@ def share(total: int) -> range:
     return range(total * index() // count(), total * (index() + 1) // count())
 
 
+def joined(own: list[Any]) -> list[Any]:
+    """All hosts' lists as one, in the hosts' order. All hosts must call it."""
+    return [item for items in gather(own) for item in items]
+
+
 def gather(value: T) -> list[T]:
     """Each host's value, in the order of the hosts."""
     if count() == 1:

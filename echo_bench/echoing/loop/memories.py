@@ -209,11 +209,12 @@ class Latest(Remembered):
             start = start if self.catches_up else plan.fresh - 1
             self._passes = [self._passes[1], plan.taken - plan.fresh + start]
         last, this = self._passes
-        wanted = (_LEAST_KEPT + _KEPT_FOR_A_REPEAT * self._repeats) * batch
-        self._forget_before(plan.stage.oldest)
+        oldest = plan.stage.oldest
         if not self._keeps_all:
-            self._forget_before(min(last + plan.taken - this, this))
-            self._forget_before(plan.taken - wanted if self._options.auto else 0)
+            wanted = (_LEAST_KEPT + _KEPT_FOR_A_REPEAT * self._repeats) * batch
+            unwanted = plan.taken - wanted if self._options.auto else 0
+            oldest = max(oldest, min(last + plan.taken - this, this), unwanted)
+        self._forget_before(oldest)
         if self.level.disk_full:
             self.level.disk_full, rows.most_bytes = (
                 False,

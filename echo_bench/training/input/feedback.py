@@ -20,27 +20,29 @@ class Feedback:
 
     def record(self, losses: np.ndarray) -> None:
         """`losses` are those of the whole batch."""
-        own = losses[hosts.share(len(losses))]
-        for plan, part in zip(self.plans, np.split(own, len(self.plans)), strict=True):
+        for plan, part in zip(self.plans, _by_shard(losses, len(self.plans)), strict=True):
             plan.policy.record_losses(part)
 
     def states(self) -> list[dict[str, Any]] | None:
         """Each data shard's, if there are any. All hosts must ask."""
         if not self.plans:
             return None
-        return [x for own in hosts.gather([plan.get_state() for plan in self.plans]) for x in own]
+        return hosts.joined([plan.get_state() for plan in self.plans])
 
 
 def tell_guards(
     paces: Collection[Pace], step: int, losses: np.ndarray, examples: int | None
 ) -> None:
     """Each shard's guard gets its part of a step's `losses`. One pass has so many `examples`."""
-    for pace, part in zip(
-        paces, np.split(losses[hosts.share(len(losses))], len(paces)), strict=True
-    ):
+    for pace, part in zip(paces, _by_shard(losses, len(paces)), strict=True):
         assert isinstance(pace, Auto)
         assert pace.guard
         read, fresh = pace.guard.reads * len(losses), pace.is_fresh(step)
         if examples and read and fresh and read % examples < len(losses):
             pace.guard.start_pass()
         pace.guard.record(part, 0 if fresh else 1)
+
+
+def _by_shard(losses: np.ndarray, shards: int) -> list[np.ndarray]:
+    """This host's part of a batch's losses, for each of its shards."""
+    return np.split(losses[hosts.share(len(losses))], shards)
