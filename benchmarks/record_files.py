@@ -27,7 +27,7 @@ from echo_bench.data.images import load_images
 from echo_bench.data.records.files import Records
 from echo_bench.data.records.stream import InRecords
 from echo_bench.data.splits import Reading
-from echo_bench.data.text import TextOptions, load_text
+from echo_bench.data.text import text_data
 from tests.record_files import SUFFIXES, write_split
 
 FILES, ROUNDS = 8, 3
@@ -92,7 +92,9 @@ def main() -> None:
     parser.add_argument("text", type=Path)
     arguments = parser.parse_args()
     kinds = {"photos": photos(arguments.photos, 4000), "text": sentences(arguments.text, 160_000)}
-    options = TextOptions(vocabulary_size=2000, sequence_length=128, validation_characters=1000)
+    load_text = text_data(
+        None, vocabulary_size=2000, sequence_length=128, validation_characters=1000
+    )
     print("Data | Format | Decoders (examples a second) | Streaming / decoders | Requests for 100")
     for (kind, rows), suffix in itertools.product(kinds.items(), SUFFIXES):
         with tempfile.TemporaryDirectory() as name, serving(Path(name)) as server:
@@ -105,7 +107,7 @@ def main() -> None:
             server.act_as_bucket()
             url = f"{server.url}/data"
             if kind == "text":
-                data = load_text(url, None, options)
+                data = load_text(url)
             else:
                 data = load_images(url, None, 256, 224, keep_decoded=False)
             print(f"{kind} | {suffix} | {measure(server, data.train, len(rows))}", flush=True)

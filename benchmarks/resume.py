@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks.record_files import FILES, WORKERS, sentences
 from benchmarks.throttled import Server, serving
 from echo_bench.data.splits import Split
-from echo_bench.data.text import TextOptions, load_text
+from echo_bench.data.text import text_data
 from echo_bench.echoing.arm import Arm
 from echo_bench.training.input.pipeline import Pipeline
 from tests.record_files import write_split
@@ -43,14 +43,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path)
     rows = sentences(parser.parse_args().text, SENTENCES)
-    options = TextOptions(vocabulary_size=2000, sequence_length=128, validation_characters=1000)
+    load_text = text_data(
+        None, vocabulary_size=2000, sequence_length=128, validation_characters=1000
+    )
     with tempfile.TemporaryDirectory() as name, serving(Path(name)) as server:
         os.environ["ECHO_BENCH_CACHE"] = f"{name}/cache"
         write_split(Path(name, "data"), "tfrecord", rows, FILES)
         server.act_as_bucket()
         print("Arm | MB fetched by then | MB held | MB fetched to resume | Time / the first time")
         for arm in ("fair:2", "before_augment:2"):
-            split = load_text(f"{server.url}/data", None, options).train
+            split = load_text(f"{server.url}/data").train
             print(measure(server, split, arm), flush=True)
 
 

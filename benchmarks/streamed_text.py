@@ -15,17 +15,15 @@ import urllib3
 from echo_bench import Data
 from echo_bench.config.request import resolve
 from echo_bench.data.batch import Batch
-from echo_bench.data.splits import Gathered
+from echo_bench.data.splits.indexed import Gathering
 
 _TEXT = resolve("text").workload
 
 
-class Served(Gathered):
+class Served(Gathering):
     """One request fetches a chunk's rows, so that the server takes little from the step's cores."""
 
-    streamed = True
-
-    def __init__(self, local: Gathered) -> None:
+    def __init__(self, local: Gathering) -> None:
         self.size, self._tokens = local.size, local.take(np.arange(local.size))["tokens"]
         self._tokens.tofile(Path(os.environ["SERVED_FOLDER"]) / "tokens")
         self._url, self._pool = f"{os.environ['SERVED_URL']}/tokens", urllib3.PoolManager(maxsize=8)

@@ -4,10 +4,8 @@ import ast
 from dataclasses import dataclass
 from pathlib import Path
 
-import webencodings
-
 from echo_bench.errors import InputError, format_bytes, unknown
-from echo_bench.file_kinds import refuse_other_kind
+from echo_bench.text_files import read_lines
 
 _PACKAGE = Path(__file__).parent
 # The wheel carries the three folders inside the package; a checkout has them beside it.
@@ -46,29 +44,18 @@ def find(name: str, *folders: Shipped) -> Path:
     raise unknown(kind, name, shipped)
 
 
-def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
-    """The content of a small file that the user named."""
-    try:
-        if path.stat().st_size > most:
-            raise InputError(
-                f"{path} is over the limit of {format_bytes(most)}. "
-                "Check that it is the right file."
-            )
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+def check_size(path: Path, most: int = MAX_FILE_BYTES) -> None:
+    """For a file that the user named, and that will be held in memory."""
+    if path.is_file() and path.stat().st_size > most:
+        raise InputError(
+            f"{path} is over the limit of {format_bytes(most)}. Check that it is the right file."
+        )
 
 
 def read_text(path: Path) -> str:
-    """A small text file as editors save it: UTF-8, or UTF-16 with a byte-order mark."""
-    try:
-        text = webencodings.decode(read_bytes(path), "utf-8", errors="strict")[0]
-    except UnicodeDecodeError as error:
-        refuse_other_kind(path, "a text file")
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    if "\0" in text:
-        refuse_other_kind(path, "a text file")
-    return text
+    """A small text file as editors save it."""
+    check_size(path)
+    return "".join(read_lines(path, wanted="a text file"))
 
 
 def describe(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 
@@ -25,6 +25,12 @@ def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> I
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     place = f" in {where}" if where else ""
     return InputError(f"Unknown {kind} {name!r}{place}.{hint} Choose from: {', '.join(names)}.")
+
+
+def listed(names: Sequence[object], most: int = 3) -> str:
+    """The first few names, and the number of the others."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
 
 
 def how_to_install(extra: str) -> str:

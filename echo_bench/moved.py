@@ -11,7 +11,6 @@ MOVED = {
     "echo_bench.api.python": "echo_bench.notebook.calls",
     "echo_bench.data.augment": "echo_bench.data.images.augment",
     "echo_bench.data.box_augment": "echo_bench.data.detection.box_augment",
-    "echo_bench.data.images.npz": "echo_bench.data.images.numpy_files.npz",
     "echo_bench.data.shift": "echo_bench.data.images.shift",
     "echo_bench.report.tensorboard": "echo_bench.loggers.tensorboard",
 }

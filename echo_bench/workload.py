@@ -9,16 +9,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import jax.numpy as jnp
 import numpy as np
 from flax import linen, nnx
 
-from echo_bench.data.cache import caching_in
-from echo_bench.data.dataset import Data, hold_out, hold_out_note
+from echo_bench.data.cache import Loading, loading
+from echo_bench.data.checks import check_classes
+from echo_bench.data.dataset import Data
+from echo_bench.data.given import checked
 from echo_bench.data.remote import local_data
-from echo_bench.data.splits import Arrays, Indexable, Split, as_split
+from echo_bench.data.splits import Indexed, Split
 from echo_bench.errors import InputError
 from echo_bench.models.padding import Buckets
 from echo_bench.models.pure import Model, from_linen, from_nnx
@@ -40,8 +41,8 @@ _NOT_STREAMED = (
 )
 _SUPPLIED = ("rngs", "dtype")
 _MOST_COUNTED_CLASSES = 10_000_000
-# For the two parts of a `train` that was divided here: the user's index of each example.
-_rows_in_train: WeakKeyDictionary[Split, np.ndarray] = WeakKeyDictionary()
+# Options that every workload has. They reach the checks of its data, and any built-in reader.
+_FOR_ALL_DATA = {"group_by": "auto", "allow_overlap": False}
 
 
 class _Implied(str):
@@ -148,14 +149,14 @@ class Workload:
                                 f"The option {parameter.name!r} has the defaults {first!r} and, in "
                                 f"`{name}`, {parameter.default!r}. Give it one, or rename one."
                             )
-        return found
+        return (_FOR_ALL_DATA if "data" in (fields or _ARGUMENTS) else {}) | found
 
     def bind(self, name: str, settings: Mapping[str, Any]) -> Callable[..., Any]:
         """The function in field `name`, with its options taken from `settings` where given."""
         chosen = {
             key: tuple(settings[key]) if isinstance(default, tuple) else settings[key]
             for key, default in self.options(name).items()
-            if key in settings
+            if key in settings and key in inspect.signature(getattr(self, name)).parameters
         }
         return partial(getattr(self, name), **chosen)
 
@@ -163,40 +164,24 @@ class Workload:
         self, path: str | None, settings: Mapping[str, Any], cache: str | None = None
     ) -> Data:
         """The data with every split as a `Split`, a validation split, and any classes named."""
-        with caching_in(cache):
+        own = inspect.signature(self.data).parameters
+        chosen = {k: settings.get(k, x) for k, x in _FOR_ALL_DATA.items() if k not in own}
+        with loading(Loading(cache, **chosen)):
             data = self.bind("data", settings)(path and local_data(path))
-        if not isinstance(data, Data):
-            raise InputError(f"`data` must return an echo_bench.Data, not {type(data).__name__}.")
-        data = _padded(data)
-        train, notes = checked_split("train", data.train), tuple(data.notes)
-        if data.validation is not None:
-            validation = checked_split("validation", data.validation)
-        elif isinstance(train, Arrays | Indexable) and train.size > 1:
-            kept, held = hold_out(train.size)
-            notes += (hold_out_note(len(held), train.size),)
-            train, validation = train.subset(kept), train.subset(held)
-            _rows_in_train.update({train: kept, validation: held})
-        else:
-            raise InputError(
-                "`data` gives no `validation`, and none can be held out of this `train`. Give one."
-            )
-        streamed = None if data.streamed is None else as_split(data.streamed)
-        if streamed:
-            streamed.streamed = True
-        elif path and is_url(path):
-            notes += (_NOT_STREAMED,)
+            if not isinstance(data, Data):
+                raise InputError(
+                    f"`data` must return an echo_bench.Data, not {type(data).__name__}."
+                )
+            held_out, data = data.validation is None, checked(data)
+        notes = (*data.notes, *[_NOT_STREAMED] * bool(path and is_url(path) and not data.streamed))
         given = map(str, range(data.classes)) if isinstance(data.classes, int) else data.classes
         classes = tuple(given)
-        if self.classifies and (labels := _label_range(train, validation)):
-            classes = _checked_classes(classes, *labels)
-        return dataclasses.replace(
-            data,
-            train=train,
-            validation=validation,
-            streamed=streamed,
-            classes=classes,
-            notes=notes,
-        )
+        if self.classifies and (labels := _labels(data)):
+            if not classes and not held_out:
+                train, held = (np.unique(x).astype(str).tolist() for x in labels)
+                check_classes(train, held, "`data`, which gives no `classes`")
+            classes = _checked_classes(classes, *_range(labels))
+        return dataclasses.replace(data, classes=classes, notes=notes)
 
     def build_model(self, data: Data, settings: Mapping[str, Any], precision: str) -> Model:
         """The model as pure functions. `precision` is "float32" or "bfloat16"."""
@@ -237,9 +222,9 @@ def workload_of(module: types.ModuleType, path: Path) -> Workload:
 
 def name_example(name: str, split: Split, index: int) -> str:
     """An example of the split called `name`, as the workload's `data` gave it."""
-    if split in _rows_in_train:
+    if isinstance(split, Indexed) and split.rows is not None:
         held = ", which is held out for validation," if name != "train" else ""
-        return f"Example {_rows_in_train[split][index]} of `train`{held}"
+        return f"Example {split.rows[index]} of `train`{held}"
     if split.size is None:
         return f"The example at position {index} of `{name}`, in the order of reading,"
     return f"Example {index} of `{name}`"
@@ -270,29 +255,6 @@ def _expect(model: Any, kind: Any) -> Any:
             "leave `rngs` out and return a Linen module or an echo_bench.Model."
         )
     return model
-
-
-def _padded(data: Data) -> Data:
-    lengths = data.max_lengths
-    if not isinstance(lengths, Mapping) or not all(
-        isinstance(x, int | np.integer) and x > 0 for x in lengths.values()
-    ):
-        raise InputError(f"`max_lengths` is {lengths!r}. Write it as {{'tokens': 128}}.")
-    splits: dict[str, Any] = {
-        name: checked_split(name, source, lengths)
-        for name in ("train", "validation", "test", "streamed")
-        if lengths and (source := getattr(data, name)) is not None
-    }
-    return dataclasses.replace(data, **splits)
-
-
-def checked_split(name: str, source: Any, max_lengths: Mapping[str, int] | None = None) -> Split:
-    try:
-        split = as_split(source, max_lengths)
-        _ = split.sample
-    except InputError as error:
-        raise InputError(f"The `{name}` split of `data` cannot be used: {error}") from error
-    return split
 
 
 def _checked_classes(given: tuple[str, ...], least: int, greatest: int) -> tuple[str, ...]:
@@ -326,14 +288,17 @@ class _Numbers(Sequence[str]):
 
 def _with_numbered_classes(data: Data) -> Data:
     """A user's own task may classify too, and its functions may count on `data.classes`."""
-    labels = None if data.classes else _label_range(data.train, data.validation)
-    return dataclasses.replace(data, classes=_Numbers(range(labels[1] + 1))) if labels else data
+    if data.classes or not (labels := _labels(data)):
+        return data
+    return dataclasses.replace(data, classes=_Numbers(range(_range(labels)[1] + 1)))
 
 
-def _label_range(*splits: Split) -> tuple[int, int] | None:
-    """The least and the greatest label, where all are whole numbers in memory."""
-    labels = [split.arrays.get("label") for split in splits if isinstance(split, Arrays)]
+def _labels(data: Data) -> list[np.ndarray]:
+    """The labels of training and of validation, where all are whole numbers in memory."""
+    labels = [x.labels() if isinstance(x, Indexed) else None for x in (data.train, data.validation)]
     whole = [x for x in labels if x is not None and np.issubdtype(x.dtype, np.integer)]
-    if len(whole) < len(splits):
-        return None
-    return min(int(x.min()) for x in whole), max(int(x.max()) for x in whole)
+    return whole if len(whole) == len(labels) else []
+
+
+def _range(labels: list[np.ndarray]) -> tuple[int, int]:
+    return min(int(x.min()) for x in labels), max(int(x.max()) for x in labels)

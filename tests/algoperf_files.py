@@ -81,9 +81,9 @@ def write_fastmri(folder, **sizes):
     return folder
 
 
-def write_clip(file, seconds=1.0, rate=16_000, channels=1, **options):
+def write_clip(file, seconds=1.0, rate=16_000, channels=1, pitch=440, **options):
     file.parent.mkdir(parents=True, exist_ok=True)
-    tone = 0.3 * np.sin(2 * np.pi * 440 * np.arange(int(seconds * rate)) / rate)
+    tone = 0.3 * np.sin(2 * np.pi * pitch * np.arange(int(seconds * rate)) / rate)
     soundfile.write(file, np.tile(tone[:, None], channels), rate, **options)
     return file
 
@@ -94,7 +94,7 @@ def write_librispeech(folder):
         chapter = folder / "LibriSpeech" / split / str(speaker) / "198"
         texts = {f"{speaker}-198-000{i}": x for i, x in enumerate(["A CAT", "THE CAT SAT"])}
         for name, text in texts.items():
-            write_clip(chapter / f"{name}.flac", 0.6 + len(text) / 20)
+            write_clip(chapter / f"{name}.flac", 0.6 + len(text) / 20, pitch=20 * speaker)
         lines = "".join(f"{name} {text}\n" for name, text in texts.items())
         (chapter / f"{speaker}-198.trans.txt").write_text(lines)
     (folder / "LibriSpeech" / "SPEAKERS.TXT").write_text("; ID | SEX | SUBSET\n")

@@ -1,6 +1,7 @@
 """Writes small detection data sets, as COCO JSON or in the layout of TFDS's coco/2017."""
 
 import json
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -45,12 +46,18 @@ def write_json(path, content):
     return path
 
 
-def write_split(annotations, images, count=2, box=BOX):
+def write_split(annotations, images, count=2, box=BOX, marked=True):
     """Writes `count` pictures into the folder `images`, and the file that describes them."""
     names = [f"{i}.png" for i in range(count)]
     images.mkdir(parents=True, exist_ok=True)
     for name in names:
-        picture(box).save(images / name)
+        # A dark corner sets each picture apart from all others.
+        image, mark = (
+            picture(box),
+            zlib.crc32(f"{annotations.stem[-3:]}{images.name}{name}".encode()),
+        )
+        image.putpixel((63, 31), (0, mark % 256, mark >> 24) if marked else (0, 0, 0))
+        image.save(images / name)
     return write_json(annotations, document(names, box))
 
 

@@ -101,7 +101,8 @@ def _keys(document):
 
 
 def trainer_batches(case, folder):
-    sweep(f"{BATCHES[case]} --searches 1", folder / "study")
+    # These workloads validate on examples of their training data.
+    sweep(f"{BATCHES[case]} --searches 1 --set allow_overlap=true", folder / "study")
     return {
         path.parts[1]: digest([curve[key] for key in ("train_loss", "fresh_examples", "reads")])
         for path, curve in sorted(curves(folder / "study").items())

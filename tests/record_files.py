@@ -11,8 +11,15 @@ import pyarrow.parquet
 from array_record.python.array_record_module import ArrayRecordWriter
 from tensorflow_datasets.proto import tf_example_pb2
 
+from echo_bench.data.intake import Intake
+from echo_bench.data.records.files import find_records
+
 SUFFIXES = ("tfrecord", "array_record", "tar", "parquet")
 _IN_TAR = {"image": "jpg", "label": "cls", "text": "txt"}
+
+
+def found_in(place):
+    return find_records(Intake("records", "records").open(str(place)))
 
 
 def example(row):

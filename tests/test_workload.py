@@ -62,7 +62,7 @@ def test_a_file_saved_on_windows_loads_and_what_it_imports_is_fingerprinted(tmp_
 def with_labels(labels, **fields):
     split = (np.zeros((len(labels), 2), np.float32), np.array(labels))
     fields = {"model": lambda data: linen.Dense(1), "target": 0, "budget": 1} | fields
-    return Workload(data=lambda path: Data(split, split), **fields)
+    return Workload(data=lambda path: Data(split, (split[0] + 1, split[1])), **fields)
 
 
 def test_whole_numbers_to_regress_on_are_not_classes():

@@ -8,7 +8,7 @@ import sentencepiece
 from warcio.warcwriter import WARCWriter
 
 from echo_bench.data.splits import as_split
-from echo_bench.data.text import TextOptions, load_text
+from echo_bench.data.text import text_data
 
 WORDS = "the a cat dog café naïve sat ran on under mat hill red old and then slowly home".split()  # noqa: SIM905
 
@@ -39,7 +39,7 @@ def wet(pages, *, gzip):
 
 def load(path, **options):
     defaults = {"vocabulary_size": 400, "sequence_length": 16, "validation_characters": 10_000}
-    return load_text(str(path), None, TextOptions(**defaults | options))
+    return text_data(None, **defaults)(str(path), **{"record_order": "index"} | options)
 
 
 def rows(split):

@@ -1,5 +1,6 @@
 """A web server on loopback that counts what it sends, and fails on request."""
 
+import io
 import itertools
 import re
 import threading
@@ -7,16 +8,18 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import MappingProxyType
 
 
 class Server(ThreadingHTTPServer):
     """`faults` gives each request for a file's bytes None, "drop", "cut", "stall" or a status.
 
-    /moved/PATH redirects to /PATH.
+    /moved/PATH redirects to /PATH. `withheld` gives a path a status, or a page with some text.
     """
 
     faults = itertools.repeat(None)
     ranges = listing = True
+    withheld = MappingProxyType({})
     sent = 0
 
     @property
@@ -32,6 +35,12 @@ class _Handler(SimpleHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def send_head(self):
+        if answer := self.server.withheld.get(self.path):
+            self.send_response(answer if isinstance(answer, int) else 200)
+            self.send_header("Content-Type", "text/html")
+            self.send_header("Content-Length", str(len(str(answer))))
+            self.end_headers()
+            return io.BytesIO(str(answer).encode())
         if not self.path.startswith("/moved/"):
             return super().send_head()
         self.send_response(302)
@@ -41,7 +50,7 @@ class _Handler(SimpleHTTPRequestHandler):
 
     def do_GET(self):
         server, path = self.server, Path(self.translate_path(self.path))
-        if not path.is_file():
+        if not path.is_file() or self.path in server.withheld:
             return super().do_GET() if server.listing else self.send_error(403)
         fault, content = next(server.faults, None), path.read_bytes()
         self.close_connection = fault is not None

@@ -14,11 +14,11 @@ import jax
 import numpy as np
 
 from echo_bench import user_code
+from echo_bench.api import made_up
 from echo_bench.api.running import Run
 from echo_bench.api.sweep import sweep
 from echo_bench.config.cells import Hardware, expand
 from echo_bench.config.request import Request, resolve
-from echo_bench.data import made_up
 from echo_bench.data.dataset import Data
 from echo_bench.errors import OutOfMemory, RunFailed, how_to_install, unknown
 from echo_bench.study.checkpoints import Checkpoints

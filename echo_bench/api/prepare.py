@@ -5,7 +5,7 @@ from typing import Any
 
 from echo_bench.config.request import Changes, Request, resolve
 from echo_bench.data.dataset import Data
-from echo_bench.data.summary import describe
+from echo_bench.data.given import describe
 from echo_bench.data.tfds import NotPrepared
 from echo_bench.errors import InputError
 from echo_bench.tuning.prepared import PreparedWorkload

@@ -25,6 +25,9 @@ _FINGERPRINTED = {
 # A stored study keeps its values of these, unless they are given. One that is older than such a
 # setting or option has the value here.
 _KEPT = {"record_order": "index", "crop": "centre", "smallest_crop": 0.12}
+_KEPT |= {"group_by": "none", "allow_overlap": True, "decimal": "auto"}
+# These may be added to a stored study, since a refusal can ask for them. Its data then decides.
+_SETTLING = ("splits", "skip_unreadable", "allow_overlap", "label")
 _READ_DIFFERENTLY = (
     "another version of echo-bench stored it, and this one reads other examples from the data. "
     "If the files are the same, they are now read differently; `echo-bench prepare` shows how. "
@@ -148,7 +151,10 @@ def merged(study: Study, stored: Study, where: str) -> Study:
         if change := difference(old, new):
             raise _refusal(where, change)
     for old, new in pairs:
-        cells[new.name] = replace(new, computations=new.computations | old.computations)
+        notes = new.data_notes or old.data_notes
+        cells[new.name] = replace(
+            new, computations=new.computations | old.computations, data_notes=notes
+        )
     return replace(
         study,
         config=replace(study.config, extent=extent),
@@ -184,8 +190,7 @@ def difference(old: Cell, new: Cell) -> str | None:
     if isinstance(new.settings.memory, str):
         after = _deciding(replace(new, settings=replace(new.settings, memory=old.settings.memory)))
     before = {key: x for key, x in _KEPT.items() if key in after} | before
-    if "splits" not in before:  # The study is older than the option, so its data decides.
-        after.pop("splits", None)
+    before |= {key: after[key] for key in _SETTLING if key in after and not before.get(key)}
     for key in {**after, **before}:
         if before.get(key) != after.get(key):
             if key == "space":
@@ -217,6 +222,9 @@ def changed_source(old: Mapping[str, str], new: Mapping[str, str]) -> str | None
                 return f"{what} has changed" if same("reader") else _READ_DIFFERENTLY
             variables = ", or a variable that it uses," if new[key].startswith(OF_OBJECT) else ""
             return f"{what}{variables} has changed"
+    # A study may be older than this hash of all the examples in a list.
+    if "examples" in old and "examples" in new and not same("examples"):
+        return "the data has changed"
     return None
 
 

@@ -1,6 +1,6 @@
 """A batch of training data: a dict of numeric arrays that share their first axis."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,14 @@ def stack(examples: Any) -> Batch:
         ) from error
 
 
-def in_memory(sources: Mapping[str, Any]) -> dict[str, Any]:
-    """Each of these indexable sources, read whole."""
-    return {name: stack([x[index] for index in range(len(x))]) for name, x in sources.items()}
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """Each entry, of those batches that have it."""
+    names = dict.fromkeys(name for batch in batches for name in batch)
+    return {name: np.concatenate([x[name] for x in batches if name in x]) for name in names}
+
+
+def compact(values: np.ndarray) -> np.ndarray:
+    """The same numbers, in the least room that holds them."""
+    with np.errstate(all="ignore"):
+        smaller = (values.astype(x) for x in (np.uint8, np.int16, np.int32, np.float32))
+        return next((x for x in smaller if np.array_equal(x, values, equal_nan=True)), values)

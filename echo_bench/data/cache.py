@@ -1,32 +1,62 @@
-"""Where copies of remote data, and things derived from data, are kept between runs."""
+"""The cache folder, and what else a command tells the readers past a workload's `data`."""
 
 import hashlib
-import math
+import logging
 import os
-import shutil
+import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from echo_bench import machine
 from echo_bench.data.batch import Batch
 from echo_bench.data.dataset import READER_VERSION
 from echo_bench.errors import InputError
+from echo_bench.storage.bucket import Origin
 from echo_bench.storage.files import writing
 
-# The rest of the disk is for checkpoints, and the rest of the memory for the buffer.
-_DISK_SHARE, _MEMORY_SHARE = 0.7, 0.5
-_chosen: ContextVar[str | None] = ContextVar("cache", default=None)
+SECONDS_BETWEEN_LOGS = 10
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Loading:
+    """One call of a workload's `data`. `origins` has the remote file behind each copied one."""
+
+    cache: str | None = None
+    group_by: str = "auto"
+    allow_overlap: bool = False
+    origins: dict[str, Origin] = field(default_factory=dict)
+
+
+_current: ContextVar[Loading | None] = ContextVar("loading", default=None)
+
+
+def current() -> Loading:
+    return _current.get() or Loading()
+
+
+@contextmanager
+def loading(given: Loading) -> Iterator[None]:
+    if given.cache and ("://" in given.cache or Path(given.cache).expanduser().is_file()):
+        raise InputError(
+            f"--cache {given.cache} is not a local folder. Name one with room for the data."
+        )
+    token = _current.set(given)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 def cache_folder() -> Path:
     """`--cache`, `$ECHO_BENCH_CACHE`, or `echo-bench` in the user's cache folder. It is created."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    named = _chosen.get() or os.environ.get("ECHO_BENCH_CACHE")
+    named = current().cache or os.environ.get("ECHO_BENCH_CACHE")
     folder = Path(named or home / "echo-bench").expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
@@ -54,35 +84,14 @@ def cached_arrays(kind: str, key: Iterable[object], make: Callable[[], Batch]) -
     return arrays
 
 
-@contextmanager
-def caching_in(folder: str | None) -> Iterator[None]:
-    """With a folder, data that is loaded in here is copied there, however large it is."""
-    if folder and ("://" in folder or Path(folder).expanduser().is_file()):
-        raise InputError(
-            f"--cache {folder} is not a local folder. Name one with room for the data."
-        )
-    token = _chosen.set(folder)
-    try:
-        yield
-    finally:
-        _chosen.reset(token)
+class Progress:
+    """Logs now and then how far a pass that fills the cache has come. `text` has {} for that."""
 
+    def __init__(self, text: str, shown: Callable[[int], str] = "{:,}".format) -> None:
+        self._text, self._shown, self._done, self._logged = text, shown, 0, time.monotonic()
 
-def copy_limit(copy: Path, *, in_memory: bool = False) -> float:
-    """The bytes above which data that can be read in place is not copied to `copy`.
-
-    A machine's disk is often slower than a bucket that is read in blocks. `in_memory` therefore
-    also asks that the system can keep the copy in its memory.
-    """
-    text = os.environ.get("ECHO_BENCH_COPY_GB")
-    try:
-        gigabytes = float(text or 0)
-    except ValueError:
-        gigabytes = math.nan
-    if not gigabytes >= 0:
-        raise InputError(f"ECHO_BENCH_COPY_GB is {text!r}. Set it to a number of 0 or more.")
-    if _chosen.get() or text:
-        return math.inf if _chosen.get() else gigabytes * 1e9
-    copied = sum(x.stat().st_size for x in (copy, *copy.rglob("*")) if x.is_file())
-    disk = _DISK_SHARE * (shutil.disk_usage(cache_folder()).free + copied)
-    return min(disk, _MEMORY_SHARE * machine.host_memory()) if in_memory else disk
+    def add(self, amount: int) -> None:
+        self._done += amount
+        if time.monotonic() > self._logged + SECONDS_BETWEEN_LOGS:
+            self._logged = time.monotonic()
+            _log.info(self._text.format(self._shown(self._done)))

@@ -4,22 +4,24 @@ import fcntl
 import gzip
 import json
 import logging
+import math
+import os
 import shutil
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from echo_bench.data.cache import cache_folder, digest
-from echo_bench.data.origins import note_origin
-from echo_bench.data.progress import Progress
+from echo_bench import machine
+from echo_bench.data.cache import Progress, cache_folder, current, digest
 from echo_bench.errors import InputError, format_bytes
-from echo_bench.storage.bucket import BucketPath
+from echo_bench.storage.bucket import BucketPath, Origin
 from echo_bench.storage.client import CONNECTIONS, Entry
 from echo_bench.storage.files import writing
 
+# The rest of the disk is for checkpoints, and the rest of the memory for the buffer.
+_DISK_SHARE, _MEMORY_SHARE = 0.7, 0.5
 _PART = 8 << 20
 _BLOCK = 4096
 _log = logging.getLogger(__name__)
@@ -28,6 +30,26 @@ _log = logging.getLogger(__name__)
 def copy_of(path: BucketPath) -> Path:
     """Where the copy of a file or folder is, or would be."""
     return cache_folder().absolute() / "buckets" / path.scheme / path.bucket / path.key
+
+
+def copy_limit(copy: Path, *, in_memory: bool = False) -> float:
+    """The bytes above which data that can be read in place is not copied to `copy`.
+
+    A machine's disk is often slower than a bucket that is read in blocks. `in_memory` therefore
+    also asks that the system can keep the copy in its memory.
+    """
+    text = os.environ.get("ECHO_BENCH_COPY_GB")
+    try:
+        gigabytes = float(text or 0)
+    except ValueError:
+        gigabytes = math.nan
+    if not gigabytes >= 0:
+        raise InputError(f"ECHO_BENCH_COPY_GB is {text!r}. Set it to a number of 0 or more.")
+    if current().cache or text:
+        return math.inf if current().cache else gigabytes * 1e9
+    copied = sum(x.stat().st_size for x in (copy, *copy.rglob("*")) if x.is_file())
+    disk = _DISK_SHARE * (shutil.disk_usage(cache_folder()).free + copied)
+    return min(disk, _MEMORY_SHARE * machine.host_memory()) if in_memory else disk
 
 
 def files_below(folder: BucketPath) -> list[Entry]:
@@ -43,17 +65,25 @@ def mirror(
     """Brings the copy of `path` up to date, and returns it.
 
     `entries` is all that is at or below `path`, and any other file of the copy is removed. Those
-    that pass `only` are fetched, unless they are there. Several processes may call this at once.
+    that pass `only` are fetched.
     """
-    root = BucketPath(path.scheme, path.bucket)
-    wanted = [entry for entry in entries if only is None or only(entry)]
-    _check_names(root, wanted)
+    # A server that has stopped listing its folders gives no entries.
+    copies = copy_of(path.root)
+    fetch(path, list(filter(only, entries)), {copies / (path.root / x.key).key for x in entries})
+    return copy_of(path)
+
+
+def fetch(path: BucketPath, entries: Sequence[Entry], kept: set[Path] | None = None) -> None:
+    """Copies what is not there yet. Several processes may call this at once."""
+    for entry in entries:
+        if ".." in entry.key.split("/") or "\0" in entry.key:
+            raise InputError(f"{path.root}/{entry.key} cannot name a local file. Rename it.")
     try:
-        copies = _Copies(root)
+        copies = _Copies(path.root)
         with copies.locked():
-            if entries:  # A server that has stopped listing its folders gives none.
-                _remove_others(copy_of(path), {copies.path(entry) for entry in entries})
-            if due := copies.outdated(wanted):
+            if kept:
+                _remove_others(copy_of(path), kept)
+            if due := copies.outdated(entries):
                 copies.check_room(path, due)
                 copies.fetch_all(path, due)
     except OSError as error:
@@ -61,33 +91,8 @@ def mirror(
             f"Cannot copy {path} to this machine: {error}. What was copied is kept, so mend this "
             "and run the command again. --cache sets the folder for the copy."
         ) from error
-    for entry in entries:
-        note_origin(copies.path(entry), root, entry)
-    return copy_of(path)
-
-
-@contextmanager
-def outline(folder: BucketPath) -> Iterator[Path]:
-    """A passing folder of blank files with the remote ones' names and sizes. It takes no room."""
-    root, entries = BucketPath(folder.scheme, folder.bucket), files_below(folder)
-    _check_names(root, entries)
-    with tempfile.TemporaryDirectory() as scratch:
-        for entry in entries:
-            path = Path(scratch, (root / entry.key).key)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as file:
-                file.truncate(entry.size)
-            note_origin(path, root, entry)
-        try:
-            yield Path(scratch, folder.key)
-        except InputError as error:
-            raise InputError(str(error).replace(scratch, str(root))) from error
-
-
-def _check_names(root: BucketPath, entries: Sequence[Entry]) -> None:
-    for entry in entries:
-        if ".." in entry.key.split("/") or "\0" in entry.key:
-            raise InputError(f"{root}/{entry.key} cannot be the name of a local file. Rename it.")
+    origins = {str(copies.path(x)): Origin(path.root, x) for x in entries if not x.gzipped}
+    current().origins.update(origins)
 
 
 class _Copies:
@@ -100,7 +105,6 @@ class _Copies:
         self._state.mkdir(parents=True, exist_ok=True)
         self._journal = self._state / "journal.jsonl"
         self._noting, self._stopping = threading.Lock(), threading.Event()
-        self._progress, self._total = Progress(), 0
 
     def path(self, entry: Entry) -> Path:
         return self._folder / (self._root / entry.key).key
@@ -131,9 +135,7 @@ class _Copies:
         for name, partial in begun.items():
             if name.partition("-")[0] in keys:
                 partial.unlink()
-        self._total = sum(entry.size for entry in due)
-        self._progress = Progress(sum(partial.stat().st_size for partial in resumed if partial))
-        needed = self._total - self._progress.done + _BLOCK * len(due)
+        needed = sum(x.size + _BLOCK for x in due) - sum(x.stat().st_size for x in resumed if x)
         if needed > (free := shutil.disk_usage(self._state).free):
             raise InputError(
                 f"A copy of {source} needs {format_bytes(needed)} more, but {cache_folder()} has "
@@ -143,14 +145,14 @@ class _Copies:
 
     def fetch_all(self, source: BucketPath, due: Sequence[Entry]) -> None:
         count = f"{len(due):,} {'file' if len(due) == 1 else 'files'}"
-        size = format_bytes(self._total)
+        size = format_bytes(sum(entry.size for entry in due))
         _log.info("Copying %s (%s) from %s to %s.", count, size, source, copy_of(source))
-        queue = iter(list(due))
+        queue, progress = iter(list(due)), Progress(f"Copied {{}} of {size}.", format_bytes)
 
         def work(_: int) -> None:
             try:
                 while not self._stopping.is_set() and (entry := next(queue, None)):
-                    self._fetch(entry)
+                    self._fetch(entry, progress)
             except BaseException:
                 self._stopping.set()
                 raise
@@ -161,14 +163,14 @@ class _Copies:
             finally:
                 self._stopping.set()
 
-    def _fetch(self, entry: Entry) -> None:
+    def _fetch(self, entry: Entry, progress: Progress) -> None:
         partial, path = self._partial(entry), self.path(entry)
         with partial.open("ab") as file:
             for start in range(file.tell(), entry.size, _PART):
                 if self._stopping.is_set():
                     return
                 stop = min(start + _PART, entry.size)
-                self._count(file.write(self._root.client.read_part(entry, start, stop)))
+                progress.add(file.write(self._root.client.read_part(entry, start, stop)))
         if partial.stat().st_size != entry.size:
             partial.unlink()
             raise OSError(f"{self._root / entry.key} arrived with the wrong size")
@@ -181,12 +183,6 @@ class _Copies:
             partial.replace(path)
         with self._noting, self._journal.open("a") as journal:
             journal.write(f"\n{self._line(entry)}")
-
-    def _count(self, arrived: int) -> None:
-        with self._noting:
-            if self._progress.add(arrived):
-                done = self._progress.done
-                _log.info("Copied %s of %s.", format_bytes(done), format_bytes(self._total))
 
     def _partial(self, entry: Entry) -> Path:
         return self._state / f"{digest([entry.key], 32)}-{digest([entry.version], 16)}.partial"

@@ -1,10 +1,11 @@
-"""Calls a function in another process, so that decoding is not held up by the interpreter's lock.
+"""Reads in threads, and decodes in processes, which the interpreter's lock does not hold up.
 
 The standard pools do not fit. They run the user's main script again, and they pass all results
 through one pipe and one thread. Here each calling thread has a process and a socket to itself.
 """
 
 import atexit
+import itertools
 import os
 import pickle
 import signal
@@ -12,7 +13,9 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -20,7 +23,26 @@ import numpy as np
 
 from echo_bench import machine
 
+T = TypeVar("T")
 R = TypeVar("R")
+
+
+def in_threads(
+    function: Callable[[T], R], tasks: Iterable[T], workers: int
+) -> Generator[R, None, None]:
+    """The results in order. The threads run a little ahead, and stop when this is closed."""
+    if not workers:
+        yield from map(function, tasks)
+        return
+    pool = ThreadPoolExecutor(workers, "echo-bench read")
+    try:
+        started = (pool.submit(function, task) for task in tasks)
+        under_way = deque(itertools.islice(started, 2 * workers))
+        while under_way:
+            yield under_way.popleft().result()
+            under_way.extend(itertools.islice(started, 1))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def call(workers: int, function: Callable[..., R], *arguments: Any) -> R:

@@ -1,148 +1,156 @@
-"""Tells the training, validation and test splits by the names that people give them."""
+"""Tells the splits by what people call them: in folders, files, arrays and columns alike."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from echo_bench.data.listing import composed
 from echo_bench.errors import InputError
 
-SPLIT_NAMES = {
+SPLITS = {
     "train": ("train", "training"),
     "validation": ("validation", "valid", "val", "dev", "eval", "development", "evaluation"),
     "test": ("test", "testing", "t10k", "heldout", "holdout"),
 }
-IGNORE_NAMES = "ignore_names"
-SKIP = "skip"
-_SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
+IGNORE_NAMES, SKIP = "ignore_names", "skip"
+SPLIT_OF = {name: split for split, names in SPLITS.items() for name in names}
 # Words that say nothing of what the data shows, as in train_images and test-00001-of-00004.
 _FILLER = r"sets?|data(?:set)?|splits?|images?|imgs?|labels?|files?|part|shard|of|x|y"
-_ANY_SPLIT = "|".join(_SPLIT_OF)
+_ANY_SPLIT = "|".join(SPLIT_OF)
 _JOINED = re.compile(rf"({_FILLER})?({_ANY_SPLIT})({_ANY_SPLIT})?({_FILLER})?")
 _WORD = re.compile(r"(?i:t10k|h[eo]ld[-_ ]?out(?![a-z]))|[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])|\d+")
-_chosen: ContextVar[tuple[Mapping[str, str] | None, set[str]]] = ContextVar("splits")
+SHARD = re.compile(r"(\d+)-of-(\d+)(-[0-9a-f]{8,})?")
+_EXTENSION = re.compile(rf"(?i)\.(?!({_ANY_SPLIT})$)\w+$")
+# The first two always name a column of splits.
+COLUMNS = ("split", "partition", "set", "subset")
+# The names on the way to a file or a folder.
+Names = tuple[str, ...]
 
 
-class Sign(IntEnum):
-    """How clearly a name is that of a split."""
+class Named(NamedTuple):
+    """A name with the word of a split.
 
-    AMONG_WORDS = 0  # wiki.valid, but also nuclear_test_ban
-    WITH_FILLER = 1  # valset, Train_Images, val2017
-    ALONE = 2  # val
-    CHOSEN = 3  # by the option `splits`
-
-
-@dataclass(frozen=True)
-class Named:
-    """A name that speaks of a split. `rest` holds its other words.
-
-    It is `doubtful` if it could be read another way, as trainval can.
+    Attributes:
+        subject: Its other words, such as `wiki`, but for those that say nothing.
+        doubtful: Whether it has the words of two splits, as `trainval` has.
+        chosen: Whether the option `splits` says what it means.
     """
 
     split: str
-    sign: Sign
-    rest: tuple[str, ...] = ()
+    subject: tuple[str, ...] = ()
     doubtful: bool = False
-
-    @property
-    def subject(self) -> tuple[str, ...]:
-        return _subject(self.rest)
+    chosen: bool = False
 
 
-@contextmanager
-def choosing_splits(option: str | None) -> Iterator[None]:
-    """Data that is read in here follows the option `splits`, such as `extra:validation`."""
-    chosen, used = _parse(option), set[str]()
-    token = _chosen.set((chosen, used))
-    try:
-        yield
-    finally:
-        _chosen.reset(token)
-    if unused := sorted(set(chosen or ()) - used):
-        raise InputError(
-            f"`splits` names {unused[0]!r}, but no folder, file or array that could be a split is "
-            "called so. Check the spelling."
+class SplitNames:
+    """What names mean, given the option `splits`, such as `extra:validation,old:skip`."""
+
+    def __init__(self, option: str | None = None) -> None:
+        pairs = [pair.strip() for pair in str(option).split(",")] if option else []
+        self.ignored, self._chosen, self._used = IGNORE_NAMES in pairs, {}, set[str]()
+        for name, _, split in (x.rpartition(":") for x in pairs if x != IGNORE_NAMES):
+            if not words(name) or (split := split.strip().lower()) not in (*SPLIT_OF, SKIP):
+                raise InputError(
+                    f"splits is {option!r}. Give {IGNORE_NAMES}, or pairs such as "
+                    f"extra:validation,old:{SKIP} that end in train, validation, test or {SKIP}."
+                )
+            self._chosen[name.strip()] = SPLIT_OF.get(split, SKIP)
+
+    def named(self, name: str) -> Named | None:
+        """What a name says when taken alone, or None if no word of it is a split's."""
+        parts = words(name)
+        if keys := [x for x in self._chosen if f" {' '.join(words(x))} " in f" {' '.join(parts)} "]:
+            self._used.update(keys)
+            return Named(self._chosen[max(keys, key=len)], chosen=True)
+        if self.ignored or not (splits := {SPLIT_OF[x] for x in parts if x in SPLIT_OF}):
+            return None
+        # COCO calls one of its test splits `test-dev`.
+        split = next(x for x in ("train", "test", "validation") if x in splits)
+        return Named(split, _subject(parts), split == "train" and len(splits) > 1)
+
+    def split_in(self, name: str) -> str | None:
+        """The split of a name that cannot be a class's or a document's, so that any word counts."""
+        return found.split if (found := self.named(name)) else None
+
+    def skips(self, names: Names) -> bool:
+        return bool(self._chosen) and SKIP in map(self.split_in, names)
+
+    def of_paths(self, paths: Iterable[Names], where: object) -> dict[Names, str]:
+        """The split of each path. Where names can be read two ways, it refuses.
+
+        A split's word among other words counts only where the other paths bear it out.
+        """
+        found = dict.fromkeys(paths, SKIP)
+        paths = [path for path in found if not self.skips(path)]
+        names = {name: self.named(name) for path in paths for name in path}
+        # A name that all paths have sets none apart, as in test_data/train.csv.
+        shared = set(names).intersection(*paths) - {x for x in names if x.lower() in SPLIT_OF}
+        marked = {name: x for name, x in names.items() if x and (x.chosen or name not in shared)}
+        uses: dict[tuple[str, ...], set[str | None]] = {}
+        for name, each in names.items():
+            uses.setdefault(_subject(words(name)), set()).add(each.split if each else None)
+        sure = {name for name, x in marked.items() if not x.subject or len(uses[x.subject]) > 1}
+        # A name with spaces is a title, such as "freight train", unless it has a counterpart.
+        likely = {name: x for name, x in marked.items() if name in sure or " " not in name}
+        if "train" not in (splits := {x.split for x in likely.values()}):
+            likely = {name: marked[name] for name in sure}
+        # Beside the splits, another name may be more of one, or the whole that they were cut from.
+        plain = {x.split for x in likely.values() if not x.subject and not x.chosen} - {"test"}
+        closed = (
+            "train" in splits and len(splits) > 1 and not all(x.chosen for x in likely.values())
         )
-
-
-def named(name: str) -> Named | None:
-    """What a name says when taken alone, or None if no word of it is a split's."""
-    chosen, used = _chosen.get(({}, set()))
-    if chosen is None:
-        return None
-    parts = words(name)
-    if keys := [key for key in chosen if _has_run(parts, words(key))]:
-        used.update(keys)
-        key = max(keys, key=len)
-        rest = tuple(x for x in parts if x not in words(key) and x not in _SPLIT_OF)
-        return Named(chosen[key], Sign.CHOSEN, rest)
-    splits = {_SPLIT_OF[word] for word in parts if word in _SPLIT_OF}
-    if not splits:
-        return None
-    rest = tuple(word for word in parts if word not in _SPLIT_OF)
-    sign = Sign.AMONG_WORDS if _subject(rest) or len(splits) > 1 else Sign.WITH_FILLER
-    # COCO calls one of its test splits `test-dev`.
-    split = next(x for x in ("train", "test", "validation") if x in splits)
-    return Named(split, Sign.ALONE if name.lower() in _SPLIT_OF else sign, rest, len(splits) > 1)
-
-
-def split_in(name: str) -> str | None:
-    """The split of a name that cannot be a class's or a document's, so that any word counts."""
-    return found.split if (found := named(name)) else None
-
-
-def splits_of(paths: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], Named]:
-    """Those paths that are in a split, where names could also be those of classes or documents.
-
-    The clearest name on a path decides, and of equals the outermost. A split's word among other
-    words counts only where the other paths bear it out.
-    """
-    paths = list(paths)
-    names = {name: named(name) for path in paths for name in path}
-    for name in set.intersection(*map(set, paths)) if paths else ():
-        if (each := names[name]) and each.sign < Sign.ALONE:  # It sets no path apart.
-            names[name] = None
-    marked = {name: each for name, each in names.items() if each}
-    uses: dict[tuple[str, ...], set[str | None]] = {}
-    for name, each in names.items():
-        uses.setdefault(each.subject if each else _subject(words(name)), set()).add(
-            each.split if each else None
-        )
-    # A name with spaces is a title, such as "freight train", unless it has a counterpart.
-    sure = {name for name, x in marked.items() if x.sign or len(uses[x.subject]) > 1}
-    likely = {name: x for name, x in marked.items() if name in sure or " " not in name}
-    trains = {name for name, x in likely.items() if x.split == "train"}
-    if not trains or (len({x.split for x in likely.values()}) == 1):
-        likely = {name: x for name, x in likely.items() if name in sure}
-    elif not trains & sure and not all(likely.keys() & path for path in paths):
-        likely = {
-            name: x if name in sure else replace(x, doubtful=True) for name, x in likely.items()
-        }
-    on_path = {path: [likely[name] for name in path if name in likely] for path in paths}
-    return {path: max(found, key=lambda x: x.sign) for path, found in on_path.items() if found}
-
-
-def clearest(names: Mapping[str, Named], split: str) -> list[str]:
-    """Those that name `split` most clearly. Of test splits, which decide nothing, only one."""
-    best = max((x.sign for x in names.values() if x.split == split), default=None)
-    found = [name for name, x in names.items() if (x.split, x.sign) == (split, best)]
-    found.sort(key=lambda name: [x not in words(name) for x in SPLIT_NAMES[split]])
-    return found[:1] if split == "test" else found
-
-
-def one_for_each_split(names: Mapping[str, Named], place: object) -> dict[str, str]:
-    """The name to read for each split that has any."""
-    found = {split: clearest(names, split) for split in SPLIT_NAMES}
-    for split, each in found.items():
-        if len(each) > 1:
+        for path in paths:
+            on_path = [name for name in path if name in likely]
+            name = max(on_path, key=lambda x: (marked[x].chosen, not marked[x].subject), default="")
+            each = marked.get(name)
+            if (each.doubtful or (each.subject and each.split in plain)) if each else closed:
+                raise cannot_tell(name or next((x for x in path if x not in shared), "NAME"), where)
+            found[path] = each.split if each else "train"
+        if "train" not in found.values():
             raise InputError(
-                f"Both {each[0]!r} and {each[1]!r} in {place} could be the {split} split. "
-                f"Keep one, or leave one out with {option_for('NAME', SKIP)}."
+                f"{where} has no training split: all its data is named as validation or test data. "
+                f"To train on it, add --set splits={IGNORE_NAMES}."
             )
-    return {split: each[0] for split, each in found.items() if each}
+        return found
+
+    def may_be_column(self, column: str, first: str) -> bool:
+        """A quick test before `of_column`, given a column's first value."""
+        return column.lower() in COLUMNS or first.lower() in SPLIT_OF
+
+    def of_column(self, column: str, values: Sequence[str], where: object) -> list[str] | None:
+        """The split of each distinct value of a column, or None if it is no column of splits."""
+        usual = {SPLIT_OF.get(x) for value in values for x in words(value)[:1] or [""]}
+        called = column.lower() in COLUMNS[:2] or (column.lower() in COLUMNS and any(usual))
+        if self.ignored or not (called or ({"train"} < usual and all(map(self.named, values)))):
+            return None
+        for value in values:
+            if not (each := self.named(value)) or each.doubtful:
+                raise InputError(
+                    f"{where} has the split {value!r} in {column!r}. Write train, val or test, or "
+                    f"say what it means, as in {option_for(value or 'NAME', 'train')}. If those "
+                    f"are no splits, add --set splits={IGNORE_NAMES}."
+                )
+        return [self.split_in(value) or SKIP for value in values]
+
+    def check_all_used(self) -> None:
+        if unused := sorted(self._chosen.keys() - self._used):
+            raise InputError(
+                f"`splits` names {unused[0]!r}, but nothing that could be a split is called so. "
+                "Check the spelling."
+            )
+
+
+def cannot_tell(name: str, where: object) -> InputError:
+    return InputError(
+        f"Cannot tell by its name which split {name} in {where} is in. Say so, as in "
+        f"{option_for(name, 'train')}, or leave it out with {option_for(name, SKIP)}. If no name "
+        f"there is a split, add --set splits={IGNORE_NAMES}."
+    )
+
+
+def stem(name: str) -> str:
+    """A file's name without its shard's number and its extension, unless that is a split."""
+    return _EXTENSION.sub("", re.sub(rf"[-._]{SHARD.pattern}", "", name))
 
 
 def option_for(name: str, split: str) -> str:
@@ -160,23 +168,4 @@ def words(name: str) -> list[str]:
 
 
 def _subject(parts: Iterable[str]) -> tuple[str, ...]:
-    return tuple(word for word in parts if not re.fullmatch(rf"{_FILLER}|\d+", word))
-
-
-def _has_run(parts: list[str], run: list[str]) -> bool:
-    return any(parts[start : start + len(run)] == run for start in range(len(parts)))
-
-
-def _parse(option: str | None) -> dict[str, str] | None:
-    if option == IGNORE_NAMES:
-        return None
-    chosen = {}
-    for pair in str(option).split(",") if option else ():
-        name, _, role = (part.strip() for part in pair.rpartition(":"))
-        if not words(name) or role.lower() not in (*_SPLIT_OF, SKIP):
-            raise InputError(
-                f"splits is {option!r}. Give {IGNORE_NAMES}, or pairs such as "
-                f"extra:validation,old:{SKIP} that end in train, validation, test or {SKIP}."
-            )
-        chosen[name] = _SPLIT_OF.get(role.lower(), SKIP)
-    return chosen
+    return tuple(x for x in parts if x not in SPLIT_OF and not re.fullmatch(rf"{_FILLER}|\d+", x))

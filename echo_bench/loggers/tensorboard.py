@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from echo_bench.data.records.tfrecord import as_record
+from echo_bench.data.records.tf_examples import as_record
 from echo_bench.errors import InputError, how_to_install
 from echo_bench.report.results import Results
 from echo_bench.storage import files

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from echo_bench import machine
-from echo_bench.data.splits import Arrays, Gathered, Indexable, Split, as_split
+from echo_bench.data.splits import Indexed, Split, as_split
 from echo_bench.errors import InputError
 from echo_bench.profiling import peers
 from echo_bench.profiling.own_loader import LoaderSubject
@@ -99,13 +99,12 @@ def _over_cases(
         source: Any = storages[case.storage]
         if labels is not None and case.classes == "half":
             kept = np.flatnonzero(labels <= np.median(np.unique(labels)))
-            indexable = isinstance(source, Indexable)
-            source = source.subset(kept) if indexable else peers.Filtered(source, kept)
+            source = source.subset(kept)
         return sizes_of(loader(source, case.batch_size, case.workers or 0))
 
     for case in dict.fromkeys([usual, *(replace(usual, **each) for each in changes)]):
         # The others need to reach examples by index.
-        indexed = isinstance(storages[case.storage], Gathered | Indexable)
+        indexed = isinstance(storages[case.storage], Indexed)
         for name, loader in list(loaders.items())[: None if indexed else 1]:
             yield name, case, partial(start, loader, case)
 
@@ -121,11 +120,12 @@ def _other_sizes(batch_size: int) -> list[int]:
 
 def _labels(split: Split) -> np.ndarray | None:
     """Each example's class, where that is known without reading the examples."""
-    if isinstance(split, Arrays):
-        labels = split.arrays.get("label")
-    elif hasattr(getattr(split.source, "images", None), "labels"):
-        labels = np.asarray(split.source.images.labels)[split.source.indices]
-    else:
-        # torchvision's data sets have these.
-        labels = getattr(split.source, "targets", None)
-    return None if labels is None or np.ndim(labels) != 1 else np.asarray(labels)
+    if not isinstance(split, Indexed):
+        return None
+    # torchvision's data sets have `targets`, and so have our images.
+    labels: Any = (
+        split.labels()
+        if split.rows is not None
+        else getattr(split.source, "targets", split.labels())
+    )
+    return np.asarray(labels) if np.ndim(labels) == 1 else None

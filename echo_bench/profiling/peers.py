@@ -10,13 +10,13 @@ import grain
 import numpy as np
 
 from echo_bench.data.batch import Batch
-from echo_bench.data.splits import Arrays, Gathered, Indexable
+from echo_bench.data.splits import Indexed
+from echo_bench.data.splits.indexed import Arrays
 from echo_bench.echoing.arm import Arm
 from echo_bench.training.input.pipeline import Pipeline
 
-Source = Gathered | Indexable
 # `(source, batch size, workers) ->` batches, for longer than anyone measures.
-Loader = Callable[[Source, int, int], Iterator[Any]]
+Loader = Callable[[Indexed, int, int], Iterator[Any]]
 
 _PLANNED_EXAMPLES = 1 << 16
 
@@ -34,31 +34,17 @@ def installed() -> dict[str, Loader]:
     return loaders
 
 
-class Filtered(Gathered):
-    """Some of a source's examples."""
-
-    def __init__(self, source: Gathered, indices: np.ndarray) -> None:
-        self.size, self.block, self.streamed = len(indices), source.block, source.streamed
-        self._whole, self._indices = source, indices
-
-    def take(self, rows: np.ndarray) -> Batch:
-        return self._whole.take(self._indices[rows])
-
-    def _identity(self) -> list[np.ndarray]:
-        return [self._indices]
-
-
-def _ours(source: Source, batch_size: int, workers: int) -> Iterator[Any]:
+def _ours(source: Indexed, batch_size: int, workers: int) -> Iterator[Any]:
     for each in Pipeline(Arm(), batch_size, 1, workers=workers).batches(source, 0):
         yield each.batch
 
 
-def _grain(source: Source, batch_size: int, workers: int) -> Iterator[Any]:
+def _grain(source: Indexed, batch_size: int, workers: int) -> Iterator[Any]:
     batches = grain.MapDataset.source(_Batches(source, batch_size)).repeat()
     yield from batches.to_iter_dataset(grain.ReadOptions(workers, 2 * workers))
 
 
-def _pytorch(source: Source, batch_size: int, workers: int) -> Iterator[Any]:
+def _pytorch(source: Indexed, batch_size: int, workers: int) -> Iterator[Any]:
     # PyTorch warns of many workers, and JAX of any fork, though the workers never call it.
     with warnings.catch_warnings(action="ignore"):
         loader = importlib.import_module("torch.utils.data").DataLoader(
@@ -70,10 +56,10 @@ def _pytorch(source: Source, batch_size: int, workers: int) -> Iterator[Any]:
         yield from loader
 
 
-def _tf_data(source: Source, batch_size: int, workers: int) -> Iterator[Any]:
+def _tf_data(source: Indexed, batch_size: int, workers: int) -> Iterator[Any]:
     tf = importlib.import_module("tensorflow")
     names, types = list(source.sample), [x.dtype for x in source.sample.values()]
-    arrays = source.arrays if type(source) is Arrays else {}
+    arrays = source.take(np.arange(source.size)) if type(source.source) is Arrays else {}
     tensors = {name: tf.constant(values) for name, values in arrays.items()}
 
     def read(rows: Any) -> Any:
@@ -90,8 +76,8 @@ def _tf_data(source: Source, batch_size: int, workers: int) -> Iterator[Any]:
 class _Batches:
     """Whole batches by index, the fastest way to use each loader, in the order that ours has."""
 
-    def __init__(self, source: Source, batch_size: int) -> None:
-        block = getattr(source, "block", 1)
+    def __init__(self, source: Indexed, batch_size: int) -> None:
+        block = source.block or 1
         count = max(_PLANNED_EXAMPLES // batch_size, 16)
         blocks = count * batch_size // block + 1
         starts = np.random.default_rng(0).integers(source.size, size=blocks)

@@ -13,9 +13,9 @@ import numpy as np
 
 from echo_bench.config.cells import Hardware, expand
 from echo_bench.config.request import Request
-from echo_bench.data.cache import cache_folder, caching_in
-from echo_bench.data.origins import remote_bytes
-from echo_bench.data.splits import Reading, Split
+from echo_bench.data.cache import Loading, cache_folder, loading
+from echo_bench.data.listing import files_in
+from echo_bench.data.splits import Indexed, Reading, Split, StoredArrays
 from echo_bench.echoing.buffer import row_bytes
 from echo_bench.echoing.call import echo
 from echo_bench.echoing.structure import Structure
@@ -23,6 +23,7 @@ from echo_bench.errors import format_bytes
 from echo_bench.profiling.remedies import in_memory, more_workers
 from echo_bench.profiling.stages import Sizes, Stages, seconds_per_call, seconds_per_example
 from echo_bench.settings import Extent
+from echo_bench.storage.bucket import BucketPath
 from echo_bench.storage.files import is_url
 from echo_bench.study.records import Cell
 from echo_bench.training import devices
@@ -113,7 +114,8 @@ class WorkloadSubject:
 
     def with_more_workers(self) -> Iterator[tuple[str, Callable[[], Sizes]]]:
         train, pipeline = self.trainer.train, self.trainer.pipeline
-        for count in more_workers(pipeline.workers) if train.streamed or train.source else ():
+        one_by_one = isinstance(train, Indexed) and not train.gathers
+        for count in more_workers(pipeline.workers) if train.streamed or one_by_one else ():
             yield f"Read with more workers: --set workers={count}.", partial(self._sizes, count)
 
     def how_to_cache(self) -> str | None:
@@ -122,8 +124,9 @@ class WorkloadSubject:
         size = (train.size or 0) * row_bytes(train.sample.values())
         if (sentence := in_memory(size, "as the arm cache does")) or not is_url(data):
             return sentence
-        with caching_in(self.execution.cache):
-            if 0 < (size := remote_bytes(data)) <= shutil.disk_usage(cache_folder()).free:
+        with loading(Loading(self.execution.cache)):
+            size = sum(file.size for file in files_in(BucketPath.parse(data)))
+            if 0 < size <= shutil.disk_usage(cache_folder()).free:
                 return f"Keep the data ({format_bytes(size)}) on a local disk, as --cache DIR does."
         return None
 
@@ -151,8 +154,10 @@ def _batching_seconds(batch: Any, seconds: float) -> float:
 
 def _reading_share(split: Split, seconds: float) -> float | None:
     """Of the time to read and decode an example, the part that reading takes."""
-    if split.source is None:
-        return 1.0 if hasattr(split, "take") else None
+    if not isinstance(split, Indexed):
+        return None
+    if split.gathers or isinstance(split.source, StoredArrays):
+        return 1.0
     if not hasattr(split.source, "stored"):
         return None
     drawn = np.random.default_rng(0).integers(len(split.source), size=999)

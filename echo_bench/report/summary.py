@@ -17,11 +17,14 @@ _SPREADS = ("fresh_examples", "steps", "reads", "seconds", "value")
 # Each gain, and the quantity whose ratio it is.
 _GAINS = {"gain": "fresh_examples", "read_gain": "reads", "time_gain": "seconds"}
 
+_WARNING = "Warning: "
+
 
 def summarize(results: Results, ratio: float | None = None) -> dict[str, Any]:
     """The document that `report --json` prints, with times at this R. What is unknown is None."""
     study, targets = results.study, {result.rule.target for result in results.cells}
     used = {trial.environment for result in results.cells for trial in result.trials}
+    data = dict.fromkeys(text for result in results.cells for text in result.cell.data_notes)
     summary = {
         "workload": study.workload,
         "objective": "fresh_examples" if results.has_target else "best_metric",
@@ -36,7 +39,10 @@ def summarize(results: Results, ratio: float | None = None) -> dict[str, Any]:
         **({"prediction": prediction.at_ratio(results, ratio)} if ratio else {}),
         "cells": [_cell(results, result) for result in results.cells],
         "running": results.running,
-        "warnings": warnings(results) + fairness.warnings(results),
+        "data": [text for text in data if not text.startswith(_WARNING)],
+        "warnings": [text.removeprefix(_WARNING) for text in data if text.startswith(_WARNING)]
+        + warnings(results)
+        + fairness.warnings(results),
         "notes": fairness.notes(results) + notes(results),
         "commands": study.commands,
         "environments": [x for name, x in results.environments.items() if name in used],

@@ -84,6 +84,10 @@ class BucketPath:
         return BucketPath(self.scheme, self.bucket, self.key.rpartition("/")[0])
 
     @property
+    def root(self) -> "BucketPath":
+        return BucketPath(self.scheme, self.bucket)
+
+    @property
     def prefix(self) -> str:
         """What the keys of all files below this path start with."""
         return f"{self.key}/" if self.key else ""
@@ -137,6 +141,26 @@ class BucketPath:
     def write(self, pieces: Sequence[bytes | memoryview], *, exclusive: bool) -> None:
         joined = Joined(pieces)
         self.client.write(self.key, io.BufferedReader(joined), joined.size, exclusive=exclusive)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """One version of a remote file."""
+
+    root: BucketPath
+    entry: Entry
+
+    def __str__(self) -> str:
+        return str(self.root / self.entry.key)
+
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        stop = self.entry.size if stop is None else stop
+        return self.root.client.read_part(self.entry, start, stop) if start < stop else b""
+
+    def reads_parts(self) -> bool:
+        """Buckets do, and most web servers."""
+        asks = getattr(self.root.client, "reads_parts", None)
+        return asks is None or asks(self.entry)
 
 
 def _connect(path: BucketPath) -> Client:

@@ -23,6 +23,7 @@ Location = Path | BucketPath
 T = TypeVar("T")
 R = TypeVar("R")
 
+_STRAYS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 _HELD_IN_MEMORY = 16 << 20
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EMLINK)
 
@@ -30,6 +31,11 @@ _NO_HARD_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, er
 def is_url(text: str | Location) -> bool:
     scheme, found, _ = str(text).partition("://")
     return bool(found) and "/" not in scheme
+
+
+def is_stray(name: str) -> bool:
+    """Whether a system or a tool has left a file or a folder of this name behind."""
+    return name.startswith((".", "~$")) or name.lower() in _STRAYS
 
 
 def as_path(text: str | Location) -> Location:

@@ -1,63 +1,168 @@
-"""Reads the rows of a table as spreadsheets save it."""
+"""Reads the rows of a table as people save it. No other module decides a table's dialect."""
 
 import csv
 import io
 import re
+import statistics
 import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
-from bs4 import UnicodeDammit
-
-from echo_bench import catalog
 from echo_bench.errors import InputError
-from echo_bench.file_kinds import refuse_other_kind
+from echo_bench.text_files import MAX_LINE_CHARACTERS
 
 # A line's number, and its cells.
 Row = tuple[int, list[str]]
-
-
-def read_sheet(
-    path: Path, warnings: list[str], most_bytes: int = catalog.MAX_FILE_BYTES
-) -> tuple[str, list[Row]]:
-    """The delimiter, and the rows that hold anything, all of one length."""
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise InputError(f"{path} is a workbook. Save the sheet as CSV.")
-    return _rows(_text(path, warnings, most_bytes), path)
+DELIMITERS = "\t;|,"
+SAMPLED_LINES = 100
+# A number, or a code such as doc_17 or a hash.
+ID = re.compile(r"[-+]?[\w.:/-]*\d[\w.:/-]*")
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+_SAMPLED_CHARACTERS, _SAMPLED_ROWS, _MOST_TITLES = 20_000, 1000, 10
+# A table that was copied from a page has a fence around it.
+_BLANK = re.compile(r"\s*(```\w*)?\s*")
+_NO_DELIMITER = "\x1f"
 
 
 def tidy(cell: str) -> str:
     return " ".join(unicodedata.normalize("NFC", cell).replace("\ufeff", "").split())
 
 
-def _text(path: Path, warnings: list[str], most_bytes: int) -> str:
-    # The library would log an empty file as damaged.
-    raw = catalog.read_bytes(path, most_bytes) or b"\n"
-    # Excel saves in cp1252. Latin-1 takes any byte, so the library never goes on to guess.
-    text = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252", "latin-1"])
-    if "\0" in (text.unicode_markup or "") or not str(text.original_encoding).startswith("utf"):
-        refuse_other_kind(path, "a CSV file")
-    if not str(text.original_encoding).startswith("utf"):
-        if b"\0" in raw:
-            raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.")
-        warnings.append(f"{path} is not UTF-8, and was read as {text.original_encoding}.")
-    return text.unicode_markup or ""
+def plain(name: str) -> str:
+    """A column's name without capitals, spaces and marks."""
+    return re.sub(r"[\W_]", "", tidy(name).lower())
 
 
-def _rows(text: str, path: Path) -> tuple[str, list[Row]]:
-    stated = re.match(r'"?sep=(.)"?\r?\n', text)
-    lines = "\n" + text[stated.end() :] if stated else text
-    tables = {}
-    for delimiter in stated[1] if stated else "\t;|,":
-        reader = csv.reader(
-            io.StringIO(lines, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        try:
-            rows = [(reader.line_num, [tidy(cell) for cell in row]) for row in reader]
-        except csv.Error as error:
-            raise InputError(f"{path} is not a CSV table ({error}). Save it as CSV.") from error
-        tables[delimiter] = [x for x in rows if any(x[1]) and not x[1][0].startswith(("# ", "```"))]
-    # The last rows decide, since notes above the header mislead csv.Sniffer.
-    delimiter = max(tables, key=lambda key: sum(len(row) > 1 for _, row in tables[key][-2:]))
-    width = max((len(row) for _, row in tables[delimiter]), default=0)
-    rows = [(line, row + [""] * (width - len(row))) for line, row in tables[delimiter]]
-    return delimiter, rows
+def read_rows(
+    lines: Iterator[str], path: Path, delimiters: str = DELIMITERS, strict: bool = False
+) -> tuple[str, Iterator[Row]]:
+    """The delimiter, and the rows that hold anything. `strict` refuses text after a last quote."""
+    first = list(islice(lines, SAMPLED_LINES))
+    if first and (stated := re.fullmatch(r'"?sep=(.)"?\s*', first[0])):
+        delimiters, first[0] = stated[1], "\n"
+    delimiter, lines = _delimiter(first, delimiters), chain(first, lines)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    if delimiter == "\t":
+        tabbed = [line for line in first if "\t" in line]
+        whole = [line for line in tabbed if not line.count('"') % 2] or tabbed
+        rows = _with_tabs(lines, statistics.mode(line.count("\t") for line in whole) + 1)
+    else:
+        rows = _quoted(lines, path, delimiter, strict)
+    return delimiter, (x for x in rows if not _BLANK.fullmatch("".join(x[1])))
+
+
+def below_header(
+    rows: Iterator[Row],
+    names: Collection[str] = (),
+    is_header: Callable[[list[str]], bool] | None = None,
+) -> tuple[list[int], list[str] | None, list[Row], Iterator[Row]]:
+    """The lines of any titles, the header if there is one, the first rows, and the other rows.
+
+    The header is a row that has one of `names`. Otherwise `is_header` says whether the table starts
+    with one, and by default the rows below it do.
+    """
+    first = list(islice(rows, _SAMPLED_ROWS))
+    called = (names and any(plain(x) in names for x in row) for _, row in first[:_MOST_TITLES])
+    if found := next((at for at, has in enumerate(called, 1) if has), 0):
+        start = found - 1
+    else:
+        # Titles and remarks fill few cells.
+        filled = [sum(bool(cell.strip()) for cell in row) for _, row in first]
+        usual = statistics.median(filled or [0])
+        start = next((at for at, count in enumerate(filled) if count > usual / 2), 0)
+    titles, first = [line for line, _ in first[:start]], first[start:]
+    top = first[0][1] if first else []
+    if found or (top and (is_header(top) if is_header else _is_header(top, first[1:]))):
+        # Joined files repeat their header.
+        body = [x for x in first if x[1] != top]
+        return titles, list(map(tidy, top)), body, (x for x in rows if x[1] != top)
+    return titles, None, first, rows
+
+
+def _delimiter(lines: list[str], delimiters: str) -> str:
+    # Sniffers prefer the commas of prose to the tab between two sentences. So only the marks that
+    # most rows have outside quotes are offered, and no other beside a tab.
+    bare = re.sub(
+        r'(?m)(?<![^,;|\t\n ])"(?:[^"]+|"")*+"(?=[,;|\t]|$)', "", sample := "".join(lines)
+    ).splitlines()
+    counts = {mark: sum(mark in line for line in bare) for mark in delimiters}
+    likely = [mark for mark, count in counts.items() if 0 < count == max(counts.values())]
+    if len(likely) < 2 or "\t" in likely:
+        return next(iter(likely), _NO_DELIMITER)
+    import clevercsv  # That takes longer than reading a small table.
+
+    dialect = clevercsv.Detector().detect(sample[:_SAMPLED_CHARACTERS], likely)
+    return (dialect and dialect.delimiter) or likely[0]
+
+
+def _quoted(lines: Iterator[str], path: Path, delimiter: str, strict: bool) -> Iterator[Row]:
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), 0
+    try:
+        for row in reader:
+            # A quote that is never closed would swallow the rows after it.
+            long = not strict and reader.line_num > line + 1
+            if long and any("\n" in x and x.count(delimiter) > len(row) + 1 for x in row):
+                raise csv.Error("a quote is not closed")
+            yield (line := reader.line_num), row
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {line + 1}, is not a row of a table: {error}. Put text that holds "
+            f"{delimiter!r} or a quote into quotes, and double the quotes inside."
+        ) from error
+
+
+def _with_tabs(lines: Iterator[str], width: int) -> Iterator[Row]:
+    """Such files rarely quote. So quotes are text, unless a CSV writer would give that very line.
+
+    The first whole row tells whether the writer quoted all text, as R does.
+    """
+    quotes_all = None
+    for number, line in _joined(lines, width):
+        row = line.split("\t")
+        if quotes_all is None and len(row) == width:
+            quotes_all = all(re.fullmatch(rf'(".*"|{_NUMBER.pattern})?', cell) for cell in row)
+        if '"' in line:
+            parsed, written = next(csv.reader(io.StringIO(line), delimiter="\t")), io.StringIO()
+            csv.writer(written, delimiter="\t").writerow(parsed)
+            if len(parsed) == width and (quotes_all or written.getvalue()[:-2] == line):
+                row = parsed
+        yield number, row
+
+
+def _joined(lines: Iterator[str], width: int) -> Iterator[tuple[int, str]]:
+    """Numbered lines. One with an open quote goes on, unless it and the next are whole rows."""
+    text, number, is_open = "", 0, False
+    for number, line in enumerate(lines, 1):
+        if is_open and min(text.count("\t"), line.count("\t")) < width - 1 and '"' in text:
+            text += line
+        else:
+            yield number - 1, text.removesuffix("\n")
+            text = line
+        is_open = '"' in text and bool(re.search(r'(^|\t)"(?:[^"]+|"")*+\Z', text))
+    yield number, text.removesuffix("\n")
+
+
+def _is_header(top: list[str], others: list[Row]) -> bool:
+    """Whether the first row is unlike the rows below it."""
+    below = [row for _, row in others if len(row) >= len(top) and row != top]
+    columns = [
+        (x[0], x[1:]) for x in (list(map(str.strip, x)) for x in zip(top, *below, strict=False))
+    ]
+    numeric = [
+        2 * sum(bool(_NUMBER.fullmatch(x)) for x in cells) > len(cells) for _, cells in columns
+    ]
+    tops = [first for (first, _), numbers in zip(columns, numeric, strict=True) if numbers]
+    words = [each for each, numbers in zip(columns, numeric, strict=True) if not numbers]
+    if any(not _NUMBER.fullmatch(x) and x.lower() not in ("", "?", "na", "nan") for x in tops):
+        return True
+    if any(first and first in cells for first, cells in words):
+        return False
+    # Pandas calls unnamed columns 0, 1, 2.
+    named = [first for first, _ in columns if first]
+    if not any(map(_NUMBER.fullmatch, tops)) or named == list(map(str, range(len(named)))):
+        return True
+    # Numbers are names too, as years are, above a column that has no other rare value.
+    rare = ((first, Counter(cells)) for first, cells in (*words, columns[-1]))
+    return any(x not in counts and min(counts.values(), default=1) > 1 for x, counts in rare)

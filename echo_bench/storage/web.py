@@ -2,8 +2,9 @@
 
 import builtins
 import errno
+import re
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import IO, NoReturn
@@ -13,8 +14,9 @@ import urllib3
 from bs4 import BeautifulSoup
 from urllib3.response import BaseHTTPResponse
 
+from echo_bench.errors import InputError
 from echo_bench.storage.client import CONNECTIONS, Entry, failure, patience
-from echo_bench.storage.files import in_parallel
+from echo_bench.storage.files import in_parallel, is_stray
 
 REACH = "Check the address."
 
@@ -26,6 +28,7 @@ _RETRIES = urllib3.Retry(
     respect_retry_after_header=False,
 )
 _MOST_DEPTH = 16
+_INDEX = re.compile(r"(?i)index of|directory listing|parent directory")
 # A server without index pages may still hold the files of MNIST or a successor.
 _USUAL_NAMES = [
     f"{split}-{kind}-ubyte{suffix}"
@@ -57,14 +60,10 @@ class Web:
         self._request("HEAD", prefix.removesuffix("/"), attempts=3)
 
     def list(self, prefix: str, *, deep: bool = True, limit: int | None = None) -> Iterator[Entry]:
-        keys = self._links(prefix)[:limit]
-        folders = [key for key in keys if key.endswith("/")]
-        yield from filter(None, in_parallel(self._find, [x for x in keys if x not in folders]))
-        for folder in folders:
-            if not deep or limit:
-                yield Entry(folder)
-            elif folder.count("/") <= _MOST_DEPTH:
-                yield from self.list(folder)
+        if (keys := self._links(prefix)) is None:
+            usual = (prefix + name for name in _USUAL_NAMES)
+            keys = [key for key in usual if self._request("HEAD", key).status < 400]
+        return self._entries(keys[:limit], deep and not limit)
 
     def stat(self, key: str) -> Entry:
         response = self._request("HEAD", key)
@@ -101,25 +100,46 @@ class Web:
     def delete(self, key: str) -> NoReturn:
         raise OSError(errno.EROFS, "A web server's files can only be read", self._root + key)
 
-    def _find(self, key: str) -> Entry | None:
-        with suppress(FileNotFoundError):
-            return self.stat(key)
-        return None
+    def _entries(self, keys: Sequence[str], deep: bool) -> Iterator[Entry]:
+        """What an index page links to must be there. Without it, the data would be a part."""
+        for entry in in_parallel(self._linked, keys):
+            if not (deep and entry.key.endswith("/")):
+                yield entry
+            elif (below := self._links(entry.key)) is None or entry.key.count("/") > _MOST_DEPTH:
+                raise self._withheld(entry.key)
+            else:
+                yield from self._entries(below, deep)
 
-    def _links(self, prefix: str) -> builtins.list[str]:
+    def _linked(self, key: str) -> Entry:
+        if key.endswith("/"):
+            return Entry(key)
+        with suppress(FileNotFoundError, PermissionError):
+            return self.stat(key)
+        # A link to a folder may lack its slash.
+        if self._links(f"{key}/"):
+            return Entry(f"{key}/")
+        raise self._withheld(key)
+
+    def _withheld(self, key: str) -> InputError:
+        return InputError(
+            f"{self._root}{key} is on its folder's index page, but the server answers with an "
+            "error or another page, such as one to log in. Open it to all, or copy the data."
+        )
+
+    def _links(self, prefix: str) -> builtins.list[str] | None:
+        """None if the answer is no index page of this folder."""
         response = self._request("GET", prefix)
-        if response.status >= 400:
-            usual = [prefix + name for name in _USUAL_NAMES]
-            return [key for key in usual if self._request("HEAD", key).status < 400]
-        if "html" not in response.headers.get("Content-Type", "html"):
-            return []
+        if response.status >= 400 or "html" not in response.headers.get("Content-Type", "html"):
+            return None
         page = BeautifulSoup(response.data.decode(errors="replace"), "html.parser")
         folder = self._root + quote(prefix)
         links = (urlsplit(urljoin(folder, str(x["href"]))) for x in page.select("a[href]"))
         own = (x for x in links if x.netloc == urlsplit(folder).netloc and not x.query)
         keys = {unquote(link.path)[1:] for link in own}
         names = (key.removeprefix(prefix) for key in keys if key.startswith(prefix))
-        return sorted(prefix + name for name in names if name and "/" not in name[:-1])
+        found = sorted(prefix + x for x in names if x and "/" not in x[:-1] and not is_stray(x))
+        # An empty folder's page has a title that says so, as a page to log in has not.
+        return found if found or _INDEX.search(page.get_text()) else None
 
     def _get_version(self, entry: Entry, **headers: str) -> BaseHTTPResponse:
         """Fails if the file is no longer the one that `entry` describes."""

@@ -21,6 +21,7 @@ from echo_bench.study.running import RunningTrials, Unfinished
 
 FORMAT_VERSION = 3
 _OUR_NAMES = ("cells", "report", "trials.csv", "curves.csv")
+_UNCHECKED = {"group_by": "none", "allow_overlap": True}
 _TRIAL_KEYS = {field.name for field in dataclasses.fields(Trial)}
 _WORKER_KEYS = {field.name for field in dataclasses.fields(WorkerRun)}
 
@@ -258,6 +259,8 @@ def _as_study(stored: dict[str, Any], version: int) -> Study:
     added |= {"guard": False} if version < 3 else {}
     for values in [stored["config"], *(cell["settings"] for cell in stored["cells"])]:
         values |= {qualified(name) if name in values else name: x for name, x in added.items()}
+        # Their splits took no account of copies or groups.
+        values |= {name: x for name, x in _UNCHECKED.items() if name not in values}
     for name in {"spill", "tensorboard", "wandb"} & set(stored["config"]) if version == 1 else ():
         stored["config"][qualified(name)] = None
     cells = list(map(_as_cell, stored["cells"]))

@@ -50,6 +50,7 @@ class Cell:
         evaluations: The counts of fresh examples to evaluate at, unless `eval_every` is set.
         train_examples: The size of the training split, if it is known.
         example_bytes: The size of one example as it is read, if it is known.
+        data_notes: How the data was understood, and what its checks found.
         computations: What its trials compute, under each set of versions and kind of device.
     """
 
@@ -61,6 +62,7 @@ class Cell:
     train_examples: int | None = None
     example_bytes: int | None = None
     computations: dict[str, Computation] = field(default_factory=dict)
+    data_notes: list[str] = field(default_factory=list)
 
     @property
     def looks(self) -> Looks:

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from echo_bench.data.batch import Batch
-from echo_bench.data.read_once import ReadOnce
 from echo_bench.data.splits import Split
 from echo_bench.echoing.buffer import rebatch, row_bytes
 from echo_bench.training import devices, hosts
+from echo_bench.training.read_once import ReadOnce
 from echo_bench.training.step import State, in_field
 
 # A validation set up to this size stays on the devices.

@@ -12,7 +12,7 @@ from pathlib import Path
 import jax
 from jax.experimental.compilation_cache import compilation_cache as jax_cache
 
-from echo_bench.data.cache import cache_folder, caching_in, digest
+from echo_bench.data.cache import Loading, cache_folder, digest, loading
 from echo_bench.errors import InputError
 from echo_bench.storage import files
 from echo_bench.study.folder import Folder
@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 def fetch(folder: Folder, cache: str | None) -> None:
     if files.is_url(folder.path):
-        with caching_in(cache), suppress(OSError):
+        with loading(Loading(cache)), suppress(OSError):
             _copy_missing(folder.path / _VOCABULARIES, cache_folder() / _VOCABULARIES)
 
 

@@ -43,7 +43,7 @@ def test_made_up_examples_have_the_shapes_that_the_readers_give(name, tmp_path):
     else:
         for number in range(4):
             (folder := (path := tmp_path) / str(number % 2)).mkdir(exist_ok=True)
-            Image.new("RGB", (50, 40)).save(folder / f"{number}.jpg")
+            Image.new("RGB", (50, 40), (60 * number, 0, 0)).save(folder / f"{number}.jpg")
     request = resolve(name)
     real = request.workload.load_data(str(path), {})
     made_up = check.with_made_up_data(request).workload.load_data(None, {})

@@ -50,7 +50,7 @@ def test_only_prepare_downloads_and_only_once_and_then_training_works(asked, tmp
 def test_a_workload_may_need_several_data_sets(tmp_path):
     manual = tmp_path / "tfds/downloads/manual"
     manual.mkdir(parents=True)
-    (manual / "levels.bin").write_bytes(LEVELS[:20])
+    (manual / "levels.bin").write_bytes(bytes(range(100, 120)))
     (tmp_path / "two.py").write_text(
         "from echo_bench import Data, Workload\n"
         "from echo_bench.data.images import load_images\n"
@@ -74,23 +74,26 @@ def test_imagenet_without_tensorflow_lists_what_to_install_and_download(tmp_path
 
 
 def test_what_was_understood_is_shown(tmp_path):
-    for folder, count in {"trainset": 3, "val_set": 1, "testset": 2, "spare": 1}.items():
+    for folder, count in {"trainset": 3, "val_set": 1, "testset": 2}.items():
         for name in (f"{x}/{n}.pgm" for x in ("daisy", "roses") for n in range(count)):
             (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / folder / name).write_bytes(b"P5 1 1 255 x")
+            (tmp_path / folder / name).write_bytes(b"P5 1 1 255 " + folder[0].encode())
+    (tmp_path / "plot.py").touch()
     assert run("prepare", "fashion_mnist", "--data", tmp_path, "--json").json["notes"] == [
         "Training: 6 examples from trainset/.",
         "Validation: 2 examples from val_set/.",
         "Test: 4 examples from testset/.",
         "Classes (2): daisy, roses.",
-        "Folders that are no split with known classes are not read: spare/.",
+        "Files beside the data are not read: plot.py.",
     ]
 
 
 def test_a_users_files_are_checked_with_the_options_that_are_set(tmp_path):
     for name in ("a/1.pgm", "a/2.pgm", "b/1.pgm", "b/2.pgm", "b/3.pgm"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_bytes(b"" if name == "b/3.pgm" else b"P5 1 1 255 x")
+        (tmp_path / name).write_bytes(
+            b"" if name == "b/3.pgm" else b"P5 2 1 255 " + name[:3:2].encode()
+        )
     refused = run("prepare", "fashion_mnist", "--data", tmp_path)
     assert refused.code == 2
     assert f"{tmp_path}/b/3.pgm" in refused.stderr

@@ -3,6 +3,7 @@
 import dataclasses
 import gzip
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -15,24 +16,18 @@ IMAGE_LIST = '''
 """A .list file names an image and its class on each line."""
 
 from echo_bench.data.formats import ImageFormat
-from echo_bench.data.images.stored import ImageFiles, ImageSet
-from echo_bench.data.mirror import files_below, mirror
+from echo_bench.data.images.stored import ImageFiles, ImageSet, is_image
 
 
-def read(place):
-    file = place if place.is_file() else next(place.glob("*.list"))
-    names, kinds = zip(*map(str.split, file.read_text().splitlines()))
-    paths, classes = [file.parent / name for name in names], sorted(set(kinds))
-    files = [(str(path), path.stat().st_size, path.stat().st_mtime) for path in paths]
-    return ImageSet({"train": ImageFiles(names, files, list(map(classes.index, kinds)))}, classes)
+def read(intake, lists):
+    names, kinds = zip(*map(str.split, lists[0].read().decode().splitlines()))
+    images, classes = {x.name: x for x in intake.near(is_image)}, sorted(set(kinds))
+    intake.reads([*lists, *images.values()])
+    files = ImageFiles([images[x] for x in names], list(map(classes.index, kinds)), names)
+    return ImageSet({"train": files}, classes)
 
 
-FORMAT = ImageFormat(
-    "a .list file",
-    lambda name: name.endswith(".list"),
-    read,
-    fetch_rest=lambda copy, home: mirror(home, files_below(home)),
-)
+FORMAT = ImageFormat("a .list file", lambda file: file.has_suffix(".list"), read)
 '''
 BARS = '''
 """A .bars file has a bar between documents."""
@@ -55,8 +50,8 @@ def register(tmp_path, monkeypatch):
 
 @pytest.fixture
 def photos(tmp_path):
-    """Images whose grey level is their number, in folders that are not their classes."""
-    names = [f"day{n // 5}/{n}.png" for n in range(10)]
+    """Images whose grey level is their number, in a folder that is not their class."""
+    names = [f"day/{n}.png" for n in range(10)]
     for level, name in enumerate(names):
         (tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", (4, 4), level).save(tmp_path / "photos" / name)
@@ -71,7 +66,6 @@ def test_a_new_format_of_images_is_read_from_a_disk_or_a_server(
 ):
     register("image_list", IMAGE_LIST)
     monkeypatch.setenv("ECHO_BENCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("ECHO_BENCH_COPY_GB", "0")  # Class folders would be read in place.
     workload = dataclasses.replace(blobs.workload, data=lambda path: load_images(path, None, 4, 4))
     with web.serving(photos) as server:
         data = workload.load_data(path.format(local=photos, url=server.url), {})
@@ -79,7 +73,7 @@ def test_a_new_format_of_images_is_read_from_a_disk_or_a_server(
     rows = [
         (image[0, 0, 0], label)
         for split in (data.train, data.validation)
-        for image, label in zip(split.arrays["image"], split.arrays["label"], strict=True)
+        for image, label in zip(*split.take(np.arange(split.size)).values(), strict=True)
     ]
     assert sorted(rows) == [(n, n % 2) for n in range(10)]
 

@@ -1,6 +1,7 @@
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from echo_bench import InputError
@@ -61,3 +62,10 @@ def test_without_rdkit_the_message_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "rdkit", None)
     with pytest.raises(InputError, match=r"needs rdkit.*\[molecules\]"):
         read(tmp_path, "N,a,0,1\n")
+
+
+@pytest.mark.parametrize("unknown", ["NULL", "#N/A", "-"])
+def test_tox21_has_its_twelve_labels_however_unknown_is_written(unknown, tmp_path, real_data):
+    table = pd.read_csv(real_data / "molecules/tox21.csv.gz")[:300]
+    table.to_csv(tmp_path / "a.csv", index=False, na_rep=unknown)
+    assert load_graphs(str(tmp_path), skip_unreadable=True).info["outputs"] == 12

@@ -132,7 +132,7 @@ def test_a_small_disk_is_refused_before_any_download(bucket, folder, requests, m
 @one_kind
 def test_progress_is_logged(bucket, folder, monkeypatch, caplog):
     bucket.put("data/a", bytes(3000))
-    monkeypatch.setattr("echo_bench.data.progress.SECONDS_BETWEEN_LOGS", -1)
+    monkeypatch.setattr("echo_bench.data.cache.SECONDS_BETWEEN_LOGS", -1)
     monkeypatch.setattr(logging.getLogger("echo_bench"), "propagate", True)
     with caplog.at_level(logging.INFO, "echo_bench"):
         copied(folder)
@@ -142,7 +142,7 @@ def test_progress_is_logged(bucket, folder, monkeypatch, caplog):
 
 @one_kind
 def test_a_key_cannot_lead_out_of_the_cache(folder):
-    with pytest.raises(InputError, match="cannot be the name of a local file"):
+    with pytest.raises(InputError, match="cannot name a local file"):
         mirror(folder, [Entry("data/../../x", 1, "1")])
 
 

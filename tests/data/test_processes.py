@@ -7,7 +7,8 @@ import psutil
 import pytest
 
 from echo_bench.data import processes
-from echo_bench.data.images.decode import UnreadableImage, open_image
+from echo_bench.data.checks import Unreadable
+from echo_bench.data.images.decode import open_image
 
 
 def test_several_workers_call_in_another_process_and_one_in_this():
@@ -21,9 +22,9 @@ def test_large_arrays_come_back_whole_and_can_be_written():
 
 
 def test_an_error_comes_back_as_it_was():
-    with pytest.raises(UnreadableImage, match=r"Cannot read the image a\.png: it is") as error:
+    with pytest.raises(Unreadable, match=r"Cannot read a\.png: it is") as error:
         processes.call(2, open_image, b"", "a.png")
-    assert error.value.name == "a.png"
+    assert error.value.args[0] == "a.png"
 
 
 def test_a_process_that_dies_is_reported_and_replaced():

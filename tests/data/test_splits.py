@@ -3,9 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
-from echo_bench.data import read_once
-from echo_bench.data.read_once import ReadOnce
 from echo_bench.data.splits import Reading, as_split
+from echo_bench.training import read_once
+from echo_bench.training.read_once import ReadOnce
 
 
 def first(chunks, count=None):

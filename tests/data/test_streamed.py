@@ -13,7 +13,7 @@ from echo_bench import InputError
 from echo_bench.data.cache import cache_folder
 from echo_bench.data.detection import load_detection
 from echo_bench.data.images import load_images
-from echo_bench.data.images.idx import block_size
+from echo_bench.data.images.arrays import block_size
 from echo_bench.data.splits import Reading
 from tests import blobs, coco_files, web
 from tests.running import run, sets

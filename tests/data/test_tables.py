@@ -83,7 +83,7 @@ def test_a_bad_row_is_named_or_skipped_and_counted(row, cause, tmp_path):
         (CLEAN, {"label": "age"}, "holds no classes"),
         (CLEAN, {"label": "bougth"}, "Did you mean 'bought'"),
         (CLEAN + "9,Bonn,Yes", {}, "Spell them alike"),
-        ("a;b\n" + "1,000;x\n2,500;y\n" * 3, {}, "thousands or decimals"),
+        ("a;b\n" + "1,000;x\n2,500;y\n" * 3, {}, "decimals or thousands"),
         ("", {}, "is empty"),
     ],
 )
@@ -123,3 +123,93 @@ def test_a_bad_line_of_criteo_is_named_or_skipped(tmp_path):
     with pytest.raises(InputError, match=f"byte {size:,} of .*day_1"):
         column(load_criteo(str(tmp_path), 9, 1).train, "label")
     assert len(column(load_criteo(str(tmp_path), 9, 1, skip_unreadable=True).train, "label")) == 16
+
+
+NUMBERS = pd.DataFrame({"age": range(20, 60), "member": [0, 1, 1, 0] * 10, "kind": ["a", "b"] * 20})
+
+
+def test_a_column_called_label_is_the_label_wherever_it_stands(tmp_path):
+    table = NUMBERS.rename(columns={"kind": "Label"})[["Label", "age", "member"]]
+    assert read(tmp_path, table.to_csv(index=False)).classes == ("a", "b")
+
+
+@pytest.mark.parametrize("names", [["age", "class", "kind"], ["digit", "pixel1", "pixel2"]])
+def test_a_last_column_that_may_not_be_the_label_is_refused_until_it_is_named(names, tmp_path):
+    content = NUMBERS.to_csv(index=False, header=names)
+    with pytest.raises(InputError, match="--set label=NAME"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, label=names[-1]).classes == ("a", "b")
+
+
+@pytest.mark.parametrize("last", ["kind", "member"])
+def test_a_header_of_years_is_a_header(last, tmp_path):
+    table = NUMBERS.assign(more=NUMBERS.age * 3)[["age", "more", last]]
+    data = read(tmp_path, table.to_csv(index=False, header=["2021", "2022", "churned"]))
+    assert "Label: churned. Numbers: 2021, 2022. Categories: none." in data.notes
+
+
+def test_a_table_of_words_may_lack_its_header(tmp_path):
+    data = read(tmp_path, "".join(f"{'abc'[n % 3]},{'xy'[n % 2]}\n" for n in range(30)))
+    assert len(data.train["label"]) + len(data.validation["label"]) == 30
+
+
+def test_thousands_beside_small_numbers_are_refused_until_the_mark_is_named(tmp_path):
+    content = "price,kind\n" + "".join(f"{950 + n},a\n1.{200 + n},b\n" for n in range(20))
+    with pytest.raises(InputError, match=r"line 3, has 1\.200, .*decimal=comma"):
+        read(tmp_path, content)
+    train = read(tmp_path, content, decimal="comma").train
+    assert ((train["numbers"][:, 0] > 0) == train["label"]).all()
+
+
+@pytest.mark.parametrize("missing", [".", r"\N", "<NA>", "NULL", "#N/A"])
+def test_numbers_with_many_missing_stay_numbers(missing, tmp_path):
+    table = NUMBERS.assign(age=NUMBERS.age.mask(NUMBERS.age % 4 == 0))
+    found = read(tmp_path, table.to_csv(index=False, na_rep=missing))
+    assert plain(found) == plain(read(tmp_path, table.to_csv(index=False)))
+    assert found.info["numbers"] == 3
+
+
+def test_an_unknown_word_for_missing_is_named_however_often_it_stands(tmp_path):
+    table = NUMBERS.assign(age=NUMBERS.age.mask(NUMBERS.age % 4 == 0))
+    with pytest.raises(InputError, match="has 'refused' in 'age', a column of numbers"):
+        read(tmp_path, table.to_csv(index=False, na_rep="refused"))
+
+
+def test_none_is_a_class_among_words(tmp_path):
+    content = NUMBERS.assign(kind=["none", "mild"] * 20).to_csv(index=False)
+    assert read(tmp_path, content).classes == ("mild", "none")
+
+
+def test_capitals_make_no_second_category_unless_the_column_is_named(tmp_path):
+    shouted = CLEAN.replace("Bonn", "BONN", 1)
+    assert plain(read(tmp_path, shouted)) == plain(read(tmp_path, CLEAN))
+    assert read(tmp_path, shouted, categories=["town"]).info["ids"] == 5
+
+
+def test_a_class_that_only_validation_has_is_refused(tmp_path):
+    FRAME.to_csv(tmp_path / "train.csv", index=False)
+    (tmp_path / "val.csv").write_text("age,town,bought\n30,Bonn,maybe\n")
+    with pytest.raises(InputError, match="'maybe' is in the validation split"):
+        load_table(str(tmp_path))
+
+
+def test_the_limit_counts_what_a_packed_table_holds(tmp_path, monkeypatch):
+    monkeypatch.setattr("echo_bench.data.table.MAX_BYTES", 10_000)
+    with pytest.raises(InputError, match="over the limit of 10 kB"):
+        read(tmp_path, gzip.compress(CLEAN.encode() * 50))
+
+
+def test_a_table_is_parsed_again_only_after_it_changes(tmp_path, monkeypatch):
+    first = read(tmp_path, CLEAN)
+    with monkeypatch.context() as patch:
+        patch.setattr("echo_bench.data.tables.load.read_tables", None)
+        again = load_table(str(tmp_path / "t.csv"))
+    assert (plain(again), again.notes) == (plain(first), first.notes)
+    assert plain(read(tmp_path, CLEAN.replace("20.5", "90.5"))) != plain(first)
+
+
+def test_a_cell_of_a_table_with_tabs_may_hold_several_lines(tmp_path):
+    table = FRAME.assign(town=FRAME.town.str.replace(", ", "\n"))
+    assert plain(read(tmp_path, table.to_csv(sep="\t", index=False))) == plain(
+        read(tmp_path, CLEAN)
+    )

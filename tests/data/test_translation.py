@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from echo_bench import InputError
-from echo_bench.data.translation.load import load_translations
+from echo_bench.data.translation.load import translation_data
 
 PAIRS = [(f'"Ich zähle {n}", sagt er.', f"I count to {n}, he says.") for n in range(30)]
 GERMAN, ENGLISH = ("".join(f"{x}\n" for x in side) for side in zip(*PAIRS, strict=True))
@@ -15,7 +15,7 @@ FRAME = pd.DataFrame(PAIRS, columns=["de", "en"])
 def read(folder, files, longest=40, **options):
     for name, content in files.items():
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return load_translations(str(folder), 60, longest, **options)
+    return translation_data(longest, 60, validation_sentences=3000)(str(folder), **options)
 
 
 def pairs(data, split):
@@ -75,5 +75,32 @@ def test_a_missing_translation_is_named_or_skipped_and_a_long_pair_is_counted(tm
     notes = read(tmp_path, files, skip_unreadable=True).notes
     assert notes[-2:] == (
         "Pairs over 40 tokens left out: 1.",
-        "Unreadable rows skipped: 1 (a.de line 1).",
+        "Unreadable pairs skipped: 1 (a.de line 1).",
     )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "".join(f"{n}\t{a}\t{900 + n}\t{b}\n" for n, (a, b) in enumerate(PAIRS)),
+        "id\tGerman\tid\tEnglish\n" + "".join(f"1\t{a}\t2\t{b}\n" for a, b in PAIRS),
+        "English\tGerman\n" + "".join(f"{b}\t{a}\n" for a, b in PAIRS),
+        "target\tsource\n" + "".join(f"{b}\t{a}\n" for a, b in PAIRS),
+    ],
+    ids=["ids", "named ids", "names", "sides"],
+)
+def test_ids_and_headers_are_no_sentences(content, tmp_path):
+    data = read(tmp_path, {"a.tsv": content})
+    assert sorted(pairs(data, "train") + pairs(data, "validation")) == sorted(PAIRS)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "message"),
+    [
+        ("", "{0}\t{1}\t{1} Again.\n", "3 column"),
+        ("English\tFrench\n", "{1}\t{0}\n", "column 'de'"),
+    ],
+)
+def test_columns_that_may_be_other_languages_are_refused(header, row, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, {"a.tsv": header + "".join(row.format(*pair) for pair in PAIRS)})

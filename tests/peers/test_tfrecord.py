@@ -1,7 +1,6 @@
 import pytest
 
-from echo_bench.data.records.finding import find_records
-from tests.record_files import write
+from tests.record_files import found_in, write
 
 pytestmark = pytest.mark.peers
 
@@ -16,7 +15,7 @@ def test_what_tensorflow_writes_is_read_and_is_what_the_tests_write(tmp_path):
     }
     with tf.io.TFRecordWriter(str(tmp_path / "a.tfrecord")) as writer:
         writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
-    read = find_records(str(tmp_path)).splits["train"].head(2)
+    read = found_in(tmp_path).splits["train"].head(2)
     assert read == [{"image": b"\0\xff", "boxes": [0.5, 2], "label": -1}]
     ours = write(tmp_path / "b.tfrecord", [{"label": 3}, {"label": 4}])
     assert len(list(tf.data.TFRecordDataset(str(ours)))) == 2

@@ -42,9 +42,12 @@ def test_only_links_to_a_folders_own_files_are_listed(server, tmp_path):
         (folder / name).write_bytes(b"1")
     (folder / "index.html").write_text(
         '<a name=top><A HREF="b&amp;c">b</A> <a href=/data/d%20e>d <a href="../a">up</a>'
-        '<a href="?C=N;O=D">sort</a> <a href="gone">broken</a> <a href="">here</a>'
+        '<a href="?C=N;O=D">sort</a> <a href=".git/">stray</a> <a href="">here</a>'
     )
     assert files.names_in(files.as_path(f"{server.url}/data")) == ["b&c", "d e"]
+    (folder / "b&c").unlink()
+    with pytest.raises(InputError, match="b&c is on its folder's index page"):
+        files.names_in(files.as_path(f"{server.url}/data"))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

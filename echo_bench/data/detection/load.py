@@ -1,21 +1,26 @@
 """Object detection data from whatever `--data` names."""
 
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
+import numpy as np
+from PIL import Image
+
+from echo_bench.data.batch import Batch
 from echo_bench.data.dataset import Data
-from echo_bench.data.detection.coco import read_coco_splits
-from echo_bench.data.detection.tfds_objects import read_tfds_objects
-from echo_bench.data.formats import ImageFormat, first_fitting, formats
-from echo_bench.data.images.bit_depth import with_bits_in_use
+from echo_bench.data.detection.boxes import objects
+from echo_bench.data.formats import ImageFormat, formats
 from echo_bench.data.images.decode import Squeezed
-from echo_bench.data.images.examples import as_data, divide, fit_in_memory
-from echo_bench.data.images.in_records import ImageRecords
-from echo_bench.data.images.scan import scan
+from echo_bench.data.images.examples import as_data
+from echo_bench.data.images.in_records import ImageRecords, Layout, from_tfds
 from echo_bench.data.images.stored import ImageSet
-from echo_bench.data.split_names import choosing_splits
-from echo_bench.data.tfds.dataset import find_data
+from echo_bench.data.intake import Intake
+from echo_bench.data.records.file import Record
+from echo_bench.data.tfds.dataset import Dataset, open_data
 from echo_bench.errors import InputError
+
+# Counting would take a pass over all records. COCO's fullest image has fewer.
+MAX_TFDS_OBJECTS = 100
+_FEATURES = ("bbox", "label", "is_crowd", "area")
 
 
 def load_detection(
@@ -31,7 +36,7 @@ def load_detection(
 ) -> Data:
     """Examples with a square uint8 `image`, its first (width, height) as `size`, and its objects.
 
-    Those are `boxes`, `labels`, `crowd` and `areas` as in `Objects`, padded with the label -1.
+    Those are `boxes`, `labels`, `crowd` and `areas` as in `objects`, padded with the label -1.
     Data that fits in 256 MB is decoded once and kept in memory. No test split is read.
 
     Args:
@@ -46,32 +51,63 @@ def load_detection(
     """
     if min(train_size, eval_size) < 1:
         raise InputError(f"Image sizes must be at least 1, not {train_size} and {eval_size}.")
-    with choosing_splits(splits):
-        found = _read(path, default_tfds_name, record_order)
+    known = [each for each in formats(ImageFormat) if each.boxes]
+    wanted = ", ".join([*(each.description for each in known), "or TFDS data"])
+    intake = Intake(wanted, "images", splits, skip_unreadable)
+    dataset = open_data(intake, path, default_tfds_name)
+    found = _in_tfds(intake, dataset, record_order) if dataset else _in_files(intake, known)
     squares = Squeezed(train_size), Squeezed(eval_size)
     if isinstance(found, ImageRecords):
-        data = found.as_data(*squares, keep=True, skip=skip_unreadable)
-        return replace(data, fingerprint=data.fingerprint + fingerprint)
-    found = with_bits_in_use(found)
-    sources = readable = divide(found, *squares)
-    if skip_unreadable:
-        readable = [scan(source, keep=False, skip_unreadable=True)[0] for source in sources]
-    where, keep = str(path or default_tfds_name), fit_in_memory(readable)
-    data = as_data(found, sources, where, keep, skip_unreadable)
-    if keep and not (~data.validation["crowd"] & (data.validation["labels"] >= 0)).any():
+        data = found.as_data(intake, *squares, keep=True)
+    else:
+        data = as_data(intake, found, *squares, keep=True)
+    held = data.validation
+    if isinstance(held, dict) and not (~held["crowd"] & (held["labels"] >= 0)).any():
         raise InputError(
-            f"The validation images of {where} hold no objects to detect. Give a validation split "
-            "with boxes that have an area and are not crowds."
+            "The validation images hold no objects to detect. Give a validation split with boxes "
+            "that have an area and are not crowds."
         )
     return replace(data, fingerprint=data.fingerprint + fingerprint)
 
 
-def _read(path: str | None, default: str | None, order: str) -> ImageSet | ImageRecords:
-    known = [x for x in formats(ImageFormat) if x.boxes]
-    place = find_data(path, default, ", ".join(x.description for x in known))
-    if not isinstance(place, Path):
-        return read_tfds_objects(place, order)
-    if not place.is_dir():
+def _in_files(intake: Intake, known: list[ImageFormat]) -> ImageSet:
+    for each in known:
         # COCO's file may have any name.
-        return next((x.read for x in known if x.has_name(place.name)), read_coco_splits)(place)
-    return first_fitting([x.read for x in known], place)
+        other = (
+            intake.single and each is known[0] and not any(x.fits(intake.files[0]) for x in known)
+        )
+        files = intake.files if other else list(filter(each.fits, intake.files))
+        if files and (found := each.read(intake, files)):
+            intake.set_aside(
+                intake.unread(lambda file: any(x.fits(file) for x in known)), "Other annotations"
+            )
+            return found
+    raise intake.nothing_found()
+
+
+def _in_tfds(intake: Intake, dataset: Dataset, order: str) -> ImageSet | ImageRecords:
+    features = dataset.features.get_tensor_info()
+    inner = features.get("objects")
+    present = {*features, *(f"objects/{x}" for x in (inner if isinstance(inner, dict) else ()))}
+    wanted = ("image", *(f"objects/{name}" for name in _FEATURES))
+    if missing := [name for name in wanted if name not in present]:
+        raise InputError(
+            f"The TFDS data set {dataset.name} lacks the features {', '.join(missing)}. "
+            "Choose one that is laid out like coco/2017."
+        )
+    used, classes = (
+        dataset.by_split(intake, ("train", "validation")),
+        dataset.features["objects"]["label"].names,
+    )
+    return from_tfds(dataset, used, _WithObjects("image"), classes, order)
+
+
+@dataclass(frozen=True)
+class _WithObjects(Layout):
+    def rest(self, record: Record, name: str, image: Image.Image) -> Batch:
+        # TFDS's parser nests the features, and ours does not.
+        found = record.get("objects") or {x: record[f"objects/{x}"] for x in _FEATURES}
+        boxes, labels, crowd, areas = (found[name] for name in _FEATURES)
+        # TFDS gives y before x.
+        boxes = np.reshape(boxes, (-1, 4))[:, [1, 0, 3, 2]]
+        return objects(boxes, labels, crowd, areas, MAX_TFDS_OBJECTS)

@@ -1,21 +1,30 @@
 """Detection data as YOLO has it: a text file for each image, with a line for each box."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePosixPath
 from typing import Any
 
 from echo_bench import catalog
 from echo_bench.data.detection import lists
-from echo_bench.data.detection.annotated import Scaled, as_image_set
-from echo_bench.data.detection.coco_json import Annotation, CocoFile, Entry, number
-from echo_bench.data.formats import ImageFormat, OtherFormat
-from echo_bench.data.images.listed.finder import ImageFinder
-from echo_bench.data.images.stored import ImageSet
-from echo_bench.data.listing import composed, contents, nearby, walk
-from echo_bench.errors import InputError
+from echo_bench.data.detection.boxes import (
+    Annotated,
+    Annotation,
+    Entry,
+    Scaled,
+    as_image_set,
+    number,
+)
+from echo_bench.data.formats import ImageFormat
+from echo_bench.data.images.decode import IMAGE_SUFFIXES
+from echo_bench.data.images.stored import ImageSet, is_image
+from echo_bench.data.intake import Files, Intake
+from echo_bench.data.listing import File, composed
+from echo_bench.data.named_files import Finder
+from echo_bench.errors import InputError, listed
 from echo_bench.storage.plain_yaml import is_yaml, parse_yaml
 from echo_bench.storage.sheets import tidy
+from echo_bench.text_files import read_lines
 
 _MOST_CLASSES = 100_000
 # A box that leaves the image a little has numbers this far outside 0..1.
@@ -24,69 +33,51 @@ _FORM = "Write `class centre_x centre_y width height`, in shares of the image fr
 _KEYS = {"train": ("train",), "validation": ("val", "valid", "validation")}
 
 
-def read_yolo(place: Path) -> ImageSet:
+def _read(intake: Intake, own: list[File]) -> ImageSet | None:
     """A YAML file that describes the data, or a folder with images and their text files."""
-    place = place.absolute()
-    root = place if place.is_dir() else place.parent
-    finder, described = ImageFinder(root), _description(place)
-    texts = {_key(Path(x)): Path(x) for name, x in walk(root) if name.lower().endswith(".txt")}
-    label_of = {x: texts[key] for x in finder.paths for key in _label_keys(x) if key in texts}
+    files = intake.near(lambda x: is_image(x) or x.has_suffix(".txt", ".names", ".labels"))
+    finder = Finder(intake, list(filter(is_image, files)), IMAGE_SUFFIXES)
+    texts = {_key(x): x for x in files if x.has_suffix(".txt")}
+    label_of = {x: texts[key] for x in finder.files for key in _label_keys(x) if key in texts}
+    described = _description(intake, [x for x in own if is_yaml(x.name)])
     if not label_of:
-        raise OtherFormat(
-            f"{root} holds no YOLO labels. Put images/a.jpg's boxes into labels/a.txt or "
-            "images/a.txt."
-        )
-    classes: list[str] | None
+        return None
+    others = sorted(set(files) - set(finder.files) - set(label_of.values()), key=lambda x: x.name)
     if described:
-        splits, classes = _splits(*described, finder), _names(*described)
+        splits, classes = _splits(intake, *described, finder, others), _names(*described)
     else:
-        found = lists.read_split_lists(set(contents(root)) - set(label_of.values()), root)
-        splits = {split: _listed(*each, finder, split) for split, each in found.items()}
-        splits = splits or dict(lists.by_folder(finder.paths, root))
-        classes = lists.read_classes([*nearby(root), *texts.values()])
+        found = lists.read_split_lists(intake, (x for x in others if not x.folder))
+        splits = {split: _listed(intake, *each, finder, split) for split, each in found.items()}
+        classes = lists.read_classes(intake, others)
+    splits = splits or intake.by_split(list(finder.files), by_file_name=False)
+    splits.pop("test", None)
     boxes = {
-        x: list(_boxes(label_of[x], classes)) if x in label_of else []
-        for images in splits.values()
-        for x in images
+        x: list(_boxes(label_of.get(x), classes)) for images in splits.values() for x in images
     }
+    if len(set(classes)) < len(classes):
+        raise InputError(f"{intake.place} has the class {max(classes, key=classes.count)!r} twice.")
     most = max((int(box.category) for each in boxes.values() for box in each), default=0)
-    classes = classes or list(map(str, range(most + 1)))
-    files = {}
+    classes, annotated = classes or list(map(str, range(most + 1))), {}
     for split, images in splits.items():
-        images.sort(key=lambda x: (composed(x.name), x))
+        images.sort(key=lambda x: (x.base, x.name.split("/")))
+        named = ([y._replace(category=classes[int(y.category)]) for y in boxes[x]] for x in images)
         entries: list[Entry] = [
-            Scaled(x.name, None, [_called(box, classes) for box in boxes[x]]) for x in images
+            Scaled(x.path.name, None, y) for x, y in zip(images, named, strict=True)
         ]
-        source = next((label_of[x].parent for x in images if x in label_of), images[0].parent)
-        files[split] = CocoFile(source, classes, entries)
-    return as_image_set(files, _notes(boxes, label_of, texts), lambda _, split: splits[split])
-
-
-def _notes(
-    used: Mapping[Path, object], label_of: Mapping[Path, Path], texts: Mapping[str, Path]
-) -> list[str]:
-    taken = set(label_of.values())
-    folders = {label_of[x].parent for x in used if x in label_of}
-    bare = [x for x in used if x not in label_of]
-    spare = [x for x in texts.values() if x.parent in folders and x not in taken]
-    return [
-        f"{what}: {len(paths):,}, such as {paths[0].name}."
-        for what, paths in (
-            ("Images without a text file are taken to show no object", bare),
-            (
-                "Text files without an image are left out",
-                [x for x in spare if not lists.is_class_list(x)],
-            ),
+        annotated[split] = Annotated(intake.sources[split], classes, entries, images)
+    if bare := [image.name for image in boxes if image not in label_of]:
+        intake.notes.append(
+            f"Images without a text file are taken to show no object: {listed(bare)}."
         )
-        if paths
-    ]
+    intake.reads(label_of.values())
+    return as_image_set(intake, annotated)
 
 
-def _key(path: Path) -> str:
-    return composed(str(path.with_suffix(""))).lower()
+def _key(file: File) -> str:
+    return composed(os.path.splitext(file.place)[0]).lower()  # noqa: PTH122
 
 
-def _label_keys(image: Path) -> Iterator[str]:
+def _label_keys(image: File) -> Iterator[str]:
     """Where an image's text file may be, the likeliest last."""
     yield (key := _key(image))
     for name in ("jpegimages", "images"):
@@ -94,69 +85,71 @@ def _label_keys(image: Path) -> Iterator[str]:
         yield from [f"{before}/labels/{after}"] if found else ()
 
 
-def _description(place: Path) -> tuple[Path, Mapping[str, Any]] | None:
-    """The YAML file that gives `names`, and its content."""
+def _description(intake: Intake, files: list[File]) -> tuple[File, Mapping[str, Any]] | None:
+    """The outermost YAML file that gives `names`, and its content."""
     found = []
-    for path in (x for x in contents(place) if is_yaml(x.name)):
+    for file in (x for x in files if len(x.folder) == min(len(y.folder) for y in files)):
         try:
-            content = parse_yaml(catalog.read_text(path))
+            content = parse_yaml(catalog.read_text(file.path))
         except InputError as error:
-            raise InputError(f"{path}: {error}") from error
+            raise InputError(f"{file}: {error}") from error
         if isinstance(content, Mapping) and "names" in content:
-            found.append((path, content))
-        elif path == place or path.stem.lower() in ("data", "dataset"):
-            raise InputError(f"{path} has no `names`. List the classes in it, as YOLO does.")
+            found.append((file, content))
+            intake.reads([file])
+        elif intake.single or file.path.stem.lower() in ("data", "dataset"):
+            raise InputError(f"{file} has no `names`. List the classes in it, as YOLO does.")
     if len(found) > 1:
         raise InputError(f"Both {found[0][0]} and {found[1][0]} describe data. Give one as --data.")
     return found[0] if found else None
 
 
-def _names(path: Path, content: Mapping[str, Any]) -> list[str]:
+def _names(path: File, content: Mapping[str, Any]) -> list[str]:
     names = content["names"]
     if isinstance(names, Mapping):
         names = [names.get(str(index)) for index in range(len(names))]
     if not isinstance(names, list) or not all(isinstance(x, str | bool) for x in names):
         raise InputError(f"`names` in {path} must list the classes, or number them from 0.")
-    return lists.distinct_classes([tidy(str(name)) for name in names], path)
+    return [tidy(str(name)) for name in names]
 
 
-def _splits(path: Path, content: Mapping[str, Any], finder: ImageFinder) -> dict[str, list[Path]]:
-    splits: dict[str, list[Path]] = {}
+def _splits(
+    intake: Intake, file: File, content: Mapping[str, Any], finder: Finder, texts: list[File]
+) -> Files:
+    splits: Files = {}
     for split, keys in _KEYS.items():
         given: Any = next((content[key] for key in keys if content.get(key)), [])
-        found: list[Path] = []
         for text in given if isinstance(given, list) else [given]:
-            if (where := _located(f"{content.get('path') or '.'}/{text}", path)).is_dir():
-                found += [x for x in finder.paths if x.is_relative_to(where)]
-            else:
-                found += _listed(where, [x for _, x in lists.lines_of(where)], finder, split)
-        if given and not found:
-            raise InputError(f"`{keys[0]}` in {path} holds no images. Check it.")
-        splits |= {split: list(dict.fromkeys(found))} if found else {}
-    return splits if "train" in splits else dict(lists.by_folder(finder.paths, path.parent))
+            where = _located(f"{content.get('path') or '.'}/{text}", file)
+            found = [x for x in finder.files if x.place.startswith(f"{where}/")]
+            for each in (x for x in texts if x.place == where):
+                found = _listed(intake, each, lists.lines_of(each), finder, split)
+            if not found:
+                raise InputError(f"`{keys[0]}` in {file} holds no images. Check it.")
+            splits[split] = list(dict.fromkeys([*splits.get(split, ()), *found]))
+            intake.sources[split] = str(text)
+    return splits if "train" in splits else {}
 
 
-def _located(text: str, source: Path) -> Path:
+def _located(text: str, source: File) -> str:
     """Paths are written for a trainer's folder or another machine, so their longest end counts."""
-    parts = [x for x in PurePosixPath(text.replace("\\", "/")).parts if x not in ("/", "..")]
-    ends = (source.parent.joinpath(*parts[start:]) for start in range(len(parts)))
-    if found := next(filter(Path.exists, ends), None if parts else source.parent):
-        return found
-    raise InputError(f"{source} names {text}, which is not in {source.parent}. Correct the path.")
+    parts = [x for x in text.replace("\\", "/").split("/") if x not in ("", ".", "..")]
+    for start in range(len(parts) or 1):
+        if (found := source.path.parent.joinpath(*parts[start:])).exists():
+            return str(found)
+    raise InputError(f"{source} names {text}, which is not in its folder. Correct the path.")
 
 
-def _listed(path: Path, lines: list[str], finder: ImageFinder, split: str) -> list[Path]:
-    found = {line: finder.find(line, path, split) for line in lines}
-    if missing := [line for line, image in found.items() if not image]:
-        raise InputError(
-            f"{path} lists {missing[0]}, and there is no such image. Add or remove it."
-        )
-    return list(dict.fromkeys(filter(None, found.values())))
+def _listed(intake: Intake, file: File, lines: list[str], finder: Finder, split: str) -> list[File]:
+    intake.reads([file])
+    intake.sources[split] = file.name
+    return list(dict.fromkeys(finder.find(line, file, split) for line in lines))
 
 
-def _boxes(path: Path, classes: list[str] | None) -> Iterator[Annotation]:
+def _boxes(path: File | None, classes: list[str]) -> Iterator[Annotation]:
     """Each has its class's number as its category, and is in shares of the image."""
-    for line, text in lists.lines_of(path):
+    for line, text in enumerate(map(tidy, read_lines(path.path) if path else ()), 1):
+        if not text:
+            continue
         where, numbers = f"{path}, line {line},", list(map(number, text.split()))
         if len(numbers) > 5 and not math.isnan(sum(numbers)):
             kind = "a box with a score" if len(numbers) == 6 else "an outline, or has keypoints"
@@ -172,8 +165,6 @@ def _boxes(path: Path, classes: list[str] | None) -> Iterator[Annotation]:
         yield Annotation(str(int(label)), bbox, width * height, False)
 
 
-def _called(box: Annotation, classes: list[str]) -> Annotation:
-    return Annotation(classes[int(box.category)], box.bbox, box.area, box.crowd)
-
-
-FORMAT = ImageFormat("YOLO's folder or YAML file", is_yaml, read_yolo, True, beside_folders=False)
+FORMAT = ImageFormat(
+    "YOLO text", lambda x: x.has_suffix(".txt", ".yaml", ".yml"), _read, boxes=True
+)

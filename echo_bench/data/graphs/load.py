@@ -1,18 +1,18 @@
 """Loads graphs as examples with `nodes`, `edges`, `links` and `labels`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from echo_bench.data.batch import Batch
+from echo_bench.data.batch import Batch, compact
 from echo_bench.data.dataset import Data
 from echo_bench.data.graphs import ogb, smiles
-from echo_bench.data.splits import Ragged
-from echo_bench.data.tfds.dataset import find_data
+from echo_bench.data.intake import Intake
+from echo_bench.data.splits.ragged import Ragged
+from echo_bench.data.tfds.dataset import open_data
 
-_WANTED = f"{smiles.WANTED}, or a data set as the Open Graph Benchmark unpacks it"
+_WANTED = "tables with a column `smiles`, the Open Graph Benchmark's files, or TFDS data"
 
 
 def load_graphs(
@@ -36,42 +36,34 @@ def load_graphs(
         skip_unreadable: Leave out and count a table's bad rows, instead of refusing the data.
         splits: Settles what the tables' names mean, as in `extra:validation,old:skip`.
     """
-    if not isinstance(found := find_data(path, default_tfds_name, _WANTED), Path):
-        data = ogb.from_tfds(found)
-    elif folder := ogb.raw_folder(found):
-        data = ogb.from_raw(folder)
+    intake = Intake(_WANTED, "rows", splits, skip_unreadable, encoding)
+    if dataset := open_data(intake, path, default_tfds_name):
+        found = ogb.from_tfds(intake, dataset)
     else:
-        data = smiles.from_tables(str(found), labels, encoding, skip_unreadable, splits)
-    names = [name for name in ("train", "validation", "test") if getattr(data, name) is not None]
-    graphs = {name: _both_ways(getattr(data, name)) for name in names}
+        found = ogb.from_raw(intake) or smiles.from_tables(intake, labels)
+    graphs = {split: _both_ways(each) for split, each in found.items()}
     most = {
         entry: max(int(x[f"{entry}_length"].max(initial=1)) for x in graphs.values())
         for entry in ("nodes", "edges", "links")
     }
-    padded = {name: Ragged(x, most) for name, x in graphs.items()}
+    padded: dict[str, Any] = {split: Ragged(x, most) for split, x in graphs.items()}
     # Evaluation can then compute most batches at a short length.
-    for name in set(names) - {"train"}:
-        padded[name] = padded[name].subset(np.argsort(graphs[name]["nodes_length"], kind="stable"))
-    train = graphs["train"]
+    for split in graphs.keys() - {"train"}:
+        order = np.argsort(graphs[split]["nodes_length"], kind="stable")
+        padded[split] = Ragged(padded[split].unpadded(order), most)
     widths = {"node_features": "nodes", "edge_features": "edges", "outputs": "labels"}
-    return replace(data, **padded, info={k: train[x].shape[1] for k, x in widths.items()})  # type: ignore[arg-type]
+    return intake.data(**padded, info={k: graphs["train"][x].shape[1] for k, x in widths.items()})
 
 
 def _both_ways(graphs: Batch) -> Batch:
-    """The readers give each bond once, and NaN for an unknown label."""
+    """The readers give each bond once, and NaN for an unknown label. Padding fills the buffer."""
     links, lengths = graphs["links"], 2 * graphs["edges_length"].astype(np.int32)
     return {
-        "nodes": _compact(graphs["nodes"]),
+        "nodes": compact(graphs["nodes"]),
         "nodes_length": graphs["nodes_length"].astype(np.int32),
-        "edges": _compact(graphs["edges"]).repeat(2, axis=0),
+        "edges": compact(graphs["edges"]).repeat(2, axis=0),
         "edges_length": lengths,
-        "links": _compact(np.stack([links, links[:, ::-1]], axis=1).reshape(-1, 2)),
+        "links": compact(np.stack([links, links[:, ::-1]], axis=1).reshape(-1, 2)),
         "links_length": lengths,
         "labels": np.nan_to_num(graphs["labels"], nan=-1).astype(np.int8),
     }
-
-
-def _compact(values: np.ndarray) -> np.ndarray:
-    """Padding fills the buffer, so whole numbers take the least room that holds them."""
-    fitting = (x for x in (np.uint8, np.int16, np.int32) if (values.astype(x) == values).all())
-    return values.astype(next(fitting, np.float32))

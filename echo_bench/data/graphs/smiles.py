@@ -1,23 +1,20 @@
 """Molecules from tables of SMILES, with the features that the Open Graph Benchmark gives them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow.compute as pc
 
 from echo_bench.data.batch import Batch
 from echo_bench.data.cache import cached_arrays, digest
-from echo_bench.data.dataset import Data, hold_out_groups, hold_out_note
-from echo_bench.data.finding import find_files
-from echo_bench.data.splits import Ragged
-from echo_bench.data.splits.ragged import joined
-from echo_bench.data.summary import Unreadable, listed
-from echo_bench.data.tables import cells
-from echo_bench.data.tables.numbers import as_numbers
-from echo_bench.errors import InputError, import_extra
+from echo_bench.data.intake import Intake
+from echo_bench.data.splits.ragged import Ragged, joined
+from echo_bench.data.table import Table, is_table, read_tables
+from echo_bench.errors import InputError, import_extra, listed
+from echo_bench.storage.cells import Cells, as_numbers, is_missing
 
-WANTED = "a CSV or Parquet table with a column `smiles`, or a folder of them"
 MAX_ATOMS = 1000
 # A feature is the place of a value in such a list, or the place after the last.
 _CHIRALITIES = ("CHI_UNSPECIFIED", "CHI_TETRAHEDRAL_CW", "CHI_TETRAHEDRAL_CCW", "CHI_OTHER")
@@ -25,65 +22,60 @@ _HYBRIDIZATIONS = ("SP", "SP2", "SP3", "SP3D", "SP3D2")
 _BONDS = ("SINGLE", "DOUBLE", "TRIPLE", "AROMATIC")
 _STEREO = ("STEREONONE", "STEREOZ", "STEREOE", "STEREOCIS", "STEREOTRANS")
 _ORGANIC = ("H", "B", "C", "N", "O", "F", "P", "S", "Cl", "Br", "I")
-_LIKE_A_LABEL = r"[01]([.,]0+)?(e[-+]?0+)?|true|false|nan?|n/a|\?"
 _WIDTHS = {"nodes": 9, "edges": 3, "links": 2}
 
 
-def from_tables(
-    path: str, labels: Sequence[str], encoding: str, skip_unreadable: bool, splits: str | None
-) -> Data:
-    found = find_files(path, WANTED, cells.is_table, splits)
-    unreadable, notes = Unreadable("rows", skip_unreadable), list(found.notes)
-    tables = {k: cells.read_tables(x, encoding, unreadable, notes) for k, x in found.files.items()}
-    for each in tables.values():
-        cells.check_same_columns(each, tables["train"])
-    table = pd.concat(tables.values())
-    split_of = np.repeat(list(tables), list(map(len, tables.values()))).astype(object)
-    texts = table[cells.column_called("smiles", table)].tolist()
-    names = [cells.column_called(x, table) for x in labels] or _columns_of_labels(table)
-    values, wrong = map(np.column_stack, zip(*(_labels(table[x]) for x in names), strict=True))
+def from_tables(intake: Intake, labels: Sequence[str]) -> dict[str, Batch]:
+    files = intake.by_split(intake.fitting(is_table))
+    intake.account()
+    table = read_tables(intake, files)
+    texts = table.columns[table.called("smiles")].to_pylist()
+    values = _labels(intake, table, list(map(table.called, labels)))
     version = import_extra("rdkit", "molecules", "SMILES").__version__
-    graphs = cached_arrays("molecules", [version, digest(texts)], lambda: _graphs(texts))
-    canonical, sound = graphs.pop("canonical"), (graphs["nodes_length"] > 0) & ~wrong.any(axis=1)
-    for row in np.flatnonzero(~sound):
-        column = names[wrong[row].argmax()]
-        unreadable.add(
-            table.index[row],
-            f"has {table[column].iloc[row]!r} in {column!r}, which is not 0, 1 or empty"
-            if wrong[row].any()
-            else f"has {texts[row][:40]!r}, which RDKit reads as no molecule of 1 to "
-            f"{MAX_ATOMS:,} atoms",
-        )
-    split_of[~sound] = ""
-    if "validation" not in tables and len(rows := np.flatnonzero(split_of == "train")):
-        held = hold_out_groups(canonical[rows].tolist())
-        split_of[rows[held]] = "validation"
-        notes.append(hold_out_note(held.sum(), len(rows), "molecules"))
-    whole = Ragged(graphs | {"labels": values}, dict.fromkeys(_WIDTHS, MAX_ATOMS**2))
-    used = dict.fromkeys(["train", "validation", *tables])
-    return Data(
-        **{split: whole.unpadded(np.flatnonzero(split_of == split)) for split in used},  # type: ignore[arg-type]
-        notes=(*notes, f"Labels ({len(names)}): {listed(names, 5)}.", *unreadable.notes),
-        sources=found.sources,
+    graphs = cached_arrays("molecules", [version, digest([texts])], lambda: _graphs(texts))
+    cause = f"which RDKit reads as no molecule of 1 to {MAX_ATOMS:,} atoms"
+    table.refuse(
+        intake, graphs["nodes_length"] == 0, lambda x: f"it has {texts[x][:40]!r}, {cause}"
     )
+    intake.check_kept(len(table) - len(intake.skipped))
+    canonical, (group, members) = graphs.pop("canonical"), intake.groups(table.columns)
+    groups = group, members and members.to_pylist()
+    rows = intake.divide(table.split_of, canonical, groups, canonical.tolist(), together=True)
+    whole = Ragged(graphs | {"labels": values}, dict.fromkeys(_WIDTHS, MAX_ATOMS**2))
+    return {split: whole.unpadded(each) for split, each in rows.items()}
 
 
-def _labels(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """The values, and which cells hold neither a label nor nothing."""
-    values, wrong = as_numbers(column.str.lower().replace({"true": "1", "false": "0"}))
-    return values, wrong | ~(np.isnan(values) | np.isin(values, (0, 1)))
-
-
-def _columns_of_labels(table: pd.DataFrame) -> list[str]:
-    """A few other values among many labels are mistakes, and get named."""
-
-    def mostly_labels(column: pd.Series) -> bool:
-        present = column[column != ""].str.lower()
-        return present.str.fullmatch(_LIKE_A_LABEL).mean() > 0.8
-
-    if not (names := [str(name) for name, column in table.items() if mostly_labels(column)]):
+def _labels(intake: Intake, table: Table, chosen: list[str]) -> np.ndarray:
+    """By default, every column of 0 and 1. A few other values in one are mistakes."""
+    columns = {}
+    for name in chosen or list(table.columns):
+        cells = table.columns[name]
+        values, known = _as_labels(cells), ~is_missing(cells)
+        wrong = known & ~np.isin(values, (0, 1))
+        # A column that holds little else but words for "unknown" is one of labels too.
+        others = (
+            len(cells.filter(wrong).unique())
+            if (values == 0).any() and (values == 1).any()
+            else math.inf
+        )
+        if (
+            chosen
+            or wrong.sum() < 0.2 * known.sum()
+            or (others < 3 and np.isnan(values[wrong]).all())
+        ):
+            cause = f"in {name!r}, which is not 0, 1 or empty"
+            table.refuse(intake, wrong, lambda row: f"it has '{cells[row]}' {cause}")  # noqa: B023
+            columns[name] = values
+    if not columns:
         raise InputError(f"None of the columns {listed(list(table.columns), 8)} holds 0 and 1.")
-    return names
+    intake.notes.append(f"Labels ({len(columns)}): {listed(list(columns), 5)}.")
+    return np.column_stack(list(columns.values()))
+
+
+def _as_labels(cells: Cells) -> np.ndarray:
+    for pattern, text in (("(?i)^true$", "1"), ("(?i)^false$", "0"), (",", ".")):
+        cells = pc.replace_substring_regex(cells, pattern, text)
+    return as_numbers(cells, ".")
 
 
 def _graphs(texts: Sequence[str]) -> Batch:

@@ -3,17 +3,16 @@
 One image cannot tell, since it may just be dark. So the data set's brightest pixel decides.
 """
 
-import json
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
-from echo_bench.data.cache import cache_folder, digest
+import numpy as np
+
+from echo_bench.data.batch import Batch
+from echo_bench.data.cache import cached_arrays, digest
 from echo_bench.data.images.decode import FULL_BITS, brightest_of_16_bits
 from echo_bench.data.images.stored import ImageFiles, ImageSet
-from echo_bench.data.origins import fetch
+from echo_bench.data.listing import stamps
 from echo_bench.errors import InputError
-from echo_bench.storage.files import write_bytes
 
 _FEWER_BITS = (8, 10, 12)
 _MAY_BE_DEEP = (".png", ".tif", ".tiff", ".pgm", ".pnm", ".jp2")
@@ -31,7 +30,7 @@ def bits_note(brightest: float) -> str:
     )
 
 
-def with_bits_in_use(found: ImageSet) -> ImageSet:
+def with_bits_in_use(found: ImageSet, notes: list[str]) -> ImageSet:
     """`found`, with its image files scaled by the bits that they use."""
     files = {split: x for split, x in found.splits.items() if isinstance(x, ImageFiles)}
     deep = {split: each for split, x in files.items() if split != "test" and (each := _survey(x))}
@@ -46,36 +45,33 @@ def with_bits_in_use(found: ImageSet) -> ImageSet:
             "be read as black. Save them with 8 bits a channel."
         )
     if colour or len(dark) < len(deep):
-        warning = (
+        notes.append(
             f"Warning: the 16-bit images of the {dark[0]} split use at most {bits_for(brightest)} "
             "bits, and are read as nearly black. Unless they are that dark, save them with 8 bits."
         )
-        return replace(found, notes=(*found.notes, warning))
+        return found
     bits = bits_for(brightest)
-    return replace(
-        found,
+    notes.append(bits_note(brightest))
+    return found._replace(
         splits={**found.splits, **{split: replace(x, bits=bits) for split, x in files.items()}},
         fingerprint=digest([found.fingerprint, bits], 16),
-        notes=(*found.notes, bits_note(brightest)),
     )
 
 
 def _survey(images: ImageFiles) -> tuple[int, str] | None:
     """The brightest pixel of any 16-bit files, and the name of one that is in colour."""
-    paths = [path for path, _, _ in images.files if path.lower().endswith(_MAY_BE_DEEP)]
-    if not paths:
+
+    def survey() -> Batch:
+        value, colour = -1, ""
+        for file in files:
+            if each := brightest_of_16_bits(file.read() if file.remote else file.place):
+                value, colour = max(value, each[0]), colour or (file.name if each[1] else "")
+            # A pass over a bucket is worth its time only if the first file has 16 bits.
+            if bits_for(value) == FULL_BITS or (value < 0 and file.remote):
+                break
+        return {"value": np.array(value), "colour": np.array(colour)}
+
+    if not (files := [x for x in images.files if x.name.lower().endswith(_MAY_BE_DEEP)]):
         return None
-    name, found = f"bits-{digest(images.files, 32)}.json", None
-    # A cache that is damaged, full or read-only only costs time.
-    with suppress(OSError, ValueError):
-        return tuple(json.loads((cache_folder() / name).read_bytes())) or None  # type: ignore[return-value]
-    for path in paths:
-        if each := brightest_of_16_bits(fetch(path) if images.remote else path):
-            value, colour = found or (0, "")
-            found = max(value, each[0]), colour or (Path(path).name if each[1] else "")
-        # A pass over a bucket is worth its time only if the first file has 16 bits.
-        if bits_for(found[0]) == FULL_BITS if found else images.remote:
-            break
-    with suppress(OSError):
-        write_bytes(cache_folder() / name, json.dumps(found or ()).encode())
-    return found
+    found = cached_arrays("bits", stamps(files), survey)
+    return (int(found["value"]), str(found["colour"])) if found["value"] >= 0 else None

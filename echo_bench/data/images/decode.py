@@ -10,8 +10,13 @@ from functools import cache
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from echo_bench.errors import InputError
+from echo_bench.data.checks import Unreadable
 
+# HEIC and JPEG XL cannot be decoded. They are listed so that they are refused, and not overlooked.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".jxl"),
+)
 MAX_PIXELS = 80_000_000
 FULL_BITS = 16
 # Pillow knows more, among them EPS, which it would hand to Ghostscript.
@@ -31,17 +36,6 @@ _UPRIGHT = {
 # once, because `warnings.catch_warnings` is not safe in threads.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
-
-
-class UnreadableImage(InputError):
-    """An image that is missing, damaged, of an unknown format or too large."""
-
-    def __init__(self, name: str, cause: str, remedy: str = "Replace or remove it.") -> None:
-        super().__init__(f"Cannot read the image {name}: {cause}. {remedy}")
-        self.name, self._parts = name, (name, cause, remedy)
-
-    def __reduce__(self) -> tuple[type, tuple[str, ...]]:
-        return type(self), self._parts
 
 
 def open_image(
@@ -65,13 +59,13 @@ def open_image(
         with Image.open(file, formats=_formats()) as image:
             return _decode(image, at_least, bits)
     except Image.DecompressionBombError as error:
-        raise UnreadableImage(name, _TOO_LARGE, "Shrink or remove it.") from error
+        raise Unreadable(name, _TOO_LARGE) from error
     except UnidentifiedImageError as error:
         cause = f"it is empty, damaged or not one of {', '.join(_formats())}"
-        raise UnreadableImage(name, cause) from error
+        raise Unreadable(name, cause) from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         cause = getattr(error, "strerror", None) or f"it is cut off or damaged ({error})"
-        raise UnreadableImage(name, cause) from error
+        raise Unreadable(name, cause) from error
 
 
 def brightest_of_16_bits(source: bytes | str) -> tuple[int, bool] | None:

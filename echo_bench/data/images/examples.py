@@ -1,76 +1,129 @@
 """Turns stored images into `Data`, for classification and for detection alike."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import PIL
 
-from echo_bench.data.dataset import MAX_KEPT_BYTES, Data, hold_out, hold_out_by_name, hold_out_note
+from echo_bench import machine
+from echo_bench.data import processes
+from echo_bench.data.batch import Batch, concatenate, pick, stack
+from echo_bench.data.cache import Progress, cached_arrays
+from echo_bench.data.checks import Unreadable, content_of, contents_of, tenth
+from echo_bench.data.dataset import MAX_KEPT_BYTES, Data
 from echo_bench.data.images.arrays import ImageArrays
+from echo_bench.data.images.bit_depth import with_bits_in_use
 from echo_bench.data.images.decode import Square
-from echo_bench.data.images.scan import scan
-from echo_bench.data.images.stored import Decoded, ImageFiles, ImageSet
+from echo_bench.data.images.stored import Decoded, ImageSet, Picture
+from echo_bench.data.intake import Intake
 from echo_bench.errors import InputError
 
-
-def divide(found: ImageSet, for_training: Square, for_evaluation: Square) -> list[Decoded]:
-    """The training images and the validation images, which are held out if there are none."""
-    train = found.splits["train"]
-    if (validation := found.splits.get("validation")) is not None:
-        kept, held = np.arange(len(train)), np.arange(len(validation))
-    else:
-        validation = train
-        by_name = isinstance(train, ImageFiles) and hold_out_by_name(train.names)
-        kept, held = by_name or hold_out(len(train))
-    return [Decoded(train, kept, for_training), Decoded(validation, held, for_evaluation)]
+_CHUNK = 32
+# Fewer images are decoded before a process has started.
+_WORTH_PROCESSES = 512
 
 
-def fit_in_memory(sources: Sequence[Decoded]) -> bool:
-    return sum(len(x) * math.prod(x.square.shape) for x in sources) <= MAX_KEPT_BYTES
-
-
-def as_data(found: ImageSet, sources: Sequence[Decoded], path: str, keep: bool, skip: bool) -> Data:
-    """The `sources` that `divide` gave, in memory if `keep`. With `skip`, all that are readable."""
+def as_data(
+    intake: Intake, found: ImageSet, training: Square, evaluation: Square, keep: bool
+) -> Data:
+    """In memory if `keep` and it fits, and otherwise decoded at each read."""
+    intake.account()
+    found = with_bits_in_use(found, intake.notes)
+    squares = {"train": training, "validation": evaluation, "test": evaluation}
+    whole = {k: Decoded(x, np.arange(len(x)), squares[k]) for k, x in found.splits.items()}
+    test, train = whole.pop("test", None), whole["train"]
+    held = 0 if "validation" in whole else tenth(len(train))
+    counts = len(train) - held, held or len(whole["validation"])
+    keep &= np.dot(counts, [math.prod(x.shape) for x in (training, evaluation)]) <= MAX_KEPT_BYTES
     # A first pass over a large bucket would hold up every new machine of a cluster.
-    check = keep or skip or "://" not in path
-    (train, local, skipped), (validation, held, skipped_too) = (
-        _examples(source, keep, skip) if check else (source, source, []) for source in sources
-    )
-    for name, source in (("training", train), ("validation", validation)):
-        if not len(source):
-            raise InputError(f"{path} has no readable {name} image. Add images.")
-    notes, test = list(found.notes), found.splits.get("test")
-    origins = dict(found.sources)
-    if "validation" not in found.splits:
-        origins |= {"validation": "the training images"}
-        note = hold_out_note(len(sources[1]), len(train.images), "training images")
-        notes.append(f"{note} The test split is never used for tuning." if test else note)
-    if skipped := skipped + skipped_too:
-        shown = ", ".join(skipped[:3]) + (", ..." if len(skipped) > 3 else "")
-        notes.append(f"Unreadable images skipped: {len(skipped):,} ({shown}).")
-    local, streamed = train.images.for_training(train, local)
-    return Data(
-        train=local,
-        streamed=streamed,
-        validation=held,
-        test=Decoded(test, np.arange(len(test)), validation.square) if test else None,
-        classes=tuple(found.classes),
-        notes=tuple(notes),
-        fingerprint=found.fingerprint,
-        sources=origins,
+    scans, contents = dict[str, Batch](), None
+    if keep or intake.skips or not train.in_place:
+        scans = {
+            k: _scan(intake, x, keep, training.at_least if keep else 1) for k, x in whole.items()
+        }
+        contents = np.concatenate([scan["contents"] for scan in scans.values()])
+    else:
+        intake.notes.append("Images that are read in place are not checked, also not for copies.")
+    names = [name for x in whole.values() for name in x.images.names]
+    split_of = np.array(list(whole), object).repeat(list(map(len, whole.values())))
+    rows = intake.divide(split_of, contents, intake.groups(found.columns, names), names or None)
+    intake.check_kept(len(split_of) - len(intake.skipped))
+    fields: dict[str, Any] = {}
+    for split in ("validation", "train"):
+        home = split if split in whole else "train"
+        indices = rows[split] - (home == "validation") * len(train)
+        indices = indices[scans[home]["readable"][indices]] if scans else indices
+        if not len(indices):
+            raise InputError(f"The data has no readable image in its {split} split. Add images.")
+        fields[split] = source = replace(whole[home], indices=indices, square=squares[split])
+        if keep and source.square != whole[home].square:
+            fields[split] = _examples(_scan(intake, source, keep, source.square.at_least))
+        elif keep:
+            fields[split] = pick(
+                _examples(scans[home]), scans[home]["readable"].cumsum()[indices] - 1
+            )
+    fields["train"], fields["streamed"] = train.images.for_training(source, fields["train"])
+    return intake.data(
+        **fields, test=test, classes=tuple(found.classes), fingerprint=found.fingerprint
     )
 
 
-def _examples(source: Decoded, keep: bool, skip: bool) -> tuple[Decoded, Any, list[str]]:
-    """`scan`, which arrays need only if they are to be scaled and kept."""
-    images, square = source.images, source.square
+def _examples(scan: Batch) -> Batch:
+    return {k: x for k, x in scan.items() if k not in ("readable", "contents", "problems")}
+
+
+def _scan(intake: Intake, source: Decoded, keep: bool, at_least: int) -> Batch:
+    """Which images are `readable`, their `contents` at one scale, and if `keep`, their examples.
+
+    A file that is cut off shows only when it is decoded. The outcome is cached until one changes.
+    """
+    images, square, count = source.images, source.square, len(source)
     if isinstance(images, ImageArrays):
-        if images.images.shape[1:] == square.shape and square == Square(
+        fits = images.images.shape[1:] == square.shape and square == Square(
             square.size, 1, square.grey
-        ):
-            rows = source.indices
-            return source, {"image": images.images[rows], "label": images.labels[rows]}, []
-        if not keep:
-            return source, source, []
-    return scan(source, keep=keep, skip_unreadable=skip)
+        )
+        if not keep or (fits and count == len(images)):
+            arrays = {"image": images.images, "label": images.labels}
+            return arrays | {
+                "readable": np.ones(count, bool),
+                "contents": contents_of([images.images]),
+            }
+    workers = machine.threads() if count > _WORTH_PROCESSES else 1
+
+    def decode(start: int) -> Batch:
+        pictures = list(map(source.picture, range(start, min(start + _CHUNK, count))))
+        return processes.call(workers, _decode, pictures, square if keep else None, at_least)
+
+    def decode_all() -> Batch:
+        parts, progress = [], Progress(f"Checked {{}} of {count:,} images.")
+        for part in processes.in_threads(decode, range(0, count, _CHUNK), workers):
+            intake.unreadable(Unreadable(*each) for each in part["problems"].tolist())
+            progress.add(len(part["readable"]))
+            parts.append(part)
+        return concatenate(parts)
+
+    key = PIL.__version__, images.stamp(), keep and square, at_least, source.indices.tobytes()
+    found = cached_arrays("images", key, decode_all)
+    intake.unreadable(Unreadable(*each) for each in found["problems"].tolist())
+    return found
+
+
+def _decode(pictures: list[Picture], square: Square | None, at_least: int) -> Batch:
+    examples, contents, problems = [], [], []
+    for picture in pictures:
+        try:
+            image = picture.open(square.at_least if square else at_least)
+            examples.append((square.entries(image) if square else {}) | picture.rest(image))
+            same = not square or square.at_least == at_least
+            contents.append(content_of((image if same else picture.open(at_least)).tobytes()))
+        except Unreadable as error:
+            problems.append(error.args)
+            contents.append(content_of(picture.name.encode(errors="replace")))
+    bad = {name for name, _ in problems}
+    return (stack(examples) if square and examples else {}) | {
+        "readable": np.array([picture.name not in bad for picture in pictures]),
+        "contents": np.array(contents, np.uint64),
+        "problems": np.array(problems, str).reshape(-1, 2),
+    }

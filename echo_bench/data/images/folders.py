@@ -1,93 +1,118 @@
 """Reads images from one folder per class, with any split folders above or inside them."""
 
-import os
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from echo_bench.data.cache import digest
-from echo_bench.data.images.folder_layout import Folder, nesting_note, no_class_folders, roles
-from echo_bench.data.images.stored import ImageFiles, ImageSet
-from echo_bench.data.listing import composed, walk
-from echo_bench.data.summary import listed, not_read
-from echo_bench.errors import InputError
+from echo_bench.data.checks import check_classes
+from echo_bench.data.images.stored import ImageFiles, ImageSet, is_image
+from echo_bench.data.intake import Intake
+from echo_bench.data.split_names import IGNORE_NAMES, SKIP, SPLIT_OF, Names, cannot_tell, option_for
+from echo_bench.errors import InputError, listed
 
-# HEIC and JPEG XL cannot be decoded. They are listed so that they are refused, and not overlooked.
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".jxl"),
-)
-# A file's name from its class folder on, and the file.
-_Found = tuple[str, os.DirEntry[str]]
+_AS_CLASSES = f"--set splits={IGNORE_NAMES}"
 
 
-def read_folders(root: Path) -> ImageSet:
-    """Classes are the folders that hold images at any depth, in the order of their names."""
-    files = [(composed(name).split("/"), entry) for name, entry in walk(root.absolute())]
-    pictured = {tuple(parts[:-1]): None for parts, _ in files if _is_image(parts) and parts[1:]}
-    layout = roles(root, list(pictured))
-    depths = {folder[0]: role.depth for folder, role in layout.items() if role.split != "test"}
-    found: dict[str, dict[str, list[_Found]]] = {}
-    ignored = []
-    for parts, entry in files:
-        role = layout.get(tuple(parts[:-1]))
-        if role and _is_image(parts) and len(parts) > role.depth + 1:
-            by_class = found.setdefault(role.split, {})
-            by_class.setdefault(parts[role.depth], []).append(
-                ("/".join(parts[role.depth :]), entry)
-            )
-        elif parts[0] in depths or len(parts) == 1:
-            inside = len(parts) > depths.get(parts[0], 0) + 1
-            ignored += [entry.path] if inside or _is_image(parts) else []
-    if "train" not in found:
-        raise no_class_folders(root)
-    classes = sorted(found["train"])
-    places = {split: {x: None for x in layout if layout[x].split == split} for split in found}
-    sources = {split: listed(_shown(root, places[split], pictured)) for split in found}
-    if extra := sorted(found.get("validation", {}).keys() - set(classes)):
+class Role(NamedTuple):
+    """The split that a folder's images are in, and how many names come before that of the class."""
+
+    split: str
+    depth: int
+
+
+def roles(intake: Intake) -> dict[Names, Role]:
+    """What each folder of images is for. It is an error if they are not two classes or more."""
+    splits, depth = intake.splits, 0
+    folders = sorted({x.folder for x in intake.files if is_image(x)} - {()})
+    found = {folder: Role(SKIP, 0) for folder in folders if splits.skips(folder)}
+    folders = [folder for folder in folders if folder not in found]
+    # Unpacking an archive wraps the data in one more folder.
+    while len(tops := {x[depth] for x in folders}) == 1 and any(x[depth + 1 :] for x in folders):
+        if min(tops).lower() in SPLIT_OF or getattr(splits.named(min(tops)), "chosen", False):
+            break
+        depth, folders = depth + 1, [x for x in folders if x[depth + 1 :]]
+    named = {top: each for top in tops if (each := splits.named(top))}
+    sure = {top for top, each in named.items() if not each.subject or 2 * len(named) > len(tops)}
+    # A class may be called train, and have its splits inside.
+    inside = all(any(map(splits.named, x[depth + 1 :])) for x in folders) and named.keys() != tops
+    if any(x[depth] in sure and x[depth + 1 :] for x in folders) and not inside:
+        found |= _below_splits(intake, folders, depth)
+    elif len({x.split for x in named.values() if not x.subject}) > 1 and 2 * len(sure) > len(tops):
         raise InputError(
-            f"The class {extra[0]!r} is in {root / sources['validation']} but has no images in "
-            f"{sources['train']}. Give both splits the same class names."
+            f"{intake.place} has no class folders in {listed(sorted(sure))}, which are named like "
+            f"splits. Put each image in a folder named after its class, or add {_AS_CLASSES} if "
+            "these are the classes."
         )
+    elif folders:
+        found |= _inside_classes(intake, folders, depth)
+    classes = {x[role.depth] for x, role in found.items() if role.split == "train"}
+    if len(classes) < 2:
+        has = f"only the class {min(classes)!r}" if classes else "no class folders with images"
+        raise InputError(
+            f"{intake.place} has {has}. Put each image in a folder named after its class, as in "
+            "cats/1.jpg and dogs/2.jpg."
+        )
+    return found
+
+
+def read_folders(intake: Intake, layout: Mapping[Names, Role]) -> ImageSet:
+    """Classes are the folders that hold images at any depth, in the order of their names."""
+    images = list(filter(is_image, intake.files))
+    intake.set_aside([x for x in images if x.folder not in layout], "Images outside any class")
+    images = [file for file in images if file.folder in layout]
+    files = intake.read_as(images, [layout[file.folder].split for file in images])
+    names = {
+        k: [x.name.split("/", layout[x.folder].depth)[-1] for x in xs] for k, xs in files.items()
+    }
+    seen = {split: {name.partition("/")[0] for name in each} for split, each in names.items()}
+    check_classes(seen["train"], seen.get("validation", ()), intake.place)
     # A test folder is often unlabelled, and nothing depends on it.
-    if found.get("test", {}).keys() - set(classes):
-        del found["test"]
-    unused = {x: None for x in pictured if x not in layout or layout[x].split not in found}
-    splits = {split: _in_order(by_class, classes) for split, by_class in found.items()}
+    if seen.get("test", set()) - seen["train"]:
+        intake.set_aside(files.pop("test"), "Test images of unknown classes")
+    labels, splits = {name: at for at, name in enumerate(sorted(seen["train"]))}, {}
+    for split, each in files.items():
+        own = [labels[name.partition("/")[0]] for name in names[split]]
+        order = sorted(range(len(own)), key=own.__getitem__)
+        splits[split] = ImageFiles(
+            [each[x] for x in order], sorted(own), [names[split][x] for x in order]
+        )
     identity = (
-        (split, name, size)
+        (split, name, file.size)
         for split in sorted(splits.keys() - {"test"})
-        for name, (_, size, _) in zip(splits[split].names, splits[split].files, strict=True)
+        for name, file in zip(splits[split].names, splits[split].files, strict=True)
     )
-    left_out = "Files outside class folders or without an image's extension are left out"
-    notes = [f"{left_out}: {len(ignored):,}, such as {ignored[0]}."] if ignored else []
-    notes += not_read(
-        "Folders that are no split with known classes", _shown(root, unused, pictured)
-    )
-    notes += nesting_note(layout)
-    return ImageSet(splits, classes, digest(identity, 16), notes, sources)
+    # Splits with names that we do not know look like classes that all hold the same folders.
+    below = {x[role.depth : role.depth + 2] for x, role in layout.items() if x[role.depth + 1 :]}
+    if len(splits) == 1 and 1 < len(inner := {x[1] for x in below}) == len(below) / len(labels):
+        intake.notes.append(
+            f"Warning: every class holds the folders {listed(sorted(inner))}. If those are the "
+            f"classes, name the splits, as in {option_for(min(labels), 'train')}."
+        )
+    return ImageSet(splits, list(labels), digest(identity, 16))
 
 
-def _is_image(parts: list[str]) -> bool:
-    return parts[-1].lower().endswith(IMAGE_SUFFIXES)
+def _below_splits(intake: Intake, folders: list[Names], depth: int) -> dict[Names, Role]:
+    found, tops = dict[Names, Role](), sorted({folder[depth] for folder in folders})
+    for top in tops:
+        if not intake.splits.named(top):
+            raise cannot_tell(top, intake.place)
+    for (top,), split in intake.splits.of_paths([(top,) for top in tops], intake.place).items():
+        own = [folder for folder in folders if folder[depth] == top]
+        # Unpacking train.zip into a folder of its own gives train/train.
+        start = depth + 1 + all(x[depth + 1 : depth + 2] == (top,) for x in own)
+        if not (own := [x for x in own if x[start:]]) and split != "test":
+            raise InputError(f"{intake.place}: {top} has no class folders, as in {top}/cats/1.jpg.")
+        found |= dict.fromkeys(own, Role(split, start))
+    return found
 
 
-def _shown(root: Path, folders: Collection[Folder], everything: Collection[Folder]) -> list[str]:
-    """The outermost folders that hold `folders` and no others."""
-    shared = {x[:length] for x in everything if x not in folders for length in range(len(x) + 1)}
-    outermost = (
-        next((x[:length] for length in range(len(x)) if x[:length] not in shared), x)
-        for x in folders
-    )
-    return [f"{'/'.join(x) or root.absolute().name}/" for x in dict.fromkeys(outermost)]
-
-
-def _in_order(by_class: dict[str, list[_Found]], classes: list[str]) -> ImageFiles:
-    names, files, labels = [], [], []
-    for label, class_name in enumerate(classes):
-        for name, entry in by_class.get(class_name, ()):
-            # A broken link is kept, so that it is named as unreadable.
-            status = entry.stat(follow_symlinks=entry.is_file())
-            names.append(name)
-            files.append((entry.path, status.st_size, status.st_mtime))
-            labels.append(label)
-    return ImageFiles(names, files, labels)
+def _inside_classes(intake: Intake, folders: list[Names], depth: int) -> dict[Names, Role]:
+    """The folders at the top are classes, which may have their splits inside, as in cat/val."""
+    splits = intake.splits.of_paths([folder[depth + 1 :] for folder in folders], intake.place)
+    found = {folder: Role(splits[folder[depth + 1 :]], depth) for folder in folders}
+    divided = {x[depth] for x in folders if any(map(intake.splits.named, x[depth + 1 :]))}
+    apart = [x[-1] for x in folders if found[x].split != "train"]
+    rare = 2 * len(divided) <= len({x[depth] for x in folders})
+    if apart and rare and not getattr(intake.splits.named(apart[0]), "chosen", False):
+        raise cannot_tell(apart[0], intake.place)
+    return found

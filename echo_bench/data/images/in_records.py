@@ -1,28 +1,34 @@
-"""Images in record files, which are read in blocks."""
+"""Images in record files and in TFDS, which are read in blocks or by index."""
 
+import io
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from echo_bench import machine
-from echo_bench.data.batch import Batch, count, pick, stack
-from echo_bench.data.dataset import HOLD_OUT_MOST, HOLD_OUT_SHARE, Data, hold_out, hold_out_note
+from echo_bench.data.batch import Batch, concatenate, pick, stack
+from echo_bench.data.checks import HOLD_OUT_MOST, check_classes, content_of, tenth
+from echo_bench.data.dataset import MAX_KEPT_BYTES, Data
 from echo_bench.data.images.decode import Square
-from echo_bench.data.images.examples import MAX_KEPT_BYTES
-from echo_bench.data.images.stored import Picture, labelled
-from echo_bench.data.records.decoding import Skipping
+from echo_bench.data.images.stored import ImageSet, Picture, StoredImages, labelled
+from echo_bench.data.intake import Intake
 from echo_bench.data.records.file import Record
-from echo_bench.data.records.files import RecordFiles
-from echo_bench.data.records.finding import CLASS_FILE, RecordSet, field_among
+from echo_bench.data.records.files import RecordFiles, RecordSet, compare_starts
 from echo_bench.data.records.stream import InRecords
+from echo_bench.data.tfds.dataset import Dataset, Records
+from echo_bench.data.tfds.prepare import import_tfds
 from echo_bench.errors import InputError
+from echo_bench.storage.sheets import tidy
+from echo_bench.text_files import lines_of
 
+CLASS_FILE = "classes.txt"
 IMAGE_FIELDS = ("image", "img", "image/encoded", "jpg", "jpeg", "png", "webp", "bmp", "tif", "tiff")
 LABEL_FIELDS = ("label", "labels", "cls", "class", "fine_label", "image/class/label", "json")
 # If so many first records have one label, the files are sorted by class.
@@ -43,7 +49,7 @@ class Layout(ABC):
         if not isinstance(source := record.get(self.image), bytes):
             raise InputError(f"The image {name} is missing: {self.image!r} holds no file's bytes.")
         others = {key: value for key, value in record.items() if key != self.image}
-        return Picture(source, name, partial(self.rest, others, name))
+        return Picture(source, f"the image {name}", partial(self.rest, others, name))
 
     @abstractmethod
     def rest(self, record: Record, name: str, image: Image.Image) -> Batch:
@@ -79,103 +85,135 @@ class Labelled(Layout):
         return labelled(int(given))
 
 
-@dataclass(frozen=True)
-class _Decoder:
+class _Decoder(NamedTuple):
     layout: Layout
     square: Square
+    contents: bool = False
 
     def one(self, record: Record, name: str) -> Batch:
-        return self.layout.picture(record, name).example(self.square)
+        example = self.layout.picture(record, name).example(self.square)
+        if self.contents:
+            example["contents"] = np.array(content_of(record[self.layout.image]), np.uint64)
+        return example
 
     def join(self, decoded: list[Batch]) -> Batch:
         return stack(decoded)
 
 
 @dataclass(frozen=True)
-class ImageRecords:
+class _ByIndex(StoredImages):
+    records: Records
+    layout: Layout
+
+    @property
+    def remote(self) -> bool:  # type: ignore[override]
+        return self.records.is_remote
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def picture(self, index: int) -> Picture:
+        return self.layout.picture(self.records[index], f"record {index} of {self.records.name}")
+
+    def stamp(self) -> str:
+        return self.records.stamp()
+
+
+class ImageRecords(NamedTuple):
     """`classes` is empty where nothing states them."""
 
     found: RecordSet
     layout: Layout
     classes: Sequence[str]
 
-    def as_data(self, training: Square, evaluation: Square, *, keep: bool, skip: bool) -> Data:
+    def as_data(self, intake: Intake, training: Square, evaluation: Square, keep: bool) -> Data:
         """In memory if `keep` and it fits, and otherwise decoded at each read."""
-        files, name, skipping = self.found.splits, self.found.name, Skipping(skip)
-
-        def split(name: str, square: Square, own: RecordFiles | None = None) -> InRecords:
-            size = None if skip or own else (self.found.counts or {}).get(name)
-            return InRecords(own or files[name], _Decoder(self.layout, square), skipping, size)
-
-        squares = {"train": training, "validation": evaluation}
-        used = {x: square for x, square in squares.items() if x in files}
-        size = sum(self._count(x) * math.prod(square.shape) for x, square in used.items())
-        data = Data(
-            train=split("train", training),
-            validation=split("validation", evaluation) if "validation" in files else None,
-            test=split("test", evaluation) if "test" in files else None,
-            classes=tuple(self.classes),
-            notes=tuple(self.found.notes),
-            fingerprint=self.found.fingerprint,
-            sources={"validation": "the training images", **self.found.sources},
-        )
+        intake.account()
+        squares = {"train": training, "validation": evaluation, "test": evaluation}
+        found, files, counts = self.found, dict(self.found.splits), self.found.counts
+        size = sum(found.count(x) * math.prod(squares[x].shape) for x in files if x != "test")
+        fields: dict[str, Any] = {"classes": tuple(self.classes)}
         if keep and size <= MAX_KEPT_BYTES:
-            return _in_memory(data, split("train", evaluation), name)
+            fields |= self._in_memory(intake, squares)
+        else:
+            self._check_start(intake)
+            if "validation" not in files:
+                held, counts = tenth(found.count("train")), {"test": counts.get("test", 0)}
+                files["validation"], files["train"] = files["train"].divided(held)
+                intake.held(held, found.count("train"), ", the first ones")
+            compare_starts(intake, files["train"], files["validation"], self.layout.image)
+        for split in files.keys() - fields.keys():
+            count = None if intake.skips else counts.get(split) or None
+            fields[split] = InRecords(
+                files[split], _Decoder(self.layout, squares[split]), intake, count
+            )
+        streamed = fields["train"].remote() if isinstance(fields["train"], InRecords) else None
+        return intake.data(**fields, streamed=streamed, fingerprint=found.fingerprint)
+
+    def _check_start(self, intake: Intake) -> None:
         if not self.classes:
             raise InputError(
-                f"{name} does not state its classes, and is not read whole to count them. Name "
-                f"one on each line of a {CLASS_FILE} beside the files, and give the folder."
+                f"{self.found.name} does not state its classes, and is not read whole to count "
+                f"them. Name one on each line of a {CLASS_FILE} in the folder, and give that."
             )
-        if self._seems_sorted():
-            problem = f"The first {_SORTED_RUN} records of {name} have one label"
-            if "validation" not in files:
+        if not isinstance(self.layout, Labelled):
+            return
+        labels = [
+            repr(x.get(self.layout.label)) for x in self.found.splits["train"].head(_SORTED_RUN)
+        ]
+        if labels == labels[:1] * _SORTED_RUN:
+            problem = f"The first {_SORTED_RUN} records of {self.found.name} have one label"
+            if "validation" not in self.found.splits:
                 raise InputError(
                     f"{problem}, so the first ones cannot be held out for validation. Write the "
                     "records in random order, or add a validation split."
                 )
-            warning = f"Warning: {problem}. Files that are sorted by class need a large buffer."
-            data = replace(data, notes=(*data.notes, warning))
-        if "validation" not in files:
-            total = self._count("train")
-            held = min(max(round(total * HOLD_OUT_SHARE), 1), HOLD_OUT_MOST)
-            head, rest = files["train"].divided(held)
-            note = f"The data has no validation split, so its first {held:,} images are held out."
-            data = replace(
-                data,
-                train=split("train", training, rest),
-                validation=split("train", evaluation, head),
-                notes=(*data.notes, note),
+            intake.notes.append(f"Warning: {problem}. Files sorted by class need a large buffer.")
+
+    def _in_memory(self, intake: Intake, squares: Mapping[str, Square]) -> dict[str, Any]:
+        def decoded(files: RecordFiles, square: Square) -> Batch:
+            split = InRecords(files, _Decoder(self.layout, square, contents=True), intake)
+            workers = machine.threads() if files.size > files.block_bytes else 0
+            if not (examples := concatenate(list(split.one_pass(HOLD_OUT_MOST, workers)))):
+                raise InputError(f"{name} has a split with no readable image. Add images.")
+            return examples
+
+        name, files = self.found.name, self.found.splits
+        found: dict[str, Any] = {k: decoded(x, squares[k]) for k, x in files.items() if k != "test"}
+        contents = [examples.pop("contents") for examples in found.values()]
+        split_of = np.repeat(list(found), list(map(len, contents)))
+        rows = intake.divide(split_of, np.concatenate(contents))
+        intake.check_kept(len(split_of))
+        if not self.classes:
+            train, *others = (
+                np.unique(examples["label"]).astype(str) for examples in found.values()
             )
-        return replace(data, streamed=data.train.remote())
+            check_classes(train.tolist(), others[0].tolist() if others else (), name)
+            if (largest := int(train[-1])) >= max(len(split_of), HOLD_OUT_MOST):
+                raise InputError(f"{name} has labels up to {largest:,}. Number the classes from 0.")
+            found["classes"] = tuple(map(str, range(largest + 1)))
+        if "validation" not in files:
+            alike = squares["train"] == squares["validation"]
+            held = found["train"] if alike else decoded(files["train"], squares["validation"])
+            held.pop("contents", None)
+            found |= {
+                "train": pick(found["train"], rows["train"]),
+                "validation": pick(held, rows["validation"]),
+            }
+        return found
 
-    def _count(self, split: str) -> int:
-        """The records of a split, or an estimate."""
-        files, counts = self.found.splits[split], self.found.counts
-        return counts[split] if counts else files.estimated_count
 
-    def _seems_sorted(self) -> bool:
-        if not isinstance(self.layout, Labelled):
-            return False
-        first = self.found.splits["train"].head(_SORTED_RUN)
-        labels = [repr(record.get(self.layout.label)) for record in first]
-        return len(labels) == _SORTED_RUN and len(set(labels)) == 1
-
-
-def labelled_records(found: RecordSet) -> ImageRecords:
+def labelled_records(intake: Intake, found: RecordSet) -> ImageRecords:
     """Finds the images, the labels and the classes by their usual names."""
-    train = found.splits["train"]
-    first = train.head(1)[0]
     remedy = "If this is an archive of class folders, unpack it."
-    image = field_among(first, IMAGE_FIELDS, "image", found.name, remedy)
-    label = field_among(first, LABEL_FIELDS, "label", found.name, remedy)
-    classes = train.files[0].classes(label)
-    if file := found.class_file:
-        try:
-            lines = file.read(0, file.size).decode("utf-8-sig").strip().splitlines()
-        except UnicodeDecodeError as error:
-            raise InputError(f"{file.name} is not UTF-8. Save it as UTF-8.") from error
-        if not all(classes := [line.strip() for line in lines]):
-            raise InputError(f"{file.name} has a blank line among its classes. Take it out.")
+    image = found.field_among(IMAGE_FIELDS, "image", remedy)
+    label = found.field_among(LABEL_FIELDS, "label", remedy)
+    classes = found.splits["train"].files[0].classes(label)
+    for file in (x for x in intake.files if x.name == CLASS_FILE):
+        intake.reads([file])
+        text = "".join(lines_of(io.BytesIO(file.read()), file, None))
+        if not all(classes := list(map(tidy, text.strip().splitlines()))):
+            raise InputError(f"{file} has a blank line among its classes. Take it out.")
     splits = {split: files.using(image, label) for split, files in found.splits.items()}
     # A test split often has no labels, and nothing depends on it.
     if "test" in splits and splits["test"].head(1)[0].get(label) in (None, -1, b"-1"):
@@ -184,29 +222,39 @@ def labelled_records(found: RecordSet) -> ImageRecords:
     return ImageRecords(replace(found, splits=splits), layout, classes)
 
 
-def _in_memory(data: Data, train_for_evaluation: InRecords, name: str) -> Data:
-    def decoded(split: InRecords) -> Batch:
-        workers = machine.threads() if split.files.size > split.files.block_bytes else 0
-        if not (chunks := list(split.one_pass(HOLD_OUT_MOST, workers))):
-            raise InputError(f"{name} has a split with no readable image. Add images.")
-        return {key: np.concatenate([chunk[key] for chunk in chunks]) for key in chunks[0]}
+def labelled_tfds(intake: Intake, dataset: Dataset, order: str) -> ImageSet | ImageRecords:
+    features = import_tfds().features
+    image = _feature(dataset, features.Image, "image")
+    label = _feature(dataset, features.ClassLabel, "label")
+    # Where a test split's labels are secret, as ImageNet's are, TFDS gives -1 for each.
+    secret = "test" in dataset.splits and dataset.splits["test"].in_blocks.head(1)[0][label] < 0
+    used = dataset.by_split(intake, ("train", "validation", "test")[: 3 - secret])
+    classes = dataset.features[label].names
+    return from_tfds(dataset, used, Labelled(image, label, len(classes)), classes, order)
 
-    train, notes = decoded(data.train), data.notes
-    if data.validation is not None:
-        validation = decoded(data.validation)
-    else:
-        kept, held = hold_out(total := count(train))
-        alike = train_for_evaluation.decoder == data.train.decoder
-        validation = pick(train if alike else decoded(train_for_evaluation), held)
-        train = pick(train, kept)
-        notes = (*notes, hold_out_note(len(held), total, "training images"))
-    classes = data.classes
-    if not classes:
-        largest = max(x["label"].max(initial=0) for x in (train, validation))
-        if largest >= max(count(train), HOLD_OUT_MOST):
-            raise InputError(f"{name} has labels up to {largest:,}. Number the classes from 0.")
-        classes = tuple(map(str, range(largest + 1)))
-    return replace(data, train=train, validation=validation, classes=classes, notes=notes)
+
+def from_tfds(
+    dataset: Dataset,
+    used: Mapping[str, Records],
+    layout: Layout,
+    classes: Sequence[str],
+    order: str,
+) -> ImageSet | ImageRecords:
+    if used["train"].reads_blocks(order):
+        return ImageRecords(dataset.record_set(used), layout, classes)
+    return ImageSet({k: _ByIndex(x, layout) for k, x in used.items()}, classes, dataset.fingerprint)
+
+
+def _feature(dataset: Dataset, kind: Any, usual: str) -> str:
+    names = [name for name, feature in dataset.features.items() if isinstance(feature, kind)]
+    preferred = [name for name in (*(dataset.supervised_keys or ()), usual) if name in names]
+    if not preferred and len(names) != 1:
+        raise InputError(
+            f"Cannot tell which feature of {dataset.name} is the {usual}: it has "
+            f"{', '.join(sorted(dataset.features.keys()))}. Choose a data set for image "
+            "classification, or pick the features in a workload file with `open_dataset`."
+        )
+    return (preferred or names)[0]
 
 
 def _label_in_json(content: bytes | str) -> object:

@@ -1,28 +1,23 @@
 """Image classification data from whatever `--data` names."""
 
+import copy
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
 
 from echo_bench.data.dataset import Data
-from echo_bench.data.formats import ImageFormat, OtherFormat, first_fitting, formats
-from echo_bench.data.images.bit_depth import with_bits_in_use
+from echo_bench.data.formats import ImageFormat, formats
 from echo_bench.data.images.decode import Square, Squeezed
-from echo_bench.data.images.examples import as_data, divide, fit_in_memory
-from echo_bench.data.images.folders import read_folders
-from echo_bench.data.images.in_records import ImageRecords, labelled_records
-from echo_bench.data.images.stored import ImageSet
-from echo_bench.data.images.tfds_images import read_tfds_images
-from echo_bench.data.listing import contents, nearby, subfolders
-from echo_bench.data.mirror import outline
-from echo_bench.data.records.finding import DESCRIPTION, find_records
-from echo_bench.data.split_names import Sign, choosing_splits, named
-from echo_bench.data.summary import not_read
-from echo_bench.data.tfds.dataset import find_data, is_prepared
+from echo_bench.data.images.examples import as_data
+from echo_bench.data.images.folders import Role, read_folders, roles
+from echo_bench.data.images.in_records import ImageRecords, labelled_records, labelled_tfds
+from echo_bench.data.images.stored import ImageFiles, ImageSet
+from echo_bench.data.intake import Intake
+from echo_bench.data.listing import File
+from echo_bench.data.records.files import DESCRIPTION, find_records
+from echo_bench.data.split_names import SKIP, Names, option_for, stem
+from echo_bench.data.tfds.dataset import open_data
 from echo_bench.errors import InputError, unknown
-from echo_bench.file_kinds import kind_of, other_kind_among
-from echo_bench.storage.bucket import BucketPath
-from echo_bench.storage.files import is_url
+from echo_bench.text_files import EXCEL
 
 _CROPS = {"centre": Square, "whole": Squeezed}
 
@@ -66,90 +61,58 @@ def load_images(
     if crop not in _CROPS:
         raise unknown("crop", crop, _CROPS)
     squares = _CROPS[crop](train_size, grey=grey), Square(eval_size, eval_crop, grey)
-    where = str(path or default_tfds_name)
-    with choosing_splits(splits):
-        found = _read(path, default_tfds_name, record_order)
+    known = [each for each in formats(ImageFormat) if not each.boxes]
+    kinds = [
+        "class folders of images",
+        *(x.description for x in known),
+        DESCRIPTION,
+        "or TFDS data",
+    ]
+    intake = Intake(", ".join(kinds), "images", splits, skip_unreadable, EXCEL)
+    if dataset := open_data(intake, path, default_tfds_name):
+        found = labelled_tfds(intake, dataset, record_order)
+    elif records := find_records(intake):
+        found = labelled_records(intake, records)
+    else:
+        found = _in_files(intake, known)
     if len(found.classes) == 1:
-        raise InputError(
-            f"{where} has only the class {', '.join(found.classes)!r}. Give at least two classes."
-        )
+        raise InputError(f"The data has only the class {found.classes[0]!r}. Give at least two.")
     if isinstance(found, ImageRecords):
-        return found.as_data(*squares, keep=keep_decoded, skip=skip_unreadable)
-    found = with_bits_in_use(found)
-    sources = divide(found, *squares)
-    return as_data(found, sources, where, keep_decoded and fit_in_memory(sources), skip_unreadable)
+        return found.as_data(intake, *squares, keep_decoded)
+    return as_data(intake, found, *squares, keep_decoded)
 
 
-def _read(path: str | None, default: str | None, order: str) -> ImageSet | ImageRecords:
-    files = path and not is_prepared(path)
-    if path and files and (records := find_records(path)):
-        return labelled_records(records)
-    if path and files and is_url(path):
-        with outline(BucketPath.parse(path)) as folder:
-            blank = _read_files(folder)
-        return replace(blank, splits={name: x.streamed() or x for name, x in blank.splits.items()})
-    found = find_data(path, default, _descriptions())
-    return _read_files(found) if isinstance(found, Path) else read_tfds_images(found, order)
-
-
-def _read_files(place: Path) -> ImageSet:
+def _in_files(intake: Intake, known: list[ImageFormat]) -> ImageSet:
+    files = [(each, found) for each in known if (found := list(filter(each.fits, intake.files)))]
     try:
-        return _read_folder(place) if place.is_dir() else _read_file(place)
-    except OSError as error:
-        cause = f"{error.filename or place}: {error.strerror or error}"
-        raise InputError(f"Cannot read {cause}. Check its permissions.") from error
-
-
-def _read_file(path: Path) -> ImageSet:
-    if found := next((x for x in _formats() if x.has_name(path.name)), None):
-        return found.read(path)
-    kind = f", which is {kind}," if (kind := kind_of(path)) else ""
-    raise InputError(f"Cannot read {path}{kind} as data. Unpack it, or give {_descriptions()}.")
-
-
-def _read_folder(place: Path) -> ImageSet:
-    if found := _format_of(place := _unwrapped(outer := place)):
-        return found.read(place)
-    try:
-        folders: ImageSet | InputError = read_folders(place)
+        layout = roles(intake)
     except InputError as error:
-        folders = error
-    if isinstance(folders, ImageSet) and len(folders.classes) > 1:
-        beside = [x.name for x in contents(outer) if _last_formats([x])]
-        what = "Unless they are given as --data, tables and arrays beside class folders"
-        return replace(folders, notes=[*folders.notes, *not_read(what, beside)])
-    for each in dict.fromkeys([outer, place]):
-        if readers := [x.read for x in _last_formats(nearby(each))]:
-            with suppress(OtherFormat):
-                return first_fitting(readers, each)
-    if isinstance(folders, InputError):
-        raise InputError(f"{folders}{other_kind_among(contents(place))}") from folders
-    return folders
+        for each, own in files:
+            if images := each.read(intake, own):
+                return images
+        raise intake.nothing_found("" if intake.single else str(error)) from None
+    for file in intake.fitting(lambda x: x.has_suffix(".csv", ".tsv")):
+        if _says_otherwise(intake, file, layout):
+            raise InputError(
+                f"{file} gives the images other labels or splits than their folders do. Give it as "
+                f"--data, or follow the folders with {option_for(stem(file.base), SKIP)}."
+            )
+    return read_folders(intake, layout)
 
 
-def _unwrapped(place: Path, depth: int = 3) -> Path:
-    """Unpacking an archive wraps the data in one more folder."""
-    inner = subfolders(place)
-    if not depth or len(inner) != 1 or _format_of(place):
-        return place
-    is_split = (x := named(inner[0].name)) and x.sign >= Sign.ALONE
-    wraps = not is_split and (subfolders(inner[0]) or _format_of(inner[0]))
-    return _unwrapped(inner[0], depth - 1) if wraps else place
+def _says_otherwise(intake: Intake, table: File, layout: Mapping[Names, Role]) -> bool:
+    from echo_bench.data.images.listed import FORMAT
 
-
-def _formats() -> list[ImageFormat]:
-    return [x for x in formats(ImageFormat) if not x.boxes]
-
-
-def _format_of(place: Path) -> ImageFormat | None:
-    paths = contents(place)
-    return next((x for x in _formats() if not x.last and x.is_among(paths)), None)
-
-
-def _last_formats(files: list[Path]) -> list[ImageFormat]:
-    return [x for x in _formats() if x.last and any(x.has_name(path.name) for path in files)]
-
-
-def _descriptions() -> str:
-    others = [x.description for x in _formats()]
-    return ", ".join(["class folders of images", *others, DESCRIPTION])
+    trial = copy.copy(intake)
+    vars(trial).update({k: copy.copy(x) for k, x in vars(intake).items()})
+    found, pairs = None, set[tuple[object, str]]()
+    with suppress(InputError):  # It is no table of labels.
+        found = FORMAT.read(trial, [table])
+    for split, images in found.splits.items() if found else ():
+        assert isinstance(images, ImageFiles)
+        for file, label in zip(images.files, images.labels, strict=True):
+            if role := layout.get(file.folder):
+                pairs.add((label, file.folder[role.depth]))
+                if split not in ("train", role.split):
+                    return True
+    return any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True))

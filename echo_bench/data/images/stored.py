@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,9 +12,10 @@ from PIL import Image
 
 from echo_bench.data.batch import Batch, stack
 from echo_bench.data.cache import digest
-from echo_bench.data.images.decode import FULL_BITS, Square, open_image, to_rgb
-from echo_bench.data.origins import fetch, origin_of
-from echo_bench.data.splits import Decoding, Gathered, Indexable, Split
+from echo_bench.data.images.decode import FULL_BITS, IMAGE_SUFFIXES, Square, open_image, to_rgb
+from echo_bench.data.listing import File, stamps
+from echo_bench.data.splits import Indexed
+from echo_bench.data.splits.indexed import Decoding
 
 # The rest of an example, such as its `label`, given its image.
 Rest = Callable[[Image.Image], Batch]
@@ -49,6 +50,8 @@ class StoredImages(ABC):
 
     # Whether every read crosses the network.
     remote = False
+    # What the images are called, on any system. They decide which are held out.
+    names: Sequence[str] = ()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -60,72 +63,61 @@ class StoredImages(ABC):
     def stamp(self) -> str:
         """Text that changes when any image or label does."""
 
-    def stored(self, index: int) -> object:
-        """Reads an image without decoding it."""
-        return None
-
     def streamed(self) -> "StoredImages | None":
         """The same images, fetched from remote storage at each read, if that is where they are."""
         return self if self.remote else None
 
-    def for_training(self, source: "Decoded", local: Any) -> tuple[Any, Split | None]:
+    def for_training(self, source: "Decoded", local: Any) -> tuple[Any, Any]:
         """`Data.train` and `Data.streamed`, where `local` holds the examples of `source`."""
-        if not (remote := self.streamed()):
-            return local, None
-        fetched = Indexable(replace(source, images=remote))
-        return local, _InOrderOfArrays(fetched) if isinstance(local, dict) else fetched
+        # In blocks of one, it gives the batches that arrays do.
+        remote, block = self.streamed(), int(isinstance(local, dict))
+        return local, Indexed(replace(source, images=remote), block=block) if remote else None
 
 
-@dataclass(frozen=True)
-class ImageSet:
+class ImageSet(NamedTuple):
     """`splits` has `train`, and may have `validation` and `test`. Labels index `classes`.
 
-    `sources` names the files of each split.
+    `columns` has what else a table says of the training and then the validation images.
     """
 
     splits: Mapping[str, StoredImages]
     classes: Sequence[str]
     fingerprint: str = ""
-    notes: Sequence[str] = ()
-    sources: Mapping[str, str] = field(default_factory=dict)
+    columns: Mapping[str, Sequence[str]] = {}
 
 
 @dataclass(frozen=True)
 class ImageFiles(StoredImages):
-    """A file for each image.
+    """A file for each image. Of those with 16 bits, so many `bits` are in use."""
 
-    Attributes:
-        names: What the images are called, on any system. They decide which are held out.
-        files: Each one's path, size and time of last change.
-        bits: How many bits of those with 16 are in use.
-    """
-
-    names: Sequence[str]
-    files: Sequence[tuple[str, int, float]]
+    files: Sequence[File]
     labels: Sequence[Any]
-    remote: bool = False
+    names: Sequence[str] = ()
     bits: int = FULL_BITS
 
+    @property
+    def remote(self) -> bool:  # type: ignore[override]
+        return self.files[0].remote
+
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.files)
 
     def picture(self, index: int) -> Picture:
-        path = self.files[index][0]
-        source, name = (fetch(path), self.names[index]) if self.remote else (path, path)
-        return Picture(source, name, self.rest(index), self.bits)
+        file = self.files[index]
+        return Picture(
+            file.read() if file.remote else file.place, file.place, self.rest(index), self.bits
+        )
 
     def rest(self, index: int) -> Rest:
         return partial(labelled, self.labels[index])
 
     def stamp(self) -> str:
-        return digest([*zip(self.files, self.labels, strict=True), self.bits])
-
-    def stored(self, index: int) -> bytes:
-        path = self.files[index][0]
-        return fetch(path) if self.remote else Path(path).read_bytes()
+        return digest([stamps(self.files), self.labels, self.bits])
 
     def streamed(self) -> "ImageFiles | None":
-        return replace(self, remote=True) if origin_of(self.files[0][0]) else None
+        if not self.files[0].origin:
+            return None
+        return replace(self, files=[x._replace(remote=bool(x.origin)) for x in self.files])
 
 
 @dataclass(frozen=True)
@@ -149,28 +141,23 @@ class Decoded(Decoding):
         return partial(_examples, list(map(self.picture, indices)), self.square)
 
     def stored(self, index: int) -> object:
-        return self.images.stored(int(self.indices[index]))
+        """Reads an image without decoding it."""
+        source = self.picture(index).source
+        return Path(source).read_bytes() if isinstance(source, str) else source
 
     @property
     def in_place(self) -> bool:
-        """Whether the images are read from remote storage, with no local copy."""
         return self.images.remote
 
+    @property
+    def targets(self) -> np.ndarray | None:
+        """Each example's label, if that needs no reading. The name is torchvision's."""
+        labels = getattr(self.images, "labels", [None])
+        return np.asarray(labels)[self.indices] if np.isscalar(labels[0]) else None
 
-class _InOrderOfArrays(Gathered):
-    """A source that is shuffled as arrays are, so that it gives the batches of its local copy."""
 
-    def __init__(self, examples: Indexable) -> None:
-        self.source, self.size, self._examples = examples.source, examples.size, examples
-
-    def take(self, rows: np.ndarray) -> Batch:
-        return self._examples.take(rows)
-
-    def take_among(self, rows: np.ndarray, workers: int) -> Batch:
-        return self._examples.take_among(rows, workers)
-
-    def prepare(self, workers: int) -> None:
-        self._examples.prepare(workers)
+def is_image(file: File) -> bool:
+    return file.name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def _examples(pictures: list[Picture], square: Square) -> Batch:

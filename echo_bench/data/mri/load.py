@@ -1,6 +1,7 @@
 """Loads MRI volumes as slices with a `target`, its `kspace`, a `mask` and the volume's `peak`."""
 
-import logging
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,26 +9,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from echo_bench.data.batch import Batch, in_memory
-from echo_bench.data.cache import cached_arrays, digest
-from echo_bench.data.dataset import MAX_KEPT_BYTES, Data, hold_out_groups, hold_out_note
-from echo_bench.data.finding import find_files, stamps
-from echo_bench.data.mri import volumes
+from echo_bench.data.batch import Batch, stack
+from echo_bench.data.cache import Progress, cached_arrays, digest
+from echo_bench.data.checks import Unreadable, contents_of
+from echo_bench.data.dataset import MAX_KEPT_BYTES, Data
+from echo_bench.data.intake import Intake
+from echo_bench.data.listing import File, stamps
 from echo_bench.data.mri.masks import fixed_mask
-from echo_bench.data.progress import Progress
-from echo_bench.data.summary import Unreadable
+from echo_bench.data.mri.volumes import SUFFIXES, WANTED, Facts, volume_of
 from echo_bench.errors import InputError
 
 # Neighbouring slices look alike, so a single volume is divided by blocks of so many.
 _BLOCK = 8
-_log = logging.getLogger(__name__)
+_PATIENT = re.compile(r"(?i)(?<![a-z])(patient|subject|sub|participant)[-_ ]?\d+")
 
 
 class _Slice(NamedTuple):
-    volume: volumes.Volume
+    volume: Any
     number: int
-    columns: int
-    peak: float
+    facts: Facts
+    name: str
+    split: str
 
 
 def load_mri(
@@ -51,64 +53,67 @@ def load_mri(
     """
     if not 8 <= size <= 4096:
         raise InputError(f"size is {size}. Set it from 8 to 4,096.")
-    found = find_files(
-        path,
-        volumes.WANTED,
-        lambda x: volumes.is_volume(x) and not volumes.has_no_target(x),
-        splits,
-    )
-    unreadable, notes = Unreadable("volumes", skip_unreadable), list(found.notes)
-    files, origins = dict(found.files), found.sources
+    intake = Intake(WANTED, "volumes", splits, skip_unreadable).open(path)
+    volumes = intake.fitting(lambda file: file.has_suffix(*SUFFIXES))
+    # fastMRI's own test files are undersampled already, so nothing can be measured on them.
+    blind = [
+        x
+        for x in volumes
+        if not intake.single and re.search("coil_(test|challenge)", x.path.parent.name)
+    ]
+    intake.set_aside(blind, "Volumes without targets")
+    files = intake.by_split([file for file in volumes if file not in blind])
+    intake.account()
     if validation_volumes and "test" not in files and "validation" in files:
-        ordered = sorted(files["validation"], key=lambda file: file.name)
+        ordered = sorted(files["validation"], key=lambda file: file.base)
         files |= {"validation": ordered[:validation_volumes], "test": ordered[validation_volumes:]}
-        origins["test"] = origins["validation"]
-    slices = {
-        split: _slices([volumes.volume_of(file, size) for file in each], size, unreadable)
-        for split, each in files.items()
-        if each
-    }
-    if "validation" not in slices and len(train := slices["train"]) > _BLOCK:
-        names = [found.name(each.volume.file) for each in train]
-        held = hold_out_groups(names if len(set(names)) > 1 else _blocks(train))
-        slices["train"] = [x for x, out in zip(train, held, strict=True) if not out]
-        slices["validation"] = [x for x, out in zip(train, held, strict=True) if out]
-        notes.append(hold_out_note(held.sum(), len(train), "slices"))
-    if not all(slices.get(split) for split in ("train", "validation")):
-        raise InputError(" ".join([f"{path} has too few slices. Add some.", *unreadable.notes]))
-    every = [each for split in sorted(slices) for each in slices[split]]
-    columns = max(each.columns for each in every)
+        intake.sources["test"] = intake.sources["validation"]
+    slices = _slices(intake, {x: split for split in files for x in files[split]}, size)
+    names, split_of = [x.name for x in slices], [x.split for x in slices]
+    intake.check_kept(len(set(names)))
+    groups = intake.groups({"patient": [x.facts.patient for x in slices]}, names)
+    if len({x.name for x in slices if x.split == "train"}) == 1:
+        names, groups = [f"block {x.number // _BLOCK}" for x in slices], ("", None)
+    too_few = "validation" not in files and split_of.count("train") <= _BLOCK
+    if too_few or ("validation" in files) != ("validation" in split_of):
+        raise InputError(f"{path} has too few slices. Add some.")
+    contents = contents_of([np.array([(x.facts.content, x.number) for x in slices], np.uint64)])
+    intake.unit = "slices"
+    rows = intake.divide(split_of, contents, groups, names, together=True)
+    intake.unit = "volumes"
+    every = [slices[row] for split in sorted(rows) for row in rows[split]]
+    columns = max(each.facts.columns for each in every)
     keep = keep_decoded and len(every) * size * (8 * columns + 4 * size) <= MAX_KEPT_BYTES
-    sources: dict[str, Any] = {split: _Slices(x, columns) for split, x in slices.items()}
-    return Data(
-        **in_memory(sources) if keep else sources,
-        notes=(*notes, *unreadable.notes),
-        fingerprint=digest(((x.number, x.columns, x.peak) for x in every), 16),
-        sources=origins,
+    sources = {
+        split: _Slices([slices[row] for row in each], columns) for split, each in rows.items()
+    }
+    return intake.data(
+        **{k: stack([x[at] for at in range(len(x))]) if keep else x for k, x in sources.items()},
+        fingerprint=digest(((x.number, x.facts.columns, x.facts.peak) for x in every), 16),
     )
 
 
-def _blocks(slices: Sequence[_Slice]) -> list[str]:
-    return [f"block {each.number // _BLOCK}" for each in slices]
+def _check(volume: Any) -> Batch:
+    return {"facts": np.array(json.dumps(volume.check()))}
 
 
-def _slices(found: Sequence[volumes.Volume], size: int, unreadable: Unreadable) -> list[_Slice]:
+def _slices(intake: Intake, files: dict[File, str], size: int) -> list[_Slice]:
     """Each volume is read whole once, and the outcome is cached until its file changes."""
-
-    def check(volume: volumes.Volume) -> Batch:
-        return {"facts": np.array(volume.check())}
-
-    slices, progress = [], Progress()
-    for volume in found:
+    slices, progress = [], Progress(f"Checked {{}} of {len(files):,} volumes.")
+    for file, split in files.items():
+        volume = volume_of(file.path, size)
         try:
-            checked = cached_arrays("volume", [stamps([volume.file]), size], partial(check, volume))
-        except volumes.UnreadableVolume as error:
-            unreadable.add(volume.file, error.cause)
+            found = cached_arrays("volume", [stamps([file]), size], partial(_check, volume))
+        except Unreadable as error:
+            intake.unreadable([error])
             continue
-        count, columns, peak = checked["facts"].tolist()
-        slices += [_Slice(volume, number, int(columns), peak) for number in range(int(count))]
-        if progress.add(1):
-            _log.info("Checked %s of %s volumes.", f"{progress.done:,}", f"{len(found):,}")
+        facts = Facts(*json.loads(str(found["facts"])))
+        if not facts.patient and (named := _PATIENT.search(file.name)):
+            facts = facts._replace(patient=named[0].lower())
+        slices += [
+            _Slice(volume, number, facts, file.name, split) for number in range(facts.slices)
+        ]
+        progress.add(1)
     return slices
 
 
@@ -121,7 +126,7 @@ class _Slices:
         return len(self.slices)
 
     def __getitem__(self, index: int) -> Batch:
-        volume, number, columns, peak = self.slices[index]
+        volume, number, (_, columns, peak, *_), *_ = self.slices[index]
         target, kspace = volume.slice(number)
         padded = np.zeros((self.columns, kspace.shape[1], 2), np.float32)
         padded[:columns, :, 0], padded[:columns, :, 1] = kspace.real, kspace.imag

@@ -8,50 +8,36 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from echo_bench.errors import InputError, import_extra
+from echo_bench.data.checks import Unreadable, content_of
+from echo_bench.errors import import_extra
 from echo_bench.file_kinds import refuse_other_kind
 
+SUFFIXES = (".h5", ".hdf5", ".npy", ".npz")
 WANTED = "fastMRI's single-coil .h5 files, or .npy or .npz arrays of slices, or a folder of either"
 
 
-class UnreadableVolume(InputError):
-    def __init__(self, file: Path, cause: str) -> None:
-        super().__init__(f"{file} {cause}. Mend or remove it.")
-        self.cause = cause
+class Facts(NamedTuple):
+    """What reading all of a volume shows. `peak` is its greatest value."""
+
+    slices: int
+    columns: int
+    peak: float
+    content: int
+    patient: str = ""
 
 
-class Volume(Protocol):
-    @property
-    def file(self) -> Path: ...
-
-    def check(self) -> tuple[int, int, float]:
-        """Reads all of it, and gives its slices, its columns of k-space and its greatest value."""
-
-    def slice(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """The target and its complex k-space."""
-
-
-def volume_of(file: Path, size: int) -> Volume:
+def volume_of(file: Path, size: int) -> "_Measured | _Simulated":
     if file.suffix.lower() in (".npy", ".npz"):
         return _Simulated(file, size)
-    if not is_volume(file):
+    if file.suffix.lower() not in SUFFIXES:
         refuse_other_kind(file, WANTED)
     import_extra("h5py", "mri", "HDF5")
     return _Measured(file, size)
-
-
-def is_volume(file: Path) -> bool:
-    return file.suffix.lower() in (".h5", ".hdf5", ".npy", ".npz")
-
-
-def has_no_target(file: Path) -> bool:
-    """fastMRI's own test files are undersampled already, so nothing can be measured on them."""
-    return any(word in file.parent.name for word in ("coil_test", "coil_challenge"))
 
 
 @dataclass(frozen=True)
@@ -61,14 +47,17 @@ class _Measured:
     file: Path
     size: int
 
-    def check(self) -> tuple[int, int, float]:
+    def check(self) -> Facts:
         with self._opened() as (kspace, targets):
             if kspace.ndim != 3 or targets.ndim != 3 or not 0 < len(kspace) == len(targets):
                 shapes = f"{kspace.shape} and {targets.shape}"
-                raise UnreadableVolume(self.file, f"has arrays of {shapes}, not slices of one coil")
+                raise Unreadable(self.file, f"it has arrays of {shapes}, not slices of one coil")
             if min(*kspace.shape[1:], *targets.shape[1:]) < self.size:
-                raise UnreadableVolume(self.file, f"has slices under {self.size} pixels a side")
-            return len(kspace), kspace.shape[2], _peak(self.file, targets[()], kspace[()])
+                raise Unreadable(self.file, f"it has slices under {self.size} pixels a side")
+            patient = str(kspace.file.attrs.get("patient_id", ""))
+            return Facts(
+                len(kspace), kspace.shape[2], *_peak(self.file, targets[()], kspace[()]), patient
+            )
 
     def slice(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         with self._opened() as (kspace, targets):
@@ -82,10 +71,10 @@ class _Measured:
         try:
             with h5py.File(self.file, "r", locking=False) as file:
                 if missing := [x for x in ("kspace", "reconstruction_esc") if x not in file]:
-                    raise UnreadableVolume(self.file, f"has no {missing[0]}")
+                    raise Unreadable(self.file, f"it has no {missing[0]}")
                 yield file["kspace"], file["reconstruction_esc"]
         except OSError as error:
-            raise UnreadableVolume(self.file, f"cannot be read ({error})") from error
+            raise Unreadable(self.file, f"it cannot be read ({error})") from error
 
 
 @dataclass
@@ -96,8 +85,8 @@ class _Simulated:
     size: int
     _slices: np.ndarray | None = None
 
-    def check(self) -> tuple[int, int, float]:
-        return len(self.slices), self.size, _peak(self.file, self.slices)
+    def check(self) -> Facts:
+        return Facts(len(self.slices), self.size, *_peak(self.file, self.slices))
 
     def slice(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         return self.slices[index], _centred(np.fft.fft, self.slices[index]).T
@@ -114,10 +103,10 @@ class _Simulated:
                 stored = np.load(file)
                 arrays = [stored] if isinstance(stored, np.ndarray) else list(stored.values())
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise UnreadableVolume(self.file, f"cannot be read ({error})") from error
+            raise Unreadable(self.file, f"it cannot be read ({error})") from error
         volumes = [x for x in arrays if x.ndim == 3 and x.size and x.dtype.kind in "iuf"]
         if len(volumes) != 1 or min(volumes[0].shape[1:]) < 8:
-            raise UnreadableVolume(self.file, "lacks one real array of (slices, height, width)")
+            raise Unreadable(self.file, "it lacks one real array of (slices, height, width)")
         return volumes[0]
 
     def _scaled(self, pixels: np.ndarray) -> np.ndarray:
@@ -126,10 +115,11 @@ class _Simulated:
         return np.abs(np.asarray(square.resize((self.size, self.size), Image.Resampling.BILINEAR)))
 
 
-def _peak(file: Path, targets: np.ndarray, *others: np.ndarray) -> float:
+def _peak(file: Path, targets: np.ndarray, *others: np.ndarray) -> tuple[float, int]:
+    """With the content of the targets."""
     if not all(np.isfinite(x).all() for x in (targets, *others)) or targets.max() <= 0:
-        raise UnreadableVolume(file, "is blank, or has values that are not finite")
-    return float(targets.max())
+        raise Unreadable(file, "it is blank, or has values that are not finite")
+    return float(targets.max()), content_of(targets.tobytes())
 
 
 def _centred(transform: Any, values: np.ndarray) -> np.ndarray:

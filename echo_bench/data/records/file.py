@@ -3,10 +3,9 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from echo_bench.data.origins import Origin
+from echo_bench.data.listing import File
 from echo_bench.errors import InputError, format_bytes
 
 # A record's fields by name: bytes, text, numbers, or lists of those.
@@ -14,24 +13,6 @@ Record = dict[str, Any]
 # The most that is fetched to get at one record.
 MAX_BLOCK_BYTES = 256_000_000
 _GZIP = b"\x1f\x8b\x08"
-
-
-@dataclass(frozen=True)
-class Stored:
-    """A file on a disk, in remote storage, or both. It is read from the disk if it is there."""
-
-    name: str
-    size: int
-    path: Path | None = None
-    origin: Origin | None = None
-
-    def read(self, start: int, stop: int) -> bytes:
-        if self.path is None:
-            assert self.origin
-            return self.origin.read(start, stop)
-        with self.path.open("rb") as file:
-            file.seek(start)
-            return file.read(stop - start)
 
 
 class Place(NamedTuple):
@@ -60,7 +41,7 @@ class RecordFile(ABC):
         fields: Those that will be used, if known. A format may leave the others out.
     """
 
-    stored: Stored
+    stored: File
     fields: tuple[str, ...] | None = None
 
     description: ClassVar[str]
@@ -98,18 +79,18 @@ class RecordFile(ABC):
     def check_start(self, content: bytes, first: Place) -> None:
         if not first.offset and content.startswith(_GZIP):
             raise InputError(
-                f"{self.stored.name} is packed with gzip, so it cannot be read in parts. Unpack it."
+                f"{self.stored} is packed with gzip, so it cannot be read in parts. Unpack it."
             )
 
     def check_size(self, size: int, what: str, remedy: str = "Leave it out.") -> None:
         if size > MAX_BLOCK_BYTES:
             raise InputError(
-                f"{self.stored.name} has {what} of {format_bytes(size)}, over the limit of "
+                f"{self.stored} has {what} of {format_bytes(size)}, over the limit of "
                 f"{format_bytes(MAX_BLOCK_BYTES)}. {remedy}"
             )
 
     def damaged(self, cause: object) -> InputError:
         said = str(cause).strip().partition("\n")[0].rstrip(".")
         return InputError(
-            f"{self.stored.name} is damaged, or is not {self.description}: {said}. Copy it again."
+            f"{self.stored} is damaged, or is not {self.description}: {said}. Copy it again."
         )

@@ -1,17 +1,36 @@
 """The record files of one split, and the reading of their blocks."""
 
 import itertools
+import re
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from echo_bench.data.records.file import Block, Place, Record, RecordFile
-from echo_bench.data.splits import Marks, OnClock
-from echo_bench.data.threads import in_threads
-from echo_bench.errors import InputError
+import numpy as np
 
+from echo_bench.data.batch import Batch
+from echo_bench.data.cache import cached_arrays, digest
+from echo_bench.data.checks import Unreadable, content_of
+from echo_bench.data.intake import Intake
+from echo_bench.data.listing import File, stamps
+from echo_bench.data.processes import in_threads
+from echo_bench.data.records.file import Block, Place, Record, RecordFile
+from echo_bench.data.records.parquet import ParquetFile
+from echo_bench.data.records.tar import TarFile
+from echo_bench.data.records.tf_examples import ArrayRecordFile, TfRecordFile
+from echo_bench.data.split_names import IGNORE_NAMES
+from echo_bench.data.splits import Marks, OnClock
+from echo_bench.errors import InputError, listed
+
+# A new format is a `RecordFile`, listed here.
+FORMATS: tuple[type[RecordFile], ...] = (ArrayRecordFile, TfRecordFile, ParquetFile, TarFile)
+DESCRIPTION = "TFRecord, ArrayRecord, Parquet or WebDataset files"
+_ABOUT_THE_DATA = re.compile(r"(?i)(\.(md|json|ya?ml|py|idx|index|crc)|classes\.txt|licen[cs]e)$")
+_MOST_OTHER_FILES = 1000
+# So much of the start of each split is checked for copies.
+_CHECKED_RECORDS, _CHECKED_BYTES = 10_000, 16_000_000
 # A block has about this many records or more, so that a request's latency counts for little.
 _RECORDS_A_BLOCK = 160
 _LEAST_BLOCK_BYTES, _MOST_BLOCK_BYTES = 1 << 20, 32 << 20
@@ -56,7 +75,7 @@ class Unparsed(NamedTuple):
         try:
             return self.kind.parse(self.content)
         except ValueError as error:
-            raise InputError(f"Cannot read {self.name}: {error}.") from error
+            raise Unreadable(self.name, str(error)) from error
 
 
 @dataclass(frozen=True)
@@ -76,13 +95,13 @@ class RecordFiles:
 
     @property
     def remote(self) -> bool:
-        return self.files[0].stored.path is None
+        return self.files[0].stored.remote
 
     def streamed(self) -> "RecordFiles | None":
         origins = [file.stored.origin for file in self.files]
         if None in origins or not (origins[0] and origins[0].reads_parts()):
             return None
-        files = [replace(file, stored=replace(file.stored, path=None)) for file in self.files]
+        files = [replace(file, stored=file.stored._replace(remote=True)) for file in self.files]
         return replace(self, files=files)
 
     def using(self, *fields: str) -> "RecordFiles":
@@ -97,7 +116,7 @@ class RecordFiles:
             size += located.block.stop - located.block.start
             if records.indices:
                 return size / len(records.indices)
-        raise InputError(f"{self.files[0].stored.name} holds no records.")
+        raise InputError(f"{self.files[0].stored} holds no records.")
 
     @property
     def estimated_count(self) -> int:
@@ -131,10 +150,33 @@ class RecordFiles:
                 if located.file == last and stop and stop - 1 in records.indices:
                     return
 
+    def each(self, workers: int = 0) -> Generator[Unparsed, None, None]:
+        with closing(self.in_order(workers)) as blocks:
+            yield from (record for _, records in blocks for record in records.each())
+
+    def contents(self, field: str) -> tuple[np.ndarray, bool]:
+        """Those of a field of the first records, and whether these are all."""
+
+        def read() -> Batch:
+            found, size = [], 0
+            for record in self.each():
+                with suppress(Unreadable):
+                    value = record.parse().get(field)
+                    content = value if isinstance(value, bytes) else str(value).encode()
+                    size += len(content)
+                    found.append(content_of(content))
+                if len(found) == _CHECKED_RECORDS or size > _CHECKED_BYTES:
+                    return {"contents": np.array(found, np.uint64), "whole": np.array(False)}
+            return {"contents": np.array(found, np.uint64), "whole": np.array(True)}
+
+        key = [stamps(file.stored for file in self.files), self.kept, field]
+        found = cached_arrays("records", key, read)
+        return found["contents"], bool(found["whole"])
+
     def head(self, count: int) -> list[Record]:
         """Those of the first `count` records that can be parsed, and at least one."""
         read = RecordFiles(self.files).read(self.blocks(_LEAST_BLOCK_BYTES))
-        found, failure = [], InputError(f"{self.files[0].stored.name} holds no records.")
+        found, failure = [], InputError(f"{self.files[0].stored} holds no records.")
         for number, record in enumerate(x for records in read for x in records.each()):
             try:
                 found.append(record.parse())
@@ -155,7 +197,7 @@ class RecordFiles:
                 head = RecordFiles(self.files[: file + 1], {file: slice(index)})
                 return head, RecordFiles(self.files, before | {file: slice(index, None)})
             count -= len(records.indices)
-        raise InputError(f"{self.files[0].stored.name} has too few records to hold some out.")
+        raise InputError(f"{self.files[0].stored} has too few records to hold some out.")
 
     def read(
         self,
@@ -194,5 +236,91 @@ class RecordFiles:
                 if not file.indexed:
                     known[f"{number}/{place + 1}"] = [first.offset + used, indices.stop]
                 low, high, _ = self.kept.get(number, slice(None)).indices(indices.stop)
-                records = Records(type(file), file.stored.name, indices, unparsed)
+                records = Records(type(file), file.stored.place, indices, unparsed)
                 yield records.part(slice(max(low - first.record, 0), max(high - first.record, 0)))
+
+
+@dataclass(frozen=True)
+class RecordSet:
+    """`splits` has `train`, and may have others. `counts` has their records, if stated."""
+
+    name: str
+    splits: Mapping[str, RecordFiles]
+    fingerprint: str
+    counts: Mapping[str, int] = field(default_factory=dict)
+
+    def count(self, split: str) -> int:
+        return self.counts.get(split) or self.splits[split].estimated_count
+
+    def field_among(self, usual: Sequence[str], what: str, remedy: str) -> str:
+        """The first of the `usual` names that the records have, in any case."""
+        names = {name.lower(): name for name in self.first} | {name: name for name in self.first}
+        for name in usual:
+            if found := names.get(name) or names.get(name.lower()):
+                return found
+        raise InputError(
+            f"The records of {self.name} have no {what}: they have "
+            f"{', '.join(sorted(self.first))}, and none of {', '.join(usual)}. {remedy}"
+        )
+
+    @cached_property
+    def first(self) -> Record:
+        return self.splits["train"].head(1)[0]
+
+
+def format_of(name: str) -> type[RecordFile] | None:
+    return next((kind for kind in FORMATS if kind.has_name(name)), None)
+
+
+def are_records(files: Iterable[File]) -> bool:
+    """Beside many other files, or more than a tenth of the bytes, an archive is not the data."""
+    records, others = 0, []
+    for file in files:
+        if format_of(file.name):
+            records += file.size + 1
+        elif not _ABOUT_THE_DATA.search(file.name):
+            others.append(file.size)
+            if len(others) > _MOST_OTHER_FILES:
+                return False
+    return records > 9 * sum(others)
+
+
+def find_records(intake: Intake) -> RecordSet | None:
+    """The record files under `--data`, if they are what is there."""
+    if not are_records(intake.files):
+        return None
+    kinds = {
+        x: kind for x in sorted(intake.files, key=lambda x: x.name) if (kind := format_of(x.name))
+    }
+    if len(formats := sorted({kind.description for kind in kinds.values()})) > 1:
+        raise InputError(
+            f"{intake.place} holds {' and '.join(formats)}. Keep one format in a folder."
+        )
+    files = intake.by_split(list(kinds))
+    used = [file for split in ("train", "validation") for file in files.get(split, ())]
+    if empty := [file for file in used if not file.size]:
+        intake.unreadable(Unreadable(file, "it is empty, or a broken link") for file in empty)
+        intake.check_kept(len(used) - len(empty))
+    # A Hugging Face repository has a folder for each version of its data.
+    homes = {x.folder for x in files["train"] if intake.splits.split_in(x.base)}
+    if len(homes := {x for x in homes if not any(map(intake.splits.named, x))}) > 1:
+        shown = listed(sorted("/".join(home) + "/" for home in homes), 10)
+        raise InputError(f"{intake.place} holds several data sets. Give --data one of: {shown}.")
+    full = {split: [kinds[x](x) for x in each if x.size] for split, each in files.items()}
+    found = RecordSet(
+        str(intake.place),
+        {split: RecordFiles(each) for split, each in full.items() if each or split == "train"},
+        digest(((file.name, file.size) for file in used), 16),
+    )
+    if "split" in map(str.lower, found.first) and len(files) == 1 and not intake.splits.ignored:
+        raise InputError(
+            f"The records of {intake.place} have a field `split`, but files are read whole. Write "
+            f"each split to its own files, or add --set splits={IGNORE_NAMES} to train on all."
+        )
+    return found
+
+
+def compare_starts(intake: Intake, train: RecordFiles, validation: RecordFiles, field: str) -> None:
+    """Streams are too large to check whole for copies."""
+    contents, whole = zip(train.contents(field), validation.contents(field), strict=True)
+    intake.compare(contents, all(whole))

@@ -10,16 +10,16 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from echo_bench.data import processes
-from echo_bench.data.batch import Batch, count, in_chunks, pick
-from echo_bench.data.records.decoding import Decoder, Skipping, decode_all
+from echo_bench.data.batch import Batch, concatenate, count, in_chunks, pick
+from echo_bench.data.checks import Checks, Unreadable
+from echo_bench.data.records.file import Record
 from echo_bench.data.records.files import Located, RecordFiles, Records
 from echo_bench.data.splits import Chunks, OnClock, Reading, Split
-from echo_bench.data.threads import in_threads
 from echo_bench.errors import InputError
 from echo_bench.storage.files import in_parallel
 
@@ -27,6 +27,15 @@ _MOST_SLICES = 16
 _MOST_MIXED_BYTES = 1 << 30
 _MOST_EMPTY_EPOCHS = 100
 _UNKNOWN = -1
+
+
+class Decoder(Protocol):
+    """It is sent to other processes, so it must pickle."""
+
+    def one(self, record: Record, name: str) -> Any: ...
+
+    def join(self, decoded: list[Any]) -> Batch:
+        """The examples of some records, which may be any number."""
 
 
 class _Slice(NamedTuple):
@@ -51,14 +60,10 @@ class InRecords(Split):
     """`marks` has where each block's records start, and the examples in each of its slices."""
 
     def __init__(
-        self, files: RecordFiles, decoder: Decoder, skipping: Skipping, size: int | None = None
+        self, files: RecordFiles, decoder: Decoder, checks: Checks, size: int | None = None
     ) -> None:
-        self.files, self.decoder, self.size = files, decoder, size
-        self._skipping = skipping
-
-    @property
-    def in_place(self) -> bool:
-        return self.files.remote
+        self.files, self.decoder, self.size, self._checks = files, decoder, size, checks
+        self.in_place = files.remote
 
     def prepare(self, workers: int) -> None:
         _ = self._width
@@ -67,10 +72,7 @@ class InRecords(Split):
     def remote(self) -> "InRecords | None":
         """The same examples, fetched from remote storage, if that is where they are from."""
         files = self.files.streamed()
-        return InRecords(files, self.decoder, self._skipping, self.size) if files else None
-
-    def stream(self, reading: Reading) -> Chunks:
-        return self.resume(reading, np.empty(0, int), 0)
+        return InRecords(files, self.decoder, self._checks, self.size) if files else None
 
     def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
         """Passes over the rounds whose sizes are marked, and reads only the slices it needs."""
@@ -86,19 +88,15 @@ class InRecords(Split):
                 parts = list(itertools.islice(decoded, len(each.needed)))
                 for piece, part in zip(each.needed, parts, strict=True):
                     self._sizes(piece, reading)[piece.number] = count(part) if part else 0
-                if not (parts := list(filter(None, parts))):
+                if not (examples := concatenate(parts)):
                     continue
-                examples = {name: np.concatenate([x[name] for x in parts]) for name in parts[0]}
                 rows = each.rows
                 if rows is None:
                     rows = _chosen(each.seed, count(examples), position, earlier, start)
                     position += count(examples)
                 yield from in_chunks(pick(examples, rows), reading.chunk_size)
 
-    def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
-        return self.one_part(0, 1, chunk_size, workers)
-
-    def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Iterator[Batch]:
+    def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Chunks:
         def pieces(blocks: Iterable[tuple[int, Records]]) -> Iterator[Records]:
             for _, records in blocks:
                 own = records.part(slice((part - records.indices.start) % parts, None, parts))
@@ -158,7 +156,7 @@ class InRecords(Split):
                 yield _Round([reading.seed, int(random.integers(2**63))], slices, slices)
             if (empty := 0 if found else empty + 1) > _MOST_EMPTY_EPOCHS:
                 raise InputError(
-                    f"{self.files.files[0].stored.name} has too few examples for "
+                    f"{self.files.files[0].stored} has too few examples for "
                     f"{reading.shards} data shards. Give more data."
                 )
 
@@ -216,13 +214,24 @@ class InRecords(Split):
         def decode(records: Records) -> Batch:
             with on_clock("decode"):
                 examples, problems = processes.call(workers, _decode, self.decoder, records)
-            self._skipping.add(problems)
+            self._checks.unreadable(problems)
             return examples
 
-        return in_threads(decode, pieces, workers)
+        return processes.in_threads(decode, pieces, workers)
 
 
-def _decode(decoder: Decoder, records: Records) -> tuple[Batch, list[str]]:
+def decode_all(decoder: Decoder, records: Iterable[Any]) -> tuple[Batch, list[Unreadable]]:
+    """The examples of records with a `name` and a `parse`, and what is wrong with the others."""
+    decoded, problems = [], []
+    for record in records:
+        try:
+            decoded.append(decoder.one(record.parse(), record.name))
+        except InputError as error:
+            problems.append(Unreadable(record.name, error))
+    return decoder.join(decoded) if decoded else {}, problems
+
+
+def _decode(decoder: Decoder, records: Records) -> tuple[Batch, list[Unreadable]]:
     return decode_all(decoder, records.each())
 
 

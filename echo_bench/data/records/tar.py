@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from echo_bench.data.listing import is_stray
 from echo_bench.data.records.file import Place, Record, RecordFile
+from echo_bench.storage.files import is_stray
 
 _END = bytes(tarfile.BLOCKSIZE)
 # A header may be followed by an extension, such as a long name, of up to this size.

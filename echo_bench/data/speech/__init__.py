@@ -1,1 +1,1 @@
-"""Speech: WAV and FLAC clips with transcripts, their features, and SpecAugment."""
+"""Speech: clips with transcripts, their features, and SpecAugment."""

@@ -1,59 +1,69 @@
-"""The kinds of split, and which of them a workload's data is."""
+"""The two kinds of split, and which of them a workload's data is."""
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from echo_bench.data.batch import as_batch
-from echo_bench.data.splits.batches import Batches
-from echo_bench.data.splits.indexed import (
-    Arrays,
-    Decoding,
-    Gathered,
-    InBlocks,
-    Indexable,
-    Indexed,
-    shuffled,
-)
-from echo_bench.data.splits.ragged import MaxLengths, Ragged, padding, ragged
-from echo_bench.data.splits.split import Chunks, Marks, OnClock, Reading, Split
+from echo_bench.data.batch import Batch, as_batch
+from echo_bench.data.splits.indexed import Arrays, InBlocks, Indexed
+from echo_bench.data.splits.ragged import MaxLengths, PaddedExamples, padded, ragged
+from echo_bench.data.splits.split import Batches, Chunks, Marks, OnClock, Reading, Split
 from echo_bench.errors import InputError
 
 __all__ = [
-    "Arrays",
     "Batches",
     "Chunks",
-    "Decoding",
-    "Gathered",
-    "InBlocks",
-    "Indexable",
     "Indexed",
     "Marks",
     "OnClock",
-    "Ragged",
     "Reading",
     "Split",
+    "StoredArrays",
     "as_split",
-    "shuffled",
 ]
+
+
+class StoredArrays:
+    """Arrays that are not in memory, as those of HDF5 or Zarr, read an example at a time."""
+
+    def __init__(self, arrays: Mapping[str, Any]) -> None:
+        # Labels are small, and all of them are needed to count the classes.
+        small = {k: x for k, x in arrays.items() if k == "label" and len(np.shape(x)) == 1}
+        self.arrays = {**arrays, **{name: np.asarray(x[:]) for name, x in small.items()}}
+        self.labels_in_memory = self.arrays["label"] if small else None
+        lengths = {name: np.shape(x)[:1] for name, x in arrays.items()}
+        if len(set(lengths.values())) > 1 or () in lengths.values():
+            raise InputError(f"its arrays must share their first axis, but have {lengths}.")
+        self._size = max(lengths.values())[0]
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {name: values[index] for name, values in self.arrays.items()}
 
 
 def as_split(source: Any, max_lengths: MaxLengths | None = None) -> Split:
     """Wraps any of the forms that `Data` accepts."""
-    pair = isinstance(source, tuple) and len(source) == 2
-    if max_lengths and (pair or isinstance(source, Mapping)):
-        return ragged({"input": source[0], "label": source[1]} if pair else source, max_lengths)
+    if isinstance(source, tuple) and len(source) == 2:
+        source = {"input": source[0], "label": source[1]}
+    if isinstance(source, Mapping) and any(map(_is_stored, source.values())):
+        source = StoredArrays(source)
+    if isinstance(source, Mapping):
+        block = source.block if isinstance(source, InBlocks) else 1
+        return Indexed(
+            ragged(source, max_lengths) if max_lengths else Arrays(as_batch(source), block)
+        )
     if max_lengths:
-        return padding(as_split(source), max_lengths)
+        return _padding(as_split(source), max_lengths)
     if isinstance(source, Split):
         return source
-    if isinstance(source, Mapping) or pair:
-        return Arrays(as_batch(source), source.block if isinstance(source, InBlocks) else 1)
     if isinstance(source, str | bytes | np.ndarray):
         raise InputError(f"it is a bare {type(source).__name__}. Give a dict or a pair of arrays.")
     if hasattr(source, "__getitem__") and hasattr(source, "__len__") and _has_length(source):
-        return Indexable(source)
+        return Indexed(source)
     if isinstance(source, Iterator):
         raise InputError(
             "it is an iterator, which can be read only once. Pass the function that makes it."
@@ -73,3 +83,25 @@ def _has_length(source: Any) -> bool:
     except (TypeError, NotImplementedError):
         return False
     return True
+
+
+def _is_stored(values: Any) -> bool:
+    """The arrays of NumPy, pandas and the frameworks are in memory."""
+    held = isinstance(values, np.generic) or any(
+        hasattr(values, x) for x in ("__dlpack__", "iloc", "numpy")
+    )
+    return hasattr(values, "shape") and hasattr(values, "__getitem__") and not held
+
+
+def _padding(split: Split, max_lengths: MaxLengths) -> Split:
+    """An indexable source or an iterable of batches, which pads as it reads."""
+    if isinstance(split, Indexed) and not split.gathers:
+        return Indexed(PaddedExamples(split.source, max_lengths))
+    if not isinstance(split, Batches):
+        raise InputError("a built-in reader made it, so leave out `max_lengths`.")
+
+    def restart(**given: int) -> Iterator[Batch]:
+        return (padded(as_batch(x), max_lengths, "a batch") for x in split.restart(**given))
+
+    restart.__signature__ = inspect.signature(split.restart)  # type: ignore[attr-defined]
+    return Batches(restart)

@@ -3,16 +3,14 @@
 An entry `NAME` gets zeros up to its greatest length, and `NAME_length` counts its real rows.
 """
 
-import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from echo_bench.data.batch import Batch, as_batch, count
-from echo_bench.data.splits.batches import Batches
-from echo_bench.data.splits.indexed import Arrays, Indexable
-from echo_bench.data.splits.split import Split
+from echo_bench.data.checks import contents_of
+from echo_bench.data.splits.indexed import Arrays
 from echo_bench.errors import InputError, unknown
 
 MaxLengths = Mapping[str, int]
@@ -32,9 +30,6 @@ class Ragged(Arrays):
         for name, each in lengths.items():
             if len(each):
                 _check_length(name, each.max(), max_lengths[name], f"example {each.argmax()}")
-
-    def subset(self, indices: np.ndarray) -> "Ragged":
-        return Ragged(self.unpadded(indices), self._max_lengths)
 
     def unpadded(self, rows: np.ndarray) -> Batch:
         """These examples, in the form that a `Ragged` is made of."""
@@ -56,8 +51,9 @@ class Ragged(Arrays):
         starts = self._starts[name][examples]
         return self._joined[name].take(starts[owner] + place, axis=0), (owner, place)
 
-    def _identity(self) -> Iterable[np.ndarray]:
-        return [*super()._identity(), *(self._joined[name] for name in sorted(self._joined))]
+    def identity(self, rows: np.ndarray) -> Iterable[np.ndarray]:
+        arrays = self.unpadded(rows)
+        return [arrays[name] for name in (*sorted(self.arrays), *sorted(self._joined))]
 
 
 def joined(name: str, examples: Sequence[Any], dtype: Any = None) -> Batch:
@@ -66,6 +62,17 @@ def joined(name: str, examples: Sequence[Any], dtype: Any = None) -> Batch:
     # An empty list has no type or shape of its own.
     values = np.concatenate([x for x in arrays if len(x)] or arrays)
     return {name: values, f"{name}_length": np.array(list(map(len, arrays)), np.int32)}
+
+
+def ragged_contents(arrays: Batch, names: Sequence[str]) -> np.ndarray:
+    """The content of each example, given these entries as `Ragged` holds them."""
+    sums = []
+    for name in names:
+        ends = (lengths := arrays[f"{name}_length"]).cumsum()
+        places = np.arange(ends[-1]) - (ends - lengths).repeat(lengths)
+        totals = np.append(np.uint64(0), contents_of([arrays[name], places]).cumsum())
+        sums.append(totals[ends] - totals[ends - lengths])
+    return contents_of(sums)
 
 
 def ragged(columns: Mapping[str, Any], max_lengths: MaxLengths) -> Ragged:
@@ -78,33 +85,19 @@ def ragged(columns: Mapping[str, Any], max_lengths: MaxLengths) -> Ragged:
     return Ragged(as_batch(arrays), max_lengths)
 
 
-def padding(split: Split, max_lengths: MaxLengths) -> Split:
-    """An indexable source or an iterable of batches, which pads as it reads."""
-    if isinstance(split, Indexable):
-        return Indexable(_PaddedExamples(split.source, max_lengths))
-    if not isinstance(split, Batches):
-        raise InputError("a built-in reader made it, so leave out `max_lengths`.")
-
-    def restart(**given: int) -> Iterator[Batch]:
-        return (_padded(as_batch(x), max_lengths, "a batch") for x in split.restart(**given))
-
-    restart.__signature__ = inspect.signature(split.restart)  # type: ignore[attr-defined]
-    return Batches(restart)
-
-
-class _PaddedExamples:
+class PaddedExamples:
     def __init__(self, source: Any, max_lengths: MaxLengths) -> None:
-        self._source, self._max_lengths = source, max_lengths
+        self.source, self._max_lengths = source, max_lengths
 
     def __len__(self) -> int:
-        return len(self._source)
+        return len(self.source)
 
     def __getitem__(self, index: int) -> Batch:
-        batch = {name: x[None] for name, x in as_batch(self._source[index]).items()}
-        return {k: x[0] for k, x in _padded(batch, self._max_lengths, f"example {index}").items()}
+        batch = {name: x[None] for name, x in as_batch(self.source[index]).items()}
+        return {k: x[0] for k, x in padded(batch, self._max_lengths, f"example {index}").items()}
 
 
-def _padded(batch: Batch, max_lengths: MaxLengths, what: str) -> Batch:
+def padded(batch: Batch, max_lengths: MaxLengths, what: str) -> Batch:
     """A batch may be padded to its own longest, and then has its lengths already."""
     _check_names(batch, max_lengths)
     for name, most in max_lengths.items():

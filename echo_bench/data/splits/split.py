@@ -1,6 +1,7 @@
-"""What every kind of split gives: an endless shuffled stream, and one pass in order."""
+"""What every split gives: an endless shuffled stream, and one pass in order."""
 
 import hashlib
+import inspect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from echo_bench.data.batch import Batch, count, pick
+from echo_bench.data.batch import Batch, as_batch, count, pick
 from echo_bench.errors import InputError
 
 Chunks = Generator[Batch, None, None]
@@ -34,23 +35,17 @@ class Reading:
 
 
 class Split(ABC):
-    """Examples with one layout."""
+    """Examples with one layout. They are `Indexed`, or else come only in sequence."""
 
     size: int | None = None
     # Whether every read crosses the network.
     streamed = False
-    # What gives an example for an index, where there is such a thing.
-    source: Any = None
+    # Whether it is read from remote storage, with no local copy.
+    in_place = False
+    # A hash of every example that the data gave in a list. `fingerprint` covers only a sample.
+    of_lists = ""
     # Whether reading runs a user's code, which may be random.
     _foreign = False
-
-    @abstractmethod
-    def stream(self, reading: Reading) -> Chunks:
-        """One shard's examples without end, in chunks, reshuffled each epoch."""
-
-    @abstractmethod
-    def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
-        """Every example once, in chunks of about `chunk_size`."""
 
     def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
         """The stream's examples at the rising positions `earlier`, then all from `start` on."""
@@ -59,13 +54,23 @@ class Split(ABC):
             yield from select(chunks, earlier - first, start - first)
 
     def _stream_before(self, reading: Reading, position: int) -> tuple[int, Chunks]:
-        """The latest place up to `position` that `marks` can start at, and the stream from it."""
-        return 0, self.stream(reading)
+        """The latest place up to `position` that `marks` can start at, and the stream from it.
 
-    @property
-    def in_place(self) -> bool:
-        """Whether it is read from remote storage, with no local copy."""
-        return getattr(self.source, "in_place", False)
+        A split defines this, or its own `resume`.
+        """
+        raise NotImplementedError
+
+    @abstractmethod
+    def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Chunks:
+        """One of `parts` disjoint shares of a pass."""
+
+    def stream(self, reading: Reading) -> Chunks:
+        """One shard's examples without end, in chunks, reshuffled each epoch."""
+        return self.resume(reading, np.empty(0, int), 0)
+
+    def one_pass(self, chunk_size: int, workers: int = 0) -> Chunks:
+        """Every example once, in chunks of about `chunk_size`."""
+        return self.one_part(0, 1, chunk_size, workers)
 
     @cached_property
     def marks(self) -> Marks:
@@ -79,13 +84,6 @@ class Split(ABC):
 
     def prepare(self, workers: int) -> None:  # noqa: B027
         """Starts whatever reading with so many workers needs, before any clock runs."""
-
-    def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Iterator[Batch]:
-        """One of `parts` disjoint shares of a pass."""
-        seen = 0
-        for chunk in self.one_pass(chunk_size, workers):
-            yield pick(chunk, slice((part - seen) % parts, None, parts))
-            seen += count(chunk)
 
     def _identity(self) -> Iterable[np.ndarray]:
         """The values that stand for this split in its fingerprint."""
@@ -129,3 +127,71 @@ def select(chunks: Iterator[Batch], earlier: np.ndarray, start: int) -> Iterator
             yield pick(chunk, earlier[low:high] - first)
         if seen > start:
             yield pick(chunk, slice(max(start - first, 0), None))
+
+
+class Batches(Split):
+    """An iterable of batches that starts again for each epoch. The order is its own.
+
+    `marks` has the size of each batch of an epoch, by the epoch's seed, and whether that is all.
+    """
+
+    _foreign = True
+
+    def __init__(self, restart: Callable[..., Iterable[Any]]) -> None:
+        self.restart = restart
+        parameters = inspect.signature(restart).parameters
+        self.seeded, self._skips = "seed" in parameters, "skip_batches" in parameters
+
+    def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Chunks:
+        seen = 0
+        for chunk in filter(count, self._epoch(0)):
+            yield pick(chunk, slice((part - seen) % parts, None, parts))
+            seen += count(chunk)
+
+    def _stream_before(self, reading: Reading, position: int) -> tuple[int, Chunks]:
+        skips = position and self.marks and self.repeatable
+        wanted = position * reading.shards + reading.shard if skips else 0
+        seen = 0
+        for epoch in itertools.count():
+            seed = _epoch_seed(reading, epoch)
+            ends = seen + np.cumsum([0, *self.marks.get(f"batches {seed}", ())])
+            if f"whole {seed}" not in self.marks or not seen < ends[-1] <= wanted:
+                break
+            seen = int(ends[-1])
+        skipped = int(np.searchsorted(ends[1:], wanted)) if self._skips else 0
+        seen = int(ends[skipped])
+        own = len(range(reading.shard, seen, reading.shards))
+        return own, self._from(reading, epoch, skipped, seen)
+
+    def _from(self, reading: Reading, first_epoch: int, skipped: int, seen: int) -> Chunks:
+        for epoch in itertools.count(first_epoch):
+            before, seed = seen, _epoch_seed(reading, epoch)
+            chunks, sizes = self._epoch(seed, skipped), self.marks.setdefault(f"batches {seed}", [])
+            for number in itertools.count(skipped):
+                with reading.on_clock():
+                    if (chunk := next(chunks, None)) is None:
+                        break
+                sizes[number : number + 1] = [size := count(chunk)]
+                first, seen = (reading.shard - seen) % reading.shards, seen + size
+                if size:
+                    yield pick(chunk, slice(first, None, reading.shards))
+            if seen == before and not skipped:
+                raise InputError(
+                    "The training data gave no batches when it was started again. "
+                    "Pass a function that makes a new iterator each time it is called."
+                )
+            self.marks[f"whole {seed}"], skipped = [], 0
+
+    def _epoch(self, seed: int, skipped: int = 0) -> Iterator[Batch]:
+        given = {"seed": seed} if self.seeded else {}
+        given |= {"skip_batches": skipped} if self._skips else {}
+        for batch in self.restart(**given):
+            yield as_batch(batch)
+
+    def _identity(self) -> Iterable[np.ndarray]:
+        first = next(self.one_pass(1))
+        return [first[name] for name in sorted(first)]
+
+
+def _epoch_seed(reading: Reading, epoch: int) -> int:
+    return int(np.random.default_rng([reading.seed, epoch]).integers(2**31))

@@ -7,7 +7,6 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,18 +15,18 @@ import pyarrow.csv
 
 from echo_bench.data.batch import Batch, count, in_chunks
 from echo_bench.data.cache import cached_arrays, digest
+from echo_bench.data.checks import Unreadable, mixed
 from echo_bench.data.dataset import Data
-from echo_bench.data.finding import local_path, stamps
-from echo_bench.data.listing import nearby
-from echo_bench.data.records.decoding import Skipping
+from echo_bench.data.intake import Intake
+from echo_bench.data.listing import File, stamps
+from echo_bench.data.processes import in_threads
 from echo_bench.data.splits import Chunks, Reading, Split
-from echo_bench.data.threads import in_threads
 from echo_bench.errors import InputError
 from echo_bench.file_kinds import refuse_other_kind
 
 NUMBERS, CATEGORIES = 13, 26
 _WANTED = "a folder with Criteo's unpacked files day_0 to day_23, whole or in parts as day_0_00"
-_NAME = re.compile(r"day_(\d+)(?:_(\d+))?(\.gz|\.tsv|\.txt)?")
+_NAME = re.compile(r"day_(\d+)(?:_(\d+))?(\.tsv|\.txt)?")
 _LINE = re.compile(rb"[01](\t(-?\d{1,18})?){13}(\t([^\t\r]{8})?){26}\r?")
 _BLOCK_BYTES, _FEWEST_BLOCKS = 8_000_000, 64
 
@@ -35,13 +34,13 @@ _BLOCK_BYTES, _FEWEST_BLOCKS = 8_000_000, 64
 class _Span(NamedTuple):
     """The lines of a file that start at these bytes."""
 
-    file: Path
+    file: File
     start: int
     stop: int
 
     def read(self) -> tuple[int, bytes]:
         """Where the first of them starts, and all of them."""
-        with self.file.open("rb") as file:
+        with self.file.path.open("rb") as file:
             if self.start:
                 file.seek(self.start - 1)
                 file.readline()
@@ -58,36 +57,45 @@ def load_criteo(path: str | None, ids: int, test_rows: int, skip_unreadable: boo
 
     The last day starts with `test_rows` rows of test data, and the rest of it is for validation.
     """
-    days = _days(local_path(path, _WANTED))
+    days = _days(intake := Intake(_WANTED, "lines", None, skip_unreadable).open(path))
     if ids < 1 or test_rows < 0:
         raise InputError("Set ids to 1 or more, and test_rows to 0 or more.")
-    *earlier, last = ([_Span(x, 0, x.stat().st_size) for x in files] for files in days.values())
+    *earlier, last = ([_Span(x, 0, x.size) for x in files] for files in days.values())
     test, validation = _divided(last, test_rows)
     spans = {"train": list(itertools.chain(*earlier)), "validation": validation, "test": test}
-    first, *_, before = list(days)[:1] + list(days)[:-1]
-    skipping, day = Skipping(skip_unreadable), f"day {max(days)}"
-    return Data(
-        **{split: _Log(x, ids, skipping) for split, x in spans.items() if x},  # type: ignore[arg-type]
+    day = f"day {max(days)}"
+    intake.sources = {
+        "train": f"days {min(days)} to {list(days)[-2]}",
+        "validation": day,
+        "test": day,
+    }
+    intake.notes.append("The splits are other days, and were not checked for copies.")
+    return intake.data(
+        **{split: _Log(x, ids, intake) for split, x in spans.items() if x},
         info={"numbers": NUMBERS, "categories": CATEGORIES, "ids": ids},
-        fingerprint=digest([(x.file.name, *x[1:]) for xs in spans.values() for x in xs], 16),
-        sources={"train": f"days {first} to {before}", "validation": day, "test": day},
+        fingerprint=digest([(x.file.path.name, *x[1:]) for xs in spans.values() for x in xs], 16),
     )
 
 
-def _days(folder: Path) -> dict[int, list[Path]]:
+def _days(intake: Intake) -> dict[int, list[File]]:
     """Each day's parts in order, or else its whole file."""
-    named = [(match, x) for x in nearby(folder) if (match := _NAME.fullmatch(x.name))]
-    parts: dict[int, dict[int, Path]] = {}
-    for match, file in sorted(named, key=lambda each: each[0][3] != ".gz"):
-        parts.setdefault(int(match[1]), {})[int(match[2] or -1)] = file
+    parts: dict[int, dict[int, File]] = {}
+    for file in intake.files:
+        if match := _NAME.fullmatch(file.base):
+            parts.setdefault(int(match[1]), {})[int(match[2] or -1)] = file
+            intake.reads([file])
     if len(parts) < 2:
-        raise InputError(f"{folder} has fewer than two days. Give {_WANTED}.")
-    days = {
-        day: [files[part] for part in sorted(files) if part >= 0 or len(files) == 1]
-        for day, files in sorted(parts.items())
-    }
-    for file in itertools.chain(*days.values()):
-        refuse_other_kind(file, "it unpacked, so that any part of it can be read")
+        raise InputError(f"{intake.place} has fewer than two days. Give {_WANTED}.")
+    days = {}
+    for day, files in sorted(parts.items()):
+        numbers = sorted(files.keys() - {-1}) or [-1]
+        days[day] = [files[number] for number in numbers]
+        if numbers[-1] - min(numbers[0], 1) >= len(numbers) or not all(x.size for x in days[day]):
+            intake.unreadable(
+                [Unreadable(f"day {day} in {intake.place}", "a part is missing or empty")]
+            )
+        for file in days[day]:
+            refuse_other_kind(file.path, "it unpacked, so that any part of it can be read")
     return days
 
 
@@ -119,19 +127,13 @@ class _Log(Split):
     `marks` has the rows of each block that has been read, so a resumed stream skips those unread.
     """
 
-    def __init__(self, spans: Sequence[_Span], ids: int, skipping: Skipping) -> None:
+    def __init__(self, spans: Sequence[_Span], ids: int, intake: Intake) -> None:
         total = sum(span.stop - span.start for span in spans)
         size = min(_BLOCK_BYTES, total // _FEWEST_BLOCKS + 1)
         self._blocks = [block for span in spans for block in span.blocks(size)]
-        self._ids, self._skipping = ids, skipping
+        self._ids, self._intake = ids, intake
 
-    def stream(self, reading: Reading) -> Chunks:
-        return self._chunks(self._order(reading), reading)
-
-    def one_pass(self, chunk_size: int, workers: int = 0) -> Iterator[Batch]:
-        return self.one_part(0, 1, chunk_size, workers)
-
-    def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Iterator[Batch]:
+    def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Chunks:
         numbers = iter(range(part, len(self._blocks), parts))
         return self._chunks(numbers, Reading(0, chunk_size, workers=workers))
 
@@ -151,18 +153,18 @@ class _Log(Split):
         return itertools.islice(numbers, reading.shard, None, reading.shards)
 
     def _chunks(self, numbers: Iterator[int], reading: Reading) -> Chunks:
-        def read(number: int) -> tuple[int, Batch, list[str]]:
+        def read(number: int) -> tuple[int, Batch, list[Unreadable]]:
             with reading.on_clock():
                 return number, *_examples(self._blocks[number], self._ids)
 
         with closing(in_threads(read, numbers, reading.workers)) as blocks:
             for number, batch, problems in blocks:
-                self._skipping.add(problems)
+                self._intake.unreadable(problems)
                 self._rows[number] = count(batch) if batch else 0
                 yield from in_chunks(batch, reading.chunk_size)
 
 
-def _examples(block: _Span, ids: int) -> tuple[Batch, list[str]]:
+def _examples(block: _Span, ids: int) -> tuple[Batch, list[Unreadable]]:
     """The sound lines' examples, and what is wrong with the others."""
     first, content = block.read()
     try:
@@ -173,9 +175,9 @@ def _examples(block: _Span, ids: int) -> tuple[Batch, list[str]]:
         if _LINE.fullmatch(line):
             sound.append(line)
         elif line.strip():
+            form = f"a click, {NUMBERS} counts and {CATEGORIES} categories with tabs between"
             problems.append(
-                f"The line at byte {first:,} of {block.file}, which starts {line[:30]!r}, is not a "
-                f"click, {NUMBERS} counts and {CATEGORIES} categories with tabs between."
+                Unreadable(f"the line at byte {first:,} of {block.file}", f"it is not {form}")
             )
         first += len(line) + 1
     return _parse(b"\n".join([*sound, b""]), ids) if sound else {}, problems
@@ -195,16 +197,9 @@ def _parse(content: bytes, ids: int) -> Batch:
     counts = np.stack([x.fill_null(0).to_numpy() for x in columns[:NUMBERS]], axis=1)
     texts = (x.fill_null(b"0" * 8).cast(pa.binary(8)).combine_chunks() for x in columns[NUMBERS:])
     codes = np.stack([np.frombuffer(x.buffers()[1], "<u8", len(x)) for x in texts], axis=1)
-    hashes = _mixed(_mixed(codes) + np.arange(CATEGORIES, dtype=np.uint64))
+    hashes = mixed(mixed(codes) + np.arange(CATEGORIES, dtype=np.uint64))
     return {
         "label": click.to_numpy().astype(np.uint8),
         "numbers": np.log1p(np.maximum(counts, 0), dtype=np.float32),
         "categories": (hashes % np.uint64(ids)).astype(np.int32),
     }
-
-
-def _mixed(x: np.ndarray) -> np.ndarray:
-    """SplitMix64's last step, after which each bit depends on all."""
-    x = (x ^ x >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ x >> 27) * np.uint64(0x94D049BB133111EB)
-    return x ^ x >> 31

@@ -1,22 +1,28 @@
 """Loads a table as examples with `numbers`, `categories` and a `label`."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
-from echo_bench.data.batch import Batch
-from echo_bench.data.dataset import Data, hold_out, hold_out_note
-from echo_bench.data.finding import find_files
-from echo_bench.data.summary import Unreadable, listed, not_read
-from echo_bench.data.tables import cells
-from echo_bench.data.tables.numbers import as_numbers, holds_numbers, is_missing
-from echo_bench.errors import InputError
+from echo_bench.data.batch import compact, pick
+from echo_bench.data.checks import Checked, check_classes, contents_of, repeat_by_chance
+from echo_bench.data.dataset import Data
+from echo_bench.data.intake import Intake
+from echo_bench.data.split_names import SPLITS
+from echo_bench.data.table import Table, class_names, factorize, is_table, read_tables
+from echo_bench.errors import InputError, listed, unknown
+from echo_bench.storage.cells import MISSING, Cells, as_numbers, decimal_mark, is_missing, matching
 
 MAX_CLASSES = 1000
+_WANTED = "a CSV or Parquet table, or a folder of them"
+_MARKS = {"point": ".", "comma": ",", "auto": ""}
+# Such as 1 234, $5, 12% or (3.5). One such cell is named, where it would else make a category.
+_LIKE_A_NUMBER = "[-+\u2212(']?[$€£]? ?[-\u2212]?[.,]?\\d[\\d.,' ]*(e[-+]?\\d+)? ?[$€£%)]?"
+_SHARE_OF_NUMBERS = 0.9
 # Below this, a column of text may differ in every row by chance.
 _ROWS_TO_TELL_IDS = 50
-_NAMES_SHOWN = 12
 
 
 def load_table(
@@ -27,6 +33,7 @@ def load_table(
     encoding: str = "utf-8",
     skip_unreadable: bool = False,
     splits: str | None = None,
+    decimal: str = "auto",
 ) -> Data:
     """Classification of rows. `info` has the widths `numbers` and `categories`, and `ids`.
 
@@ -36,110 +43,186 @@ def load_table(
 
     Args:
         path: A CSV or Parquet file, or a folder of them whose names tell the splits.
-        label: The column of the class, by default the last.
-        categories: Columns to take as categories although they hold numbers.
+        label: The column of the class, by default one called `label` or `target`, or the last.
+        categories: Columns to take as categories as they are, whatever they hold.
         ignore: Columns to leave out.
         encoding: That of files that are not UTF-8.
         skip_unreadable: Leave out and count bad rows, instead of refusing the data.
         splits: Settles what names mean, as in `extra:validation,old:skip` or `ignore_names`.
+        decimal: The decimal mark, "point" or "comma". By default each column must show its own.
     """
-    found = find_files(path, cells.WANTED, cells.is_table, splits)
-    unreadable, notes = Unreadable("rows", skip_unreadable), list(found.notes)
-    tables = {k: cells.read_tables(x, encoding, unreadable, notes) for k, x in found.files.items()}
-    first = tables["train"]
-    label = cells.column_called(first.columns[-1] if label is None else label, first)
-    if "test" in tables and label not in tables["test"]:
-        notes.append(f"The test split is not read, since it has no column {label!r}.")
-        del tables["test"]
-    for each in tables.values():
-        cells.check_same_columns(each, first)
-    table = pd.concat(tables.values())
-    split_of = np.repeat(list(tables), list(map(len, tables.values()))).astype(object)
-    numeric, categorical = _kinds(table, label, categories, ignore, notes)
+    if decimal not in _MARKS:
+        raise unknown("decimal", decimal, _MARKS)
+    intake = Intake(_WANTED, "rows", splits, skip_unreadable, encoding).open(path)
 
-    numbers, sound = np.zeros((len(table), len(numeric))), ~is_missing(table[label]).to_numpy()
-    causes = dict.fromkeys(np.flatnonzero(~sound), f"has no {label!r}")
-    for at, name in enumerate(numeric):
-        numbers[:, at], wrong = as_numbers(table[name])
-        for row in np.flatnonzero(wrong):
-            causes[row] = f"has {table[name].iloc[row]!r} in {name!r}, a column of numbers"
-    for row, cause in sorted(causes.items()):
-        unreadable.add(table.index[row], cause)
-        sound[row] = False
-    table, numbers, split_of = table[sound], numbers[sound], split_of[sound]
-    if len(rows := np.flatnonzero(split_of == "train")) < 2:
-        raise InputError(f"{path} has fewer than two rows to train on. Add rows.")
-    if "validation" not in tables:
-        split_of[rows[held := hold_out(len(rows))[1]]] = "validation"
-        notes.append(hold_out_note(len(held), len(rows), "rows"))
+    def read() -> Checked:
+        files = intake.by_split(intake.fitting(is_table))
+        intake.account()
+        table = read_tables(intake, files)
+        target = _label(table) if label is None else table.called(label)
+        forced = list(map(table.called, categories))
+        for name in set(map(table.called, ignore)) - {target}:
+            del table.columns[name]
+        return _examples(intake, table, target, forced, _MARKS[decimal])
 
-    train, (labels, classes) = split_of == "train", _classes(table[label])
-    indices, ids = _indices(table[categorical], train)
-    examples = {"numbers": _standardized(numbers, train), "categories": indices, "label": labels}
-    by_split: dict[str, Batch] = {
-        split: {name: x[split_of == split] for name, x in examples.items()}
-        for split in dict.fromkeys(["train", "validation", *tables])
+    return intake.cached("table", [label, categories, ignore, decimal], read)
+
+
+def _label(table: Table) -> str:
+    """The last column, unless another is called so. Where that may be wrong, it refuses."""
+    *others, last = table.columns
+    usual = [
+        x
+        for x in table.columns
+        if x.lower() in ("label", "labels", "target", "class", "y", "outcome")
+    ]
+    if last in usual:
+        return last
+    if len(usual) == 1 and usual[0].lower() in ("label", "labels", "target"):
+        return usual[0]
+    usual = [x for x in usual if len(table.columns[x].unique()) <= min(100, len(table) / 2)]
+    series = re.fullmatch(r"(\D+)(\d+)", last)
+    if usual or (series and f"{series[1]}{int(series[2]) - 1}" in others):
+        raise InputError(
+            f"Cannot tell whether the class is in {(usual or others)[0]!r} or in the last column, "
+            f"{last!r}. Name its column with --set label=NAME."
+        )
+    return last
+
+
+def _examples(intake: Intake, table: Table, label: str, forced: list[str], mark: str) -> Checked:
+    """Each column's text is dropped once it is read, and its values take the least room."""
+    labels, classes = _classes(intake, table, label)
+    group, members = intake.groups(table.columns)
+    groups = group, members and members.to_pylist()
+    if members is not None and 2 * len(members.unique()) <= len(table):
+        intake.not_read("Columns that name a group", [group])
+        del table.columns[group]
+    numbers, codes, ids = dict[str, np.ndarray](), dict[str, np.ndarray](), []
+    for name in list(table.columns):
+        cells = table.columns.pop(name)
+        if name not in forced and _holds_numbers(cells):
+            numbers[name] = _numbers(intake, table, name, cells, mark)
+        elif len(table) >= _ROWS_TO_TELL_IDS and len(cells.unique()) == len(table):
+            ids.append(name)
+        else:
+            codes[name] = _categories(intake, name, cells, name in forced)
+    if not numbers and not codes:
+        raise InputError(f"The table has no column to learn {label!r} from. Check its delimiter.")
+    shown = (listed(list(x), 12) or "none" for x in (numbers, codes))
+    intake.notes.append("Label: {}. Numbers: {}. Categories: {}.".format(label, *shown))
+    intake.not_read("Columns whose text differs in every row", ids)
+    columns = [*numbers.values(), *codes.values(), labels]
+    if repeat_by_chance(columns, contents := contents_of(columns)):
+        intake.notes.append("Equal rows are not taken for copies, since they hold so little.")
+        contents = None  # type: ignore[assignment]
+    intake.check_kept(len(table) - len(intake.skipped))
+    rows = intake.divide(table.split_of, contents, groups)
+    order = np.concatenate(list(rows.values()))
+    indices, count = _indices(list(codes.values()), rows["train"], order)
+    examples = {
+        "numbers": _standardized(list(numbers.values()), rows["train"], order),
+        "categories": indices,
+        "label": labels[order],
     }
-    return Data(
-        **by_split,  # type: ignore[arg-type]
+    ends = np.cumsum([0, *map(len, rows.values())])
+    return intake.data(
+        **{x: pick(examples, slice(*ends[at : at + 2])) for at, x in enumerate(rows)},
         classes=classes,
-        info={"numbers": examples["numbers"].shape[1], "categories": len(categorical), "ids": ids},
-        notes=(*dict.fromkeys(notes), *unreadable.notes),
-        sources={split: x for split, x in found.sources.items() if split in tables},
+        info={"numbers": examples["numbers"].shape[1], "categories": len(codes), "ids": count},
     )
 
 
-def _kinds(
-    table: pd.DataFrame, label: str, forced: Sequence[str], ignore: Sequence[str], notes: list[str]
-) -> tuple[list[str], list[str]]:
-    """The columns of numbers, and those of categories."""
-    forced, ignore = ([cells.column_called(x, table) for x in xs] for xs in (forced, ignore))
-    names = [x for x in table.columns if x != label and x not in ignore]
-    numeric = [x for x in names if x not in forced and holds_numbers(table[x])]
-    others = [x for x in names if x not in numeric]
-    ids = [x for x in others if len(table) >= _ROWS_TO_TELL_IDS and table[x].is_unique]
-    categorical = [x for x in others if x not in ids]
-    if not numeric and not categorical:
-        raise InputError(f"The table has no column to learn {label!r} from. Check its delimiter.")
-    shown = (listed(x, _NAMES_SHOWN) or "none" for x in (numeric, categorical))
-    notes.append("Label: {}. Numbers: {}. Categories: {}.".format(label, *shown))
-    notes += not_read("Columns whose text differs in every row", ids)
-    return numeric, categorical
+def _holds_numbers(cells: Cells) -> bool:
+    """Whether nearly all cells or values look like numbers, or all but one in a short column."""
+    values, counts = cells.value_counts().flatten()
+    present, like = ~is_missing(values), matching(values, _LIKE_A_NUMBER)
+    rows, total = (counts.to_numpy()[x].sum() for x in (like, present))
+    by_rows = rows > total / 2 and rows >= min(_SHARE_OF_NUMBERS * total, total - 1)
+    return by_rows or like.sum() > _SHARE_OF_NUMBERS * present.sum()
 
 
-def _classes(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Numbers are sorted by their value, and 1 is 1.0."""
-    numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce")
-    labels, classes = pd.factorize(column if numbers.isna().any() else numbers, sort=True)
-    if not 1 < len(classes) <= MAX_CLASSES or (numbers.dropna() % 1).any():
-        raise InputError(
-            f"The column {column.name!r} has {len(classes):,} value(s), such as {classes[0]}, so "
-            f"it holds no classes: those are 2 to {MAX_CLASSES:,} names or whole numbers. Name "
-            "the right column with --set label=NAME."
+def _numbers(intake: Intake, table: Table, name: str, cells: Cells, mark: str) -> np.ndarray:
+    remedy = ", or add --set decimal=point or decimal=comma"
+    values = as_numbers(cells, mark or decimal_mark(cells, table.where, remedy))
+    if not (finite := np.isfinite(values)).all():
+        wrong = ~finite & ~is_missing(cells)
+        table.refuse(
+            intake, wrong, lambda x: f"it has '{cells[x]}' in {name!r}, a column of numbers"
         )
-    spelt: dict[str, str] = {}
-    for name in map(str, classes):
-        if (other := spelt.setdefault(name.casefold().rstrip("."), name)) != name:
-            raise InputError(f"{column.name!r} has both {other!r} and {name!r}. Spell them alike.")
-    names = [x if isinstance(x, str) else str(int(x)) for x in classes]
-    return labels.astype(np.int32), tuple(names)
+    return compact(values)
 
 
-def _standardized(numbers: np.ndarray, train: np.ndarray) -> np.ndarray:
-    masked = np.ma.masked_invalid(numbers)
-    mean, deviation = masked[train].mean(axis=0), masked[train].std(axis=0).filled(1)
-    values = ((masked - mean) / np.where(deviation > 0, deviation, 1)).filled(0)
-    missing = np.isnan(numbers)
-    # A model's first layer needs at least one input.
-    blank = np.zeros((len(numbers), 0 if numbers.shape[1] else 1))
-    return np.hstack([values, missing[:, missing[train].any(axis=0)], blank], dtype=np.float32)
+def _classes(intake: Intake, table: Table, label: str) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Numbers are sorted by their value, and 1 is 1.0."""
+    cells = table.columns.pop(label)
+    values, codes = factorize(cells)
+    names = np.array(class_names(values), object)
+    unlabelled = (names == "")[codes]
+    table.split_of[unlabelled & (table.split_of == "test")] = ""
+    table.refuse(intake, unlabelled, lambda _: f"it has no {label!r}")
+    seen = {x: set(names[np.unique(codes[table.split_of == x])]) for x in SPLITS}
+    classes = sorted(set().union(*seen.values()))
+    numbers = as_numbers(pa.array([x.replace(",", ".") for x in classes], pa.string()), ".")
+    if not 1 < len(classes) <= MAX_CLASSES or (np.nan_to_num(numbers) % 1).any():
+        raise InputError(
+            f"The column {label!r} has {len(values):,} value(s), such as {values[0]}, so it holds "
+            f"no classes: those are 2 to {MAX_CLASSES:,} names or whole numbers. Name the right "
+            "column with --set label=NAME."
+        )
+    if not np.isnan(numbers).any():
+        spelt = {name: str(int(number)) for name, number in zip(classes, numbers, strict=True)}
+        names, classes = (
+            np.array([spelt.get(x) for x in names]),
+            sorted(set(spelt.values()), key=int),
+        )
+        seen = {split: {spelt[name] for name in each} for split, each in seen.items()}
+    check_classes(
+        seen["train"] | (seen["test"] - seen["validation"]), seen["validation"], intake.place
+    )
+    places = {name: at for at, name in enumerate(classes)}
+    return np.array([places.get(name, 0) for name in names], np.int32)[codes], tuple(classes)
 
 
-def _indices(columns: pd.DataFrame, train: np.ndarray) -> tuple[np.ndarray, int]:
-    indices, ids = np.zeros(columns.shape, np.int32), 0
-    for at, (_, column) in enumerate(columns.items()):
-        column = column.mask(is_missing(column), "")
-        seen = pd.Index(sorted(set(column[train])))
-        indices[:, at] = ids + 1 + seen.get_indexer(column)
-        ids += 1 + len(seen)
+def _categories(intake: Intake, name: str, cells: Cells, exact: bool) -> np.ndarray:
+    """Each cell's place among the sorted values. Missing ones come first, and then `none`."""
+    values, codes = factorize(cells)
+    usual: dict[str, str] = {}
+    for at in np.argsort(np.bincount(codes), kind="stable").tolist():
+        usual[values[at] if exact or len(values[at]) < 2 else values[at].casefold()] = values[at]
+    spelt = [usual.get(x if exact or len(x) < 2 else x.casefold(), x) for x in values]
+    if other := [f"{x!r} as {y!r}" for x, y in zip(values, spelt, strict=True) if x != y]:
+        intake.notes.append(
+            f"In {name!r}, capitals do not count: {listed(other)}. `categories` keeps them."
+        )
+    keys = [x if x.lower() not in MISSING else "\0" if x.lower() == "none" else "" for x in spelt]
+    places = {key: at for at, key in enumerate(sorted(set(keys)))}
+    return compact(np.array([places[key] for key in keys])[codes])
+
+
+def _standardized(columns: list[np.ndarray], train: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """The rows in this order. A model's first layer needs at least one input."""
+    lacking = [x for x in columns if np.isnan(x[train]).any()]
+    found = np.zeros((len(order), len(columns) + len(lacking) or 1), np.float32)
+    for at, column in enumerate(columns):
+        known = np.float64(column[train])
+        count = max(np.isfinite(known).sum(), 1)
+        # NumPy adds up a matrix's columns in order, and a single one in pairs.
+        total = np.nansum if len(columns) == 1 else lambda x: np.nancumsum(x)[-1]
+        mean = total(known) / count if np.isfinite(known).any() else np.nan
+        deviation = np.sqrt(total(np.square(known - mean)) / count)
+        found[:, at] = np.nan_to_num((np.float64(column[order]) - mean) / (deviation or 1))
+    for at, column in enumerate(lacking, len(columns)):
+        found[:, at] = np.isnan(column[order])
+    return found
+
+
+def _indices(
+    columns: list[np.ndarray], train: np.ndarray, order: np.ndarray
+) -> tuple[np.ndarray, int]:
+    indices, ids = np.zeros((len(order), len(columns)), np.int32), 0
+    for at, codes in enumerate(columns):
+        seen = np.bincount(codes[train], minlength=int(codes.max()) + 1) > 0
+        indices[:, at] = ids + (seen.cumsum() * seen)[codes[order]]
+        ids += 1 + int(seen.sum())
     return indices, max(ids, 1)

@@ -1,170 +1,142 @@
-"""Reads the documents of one file: its lines, unless it is of one of the `formats`."""
+"""Reads the documents of one file: its lines, its JSON records, or a column of its table."""
 
-import bz2
-import codecs
-import gzip
-import io
-import lzma
+import itertools
+import json
 import re
-import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any
-
-from bs4.dammit import EncodingDetector
 
 from echo_bench.data.formats import TextFormat, formats
-from echo_bench.data.text.files import plain_name
+from echo_bench.data.listing import File
+from echo_bench.data.split_names import COLUMNS, SplitNames
 from echo_bench.errors import InputError
-from echo_bench.file_kinds import kind_of, refuse_other_kind
+from echo_bench.storage.sheets import DELIMITERS, ID, SAMPLED_LINES, below_header, plain, read_rows
+from echo_bench.text_files import is_unicode, lines_of, unpacked
 
-MAX_LINE_CHARACTERS = 100_000_000
-# How many lines a format is shown, to recognise a file by.
-FIRST_LINES = 100
-_LONG_LINE = 100_000
 # As `text_field`, this reads tables and records as plain lines.
 WHOLE_LINE = "whole_line"
-
-_DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
-# Japanese and Korean mail encodings pass for ASCII but for this sequence.
-_ISO_2022_SHIFT = "\x1b$"
+JSON, TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
 _WANTED = "text, JSON Lines, CSV, or a record file with its usual extension, such as .parquet"
-_NAME_THE_ENCODING = (
-    "Save it as UTF-8, or name its encoding, such as --set encoding=cp1252 or encoding=utf-16-le."
-)
+_FEWEST_ROWS, _LONG_LINE = 5, 100_000
+# The text, and the split that a field of its own gives it.
+Document = tuple[str, str | None]
 
 
 @dataclass(frozen=True)
 class DocumentReader:
-    """Reads a file a document at a time. Every failure is an `InputError` that names the file.
-
-    Attributes:
-        encoding: Used only for files that are not UTF-8 and have no byte-order mark, so that
-            naming it never garbles the other files of a folder.
-        text_field: The field of a JSON record, or the column of a table, that holds its text.
-    """
+    """Reads a file a document at a time. Every failure is an `InputError` that names the file."""
 
     encoding: str = "utf-8"
     text_field: str = "text"
+    splits: SplitNames = field(default_factory=SplitNames)
 
-    def __post_init__(self) -> None:
-        try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding)
-        except LookupError as error:
-            raise InputError(
-                f"Unknown encoding {self.encoding!r}. Give one of Python's text encodings, such "
-                "as cp1252 or shift_jis."
-            ) from error
-
-    def __call__(self, path: Path) -> Iterator[str]:
-        with _explaining(path, _WANTED), _open(path) as stream:
-            if found := self._format_of(stream, path):
-                yield from found.read(self, stream, path)
-            else:
-                yield from (line for _, line in self.lines(stream, path))
-
-    def all_lines(self, path: Path, wanted: str) -> Iterator[str]:
-        """Each line with its end, blank ones too. `wanted` says what to give for another kind."""
-        with _explaining(path, wanted), _open(path) as stream:
-            yield from (line for _, line in self.lines(stream, path, whole=True))
-
-    def lines(self, stream: Any, path: Path, whole: bool = False) -> Iterator[tuple[int, str]]:
-        """The numbered lines that are not blank; or if `whole`, all with their spaces and ends."""
-        for number, line in _lines(stream, path, self._encoding_of(stream)):
-            # Joined files have byte-order marks inside, and DOS ends a file with Ctrl-Z.
-            if whole:
-                yield number, line.strip("\ufeff\x1a")
-            elif line := line.strip().strip("\ufeff\x1a").strip():
-                yield number, line
-
-    def _format_of(self, stream: Any, path: Path) -> TextFormat | None:
-        head, name, known = stream.read(64), plain_name(path), formats(TextFormat)
-        stream.seek(0)
-        if self.text_field == WHOLE_LINE:
-            known = [each for each in known if not each.looks_like]
-        for each in known:
-            if head.startswith(each.start) if each.start else name.endswith(each.suffixes):
-                return each
-        first: list[str] = []
-        with _open(path) as again:
-            for number, line in self.lines(again, path, whole=True):
+    def __call__(self, path: Path) -> Iterator[Document]:
+        file = File(path.name, str(path))
+        with unpacked(path, _WANTED) as stream:
+            head = stream.read(64)
+            stream.seek(0)
+            for each in formats(TextFormat):
+                if head.startswith(each.start) if each.start else file.has_suffix(*each.suffixes):
+                    yield from zip(each.read(self, stream, path), itertools.repeat(None))
+                    return
+            lines, first = lines_of(stream, path, self.encoding), []
+            for line in itertools.islice(lines, SAMPLED_LINES):
                 first.append(line)
-                if number == FIRST_LINES or len(line) > _LONG_LINE:
+                if len(line) > _LONG_LINE:
                     break
-        return next(
-            (x for x in known if x.looks_like and x.looks_like(first, self.text_field)), None
+            lines, first = itertools.chain(first, lines), list(filter(str.strip, first))
+            whole = self.text_field == WHOLE_LINE
+            if not whole and (file.has_suffix(*JSON) or _are_records(first)):
+                yield from self._records(lines, path)
+            elif not whole and (file.has_suffix(*TABLES) or self._is_table(first)):
+                yield from self._column(lines, path, first)
+            else:
+                yield from ((text, None) for line in lines if (text := line.strip()))
+
+    def _splitter(self, path: Path) -> Callable[[str, str], str | None]:
+        """Gives the split, if any, that a field's name and value say."""
+        return cache(
+            lambda x, value: next(iter(self.splits.of_column(x, [value], path) or ()), None)
         )
 
-    def _encoding_of(self, stream: Any) -> str:
-        head = stream.read(8)
-        stream.seek(0)
-        # It finds no mark in fewer than four bytes, as in an empty UTF-16 file.
-        _, marked = EncodingDetector.strip_byte_order_mark(head.ljust(4))
-        if marked or codecs.lookup(self.encoding).name == "utf-8":
-            return marked or "utf-8"
-        encoding = "utf-8" if _is_utf8(stream) else self.encoding
-        stream.seek(0)
-        return encoding
+    def _records(self, lines: Iterator[str], path: Path) -> Iterator[Document]:
+        name, split_of = self.text_field, self._splitter(path)
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line.strip(), strict=False)
+            except (ValueError, RecursionError) as error:
+                raise InputError(
+                    f"{path}, line {number}, is not a JSON record: {getattr(error, 'msg', error)}. "
+                    f'Write one object a line, such as {{"{name}": "..."}}.'
+                ) from error
+            record = record if isinstance(record, dict) else {name: record}
+            if not isinstance(text := record.get(name), str) or not is_unicode(text):
+                found = json.dumps(text)[:40] if name in record else f"only {list(record)[:10]}"
+                raise InputError(
+                    f"{path}, line {number}, has no text in the field {name!r}; it has {found}. "
+                    "Mend the record, or name the field with --set text_field=NAME."
+                )
+            key = next((x for x in record if x != name and x.lower() in COLUMNS), None)
+            yield text, key and split_of(key, str(record[key]))
 
+    def _column(self, lines: Iterator[str], path: Path, sample: list[str]) -> Iterator[Document]:
+        name, split_of = plain(self.text_field), self._splitter(path)
+        # A single column has no delimiter, and then a comma is part of the text.
+        single = any(
+            line.strip().strip('"').lower() == self.text_field.lower() for line in sample[:5]
+        )
+        _, rows = read_rows(lines, path, "" if single else DELIMITERS, strict=True)
+        _, header, first, rows = below_header(
+            rows, [] if name.isdecimal() else [name], lambda _: False
+        )
+        top = header or (first[0][1] if first else [""])
+        names = list(map(plain, header or ())) or [str(at + 1) for at in range(len(top))]
+        if name not in names and len(top) > 1:
+            raise InputError(
+                f"{path} is a table with no column called {self.text_field!r}: its first row is "
+                f"{[cell[:30] for cell in top[:10]]}. Name the column of the text with --set "
+                "text_field=NAME, or give its number if there is no header. To read every line "
+                f"as it is, add --set text_field={WHOLE_LINE}."
+            )
+        column = names.index(name) if name in names else 0
+        split = next((at for at, x in enumerate(names) if x in COLUMNS and at != column), None)
+        for line, row in itertools.chain(first, rows):
+            if any(row[len(top) :]) or len(row) <= max(column, split or 0):
+                raise InputError(
+                    f"{path}, line {line}, is not a row of its table: it has {len(row)} cells, not "
+                    f"{len(top)}. Put text that holds the delimiter into quotes."
+                )
+            if text := row[column].strip():
+                yield (text, None if split is None else split_of(names[split], row[split]))
 
-@contextmanager
-def _explaining(path: Path, wanted: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        if kind_of(path) != "a gzip archive":
-            refuse_other_kind(path, wanted)
-        raise
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {path}: {cause}. Mend or replace the file.") from error
-
-
-@contextmanager
-def _open(path: Path) -> Iterator[Any]:
-    """A file's bytes, decompressed by what it holds: browsers unpack a .gz and keep its name."""
-    with ExitStack() as stack:
-        stream = stack.enter_context(path.open("rb"))
-        head = stream.peek(8)
-        for magic, module in _DECOMPRESSORS.items():
-            if re.match(magic, head):
-                stream = stack.enter_context(module.open(stream))
-        yield stream
-
-
-def _lines(stream: Any, path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    wrong = f"is not {encoding.upper()} text. {_NAME_THE_ENCODING}"
-    # Bad bytes become surrogates instead of failing a whole block, so their line is known.
-    with io.TextIOWrapper(stream, encoding, errors="surrogateescape") as text:
-        lines = iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), "")
-        try:
-            for number, line in enumerate(lines, 1):
-                if "\0" in line:
-                    raise InputError(f"{path}, line {number}, holds a zero byte, so it {wrong}")
-                if _ISO_2022_SHIFT in line or not is_unicode(line):
-                    raise InputError(f"{path}, line {number}, {wrong}")
-                if len(line) - line.endswith("\n") > MAX_LINE_CHARACTERS:
-                    raise InputError(
-                        f"{path}, line {number}, is over the limit of {MAX_LINE_CHARACTERS:,} "
-                        "characters. Break it into shorter lines."
-                    )
-                yield number, line
-        except UnicodeError as error:
-            raise InputError(f"{path} {wrong}") from error
-
-
-def is_unicode(text: str) -> bool:
-    try:
-        return text.isascii() or bool(text.encode())
-    except UnicodeEncodeError:
+    def _is_table(self, lines: list[str]) -> bool:
+        """Prose has commas too, but no header with the text's field, and no column of ids."""
+        for mark in DELIMITERS:
+            rows = [line.split(mark) for line in lines if mark in line]
+            if len(rows) <= 0.9 * len(lines) or mark not in lines[0]:
+                continue
+            name = self.text_field.lower()
+            if name.isdecimal() or name in (cell.strip().strip('"').lower() for cell in rows[0]):
+                return True
+            ids = [all(ID.fullmatch(x.strip()) for x in y) for y in zip(*rows[1:], strict=False)]
+            if len(rows) >= _FEWEST_ROWS and any(ids) and not all(ids):
+                return True
         return False
 
 
-def _is_utf8(stream: Any) -> bool:
-    blocks = codecs.iterdecode(iter(lambda: stream.read(1 << 20), b""), "utf-8")
+def is_text(file: File) -> bool:
+    """By its name. The last form is that of shards without an extension, such as LM1B's."""
+    others = (suffix for each in formats(TextFormat) for suffix in each.suffixes)
+    known = file.has_suffix(".txt", ".text", ".tokens", ".raw", *JSON, *TABLES, *others)
+    return known or bool(re.search(r"-\d+-of-\d+$", file.base))
+
+
+def _are_records(lines: list[str]) -> bool:
     try:
-        return not any("\0" in block or _ISO_2022_SHIFT in block for block in blocks)
-    except UnicodeDecodeError:
+        return bool(lines) and all(isinstance(json.loads(x, strict=False), dict) for x in lines)
+    except (ValueError, RecursionError):
         return False

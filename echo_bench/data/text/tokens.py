@@ -2,17 +2,55 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from echo_bench.data.batch import Batch
-from echo_bench.data.splits import Gathered
+from echo_bench.data.splits.indexed import Gathering
 from echo_bench.data.text.passages import Passage, take
-from echo_bench.data.text.vocabulary import END, PADDING, Vocabulary
+from echo_bench.data.text.vocabulary import END, MAX_SIZE, MIN_SIZE, PADDING, Vocabulary
+from echo_bench.errors import InputError
 from echo_bench.storage.files import writing
 
 _CHARACTERS_AT_ONCE = 1 << 20
+_RANGES = {
+    "vocabulary_size": (MIN_SIZE, MAX_SIZE),
+    "sequence_length": (2, 2**16),
+    "validation_characters": (1, 10**9),
+}
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """The options of a text workload's data.
+
+    Attributes:
+        vocabulary_size: The model's number of tokens. Very little text leaves some unused.
+        sequence_length: The tokens in an example. A longer document fills several examples.
+        validation_characters: How much text to validate on, where there is that much.
+        text_field: The field that holds the text of a JSON or TFDS record, or a table's column.
+    """
+
+    vocabulary_size: int
+    sequence_length: int
+    validation_characters: int
+    text_field: str = "text"
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in _RANGES.items():
+            if not least <= (value := getattr(self, name)) <= most:
+                raise InputError(f"{name} is {value:,}. Give a number from {least} to {most:,}.")
+
+    def info(self, vocabulary: Path) -> dict[str, Any]:
+        """What `Data.info` holds for text: the model's sizes and the SentencePiece model's path."""
+        return {
+            "vocabulary_size": self.vocabulary_size,
+            "sequence_length": self.sequence_length,
+            "vocabulary": str(vocabulary),
+        }
 
 
 def examples(
@@ -43,14 +81,6 @@ def examples(
         yield np.pad(waiting, (0, length - len(waiting)), constant_values=PADDING)[None]
 
 
-def separate_examples(
-    source: Iterable[Passage], vocabulary: Vocabulary, length: int
-) -> Iterator[np.ndarray]:
-    """Like `examples`, for passages that were sampled apart and must not share a row."""
-    for passage in source:
-        yield from examples([passage], vocabulary, length)
-
-
 def write_tokens(stem: Path, chunks: Iterable[np.ndarray]) -> str:
     """Stores rows without their padding, for `TokenFile`. Returns a hash of them."""
     digest, total = hashlib.sha256(), 0
@@ -69,8 +99,8 @@ def write_tokens(stem: Path, chunks: Iterable[np.ndarray]) -> str:
     return digest.hexdigest()[:16]
 
 
-class TokenFile(Gathered):
-    """The rows that `write_tokens` stored, in a memory map."""
+class TokenFile(Gathering):
+    """The rows of `write_tokens`, in a memory map. The data's fingerprint has their hash."""
 
     def __init__(self, stem: Path, dtype: str, length: int) -> None:
         self._tokens = np.asarray(np.memmap(stem.with_suffix(".tokens"), dtype, "r"))
@@ -83,7 +113,3 @@ class TokenFile(Gathered):
         tokens = self._tokens.take(places, mode="clip")
         tokens[places >= self._offsets[rows + 1, None]] = PADDING
         return {"tokens": tokens}
-
-    def _identity(self) -> Iterable[np.ndarray]:
-        # The hash from `write_tokens` covers every token, and goes into the data's fingerprint.
-        return ()

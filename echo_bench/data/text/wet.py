@@ -8,8 +8,9 @@ from warcio.archiveiterator import ArchiveIterator
 from warcio.exceptions import ArchiveLoadFailed
 
 from echo_bench.data.formats import TextFormat
-from echo_bench.data.text.documents import MAX_LINE_CHARACTERS, DocumentReader
+from echo_bench.data.text.documents import DocumentReader
 from echo_bench.errors import InputError
+from echo_bench.text_files import MAX_LINE_CHARACTERS
 
 
 class _Strict:

@@ -6,29 +6,50 @@ import itertools
 import os
 import re
 import resource
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-from etils import epath
+from typing import Any, NamedTuple
 
 from echo_bench.data.cache import digest
-from echo_bench.data.records.array_record import ArrayRecordFile
-from echo_bench.data.records.files import RecordFiles
-from echo_bench.data.records.finding import RecordSet, reads_blocks
-from echo_bench.data.split_names import SPLIT_NAMES, clearest, named
-from echo_bench.data.summary import not_read
-from echo_bench.data.tfds.folders import Fetched, fetch_prepared, prepared_folders
+from echo_bench.data.intake import Intake
+from echo_bench.data.listing import File, local_file, stamps
+from echo_bench.data.mirror import copy_limit, copy_of, files_below, mirror
+from echo_bench.data.records.file import RecordFile
+from echo_bench.data.records.files import FORMATS, RecordFiles, RecordSet, format_of
+from echo_bench.data.records.tf_examples import ArrayRecordFile, TfRecordFile
+from echo_bench.data.split_names import SHARD, SPLITS
 from echo_bench.data.tfds.prepare import Name, data_dir, import_tfds, not_prepared
-from echo_bench.errors import InputError
-from echo_bench.storage.bucket import BucketPath
-from echo_bench.storage.files import Location, as_path, is_url
+from echo_bench.errors import InputError, unknown
+from echo_bench.storage.bucket import BucketPath, Origin
+from echo_bench.storage.files import Location, as_path, for_each
+
+# `auto` reads ArrayRecord of up to this size by index, which shuffles best.
+_MOST_BYTES_BY_INDEX = 5e9
+_VERSION = re.compile(r"\d+\.\d+\.\d+")
+_DESCRIPTION = ("dataset_info.json", "features.json")
+# A folder with more entries holds a user's files, and searching all of those would be slow.
+_MOST_ENTRIES = 256
+
+
+class Fetched(NamedTuple):
+    """A prepared folder, whose `copy` has at least its description.
+
+    Attributes:
+        kind: The format of the shards to read, where there are several.
+        in_place: The shards that stay in the bucket, by name.
+    """
+
+    source: Any
+    copy: Path
+    kind: type[RecordFile]
+    in_place: Mapping[str, File]
 
 
 class Records:
-    """One split. As ArrayRecord, it can be read a record at a time, from any thread.
+    """One split. It can be iterated, and as ArrayRecord also be indexed, from any thread.
 
     A record is a nested dict. Images and text are `bytes`, other scalars are Python numbers, and
     a sequence of dicts is a dict of arrays, of length 0 where it is empty.
@@ -41,58 +62,42 @@ class Records:
         self.name = f"{builder.info.full_name} ({split})"
         self._builder, self._fetched, self._folder = builder, fetched, fetched.source
         self._parts = builder.info.splits[split].file_instructions
-        shards = [fetched.shard(Path(part.filename).name) for part in self._parts]
-        self.in_blocks = RecordFiles(list(map(fetched.kind, shards)))
+        names = (Path(part.filename).name for part in self._parts)
+        self.shards = [
+            fetched.in_place.get(x) or local_file(x, f"{fetched.copy}/{x}") for x in names
+        ]
+        for shard in self.shards:
+            if not shard.size:
+                raise _damaged(self._folder, f"{shard.name} is missing or empty")
+        self.in_blocks = RecordFiles(list(map(fetched.kind, self.shards)))
         self._starts = [0, *itertools.accumulate(part.take for part in self._parts)]
         # ArrayRecord has a client for gs:// alone, and that one needs credentials.
-        folder = fetched.source
-        on_gcs = isinstance(folder, BucketPath) and folder.scheme == "gs"
-        self.is_remote = bool(fetched.in_place) and on_gcs and folder.client.has_credentials  # type: ignore[union-attr]
-        self._in_place = fetched.in_place if self.is_remote else {}
+        on_gcs = bool(fetched.in_place) and self._folder.scheme == "gs"
+        self.is_remote = on_gcs and self._folder.client.has_credentials
 
     def reads_blocks(self, order: str) -> bool:
         """What the option `record_order` comes to for this split."""
-        return reads_blocks(order, self.in_blocks.size) or self._fetched.kind is not ArrayRecordFile
-
-    @cached_property
-    def files(self) -> list[epath.Path]:
-        """Where records are read by index. Shards that cannot be read in place are copied."""
-        if self._fetched.kind is not ArrayRecordFile:
-            raise InputError(
-                f"{self.name} is stored as {self._fetched.kind.description}, which cannot be read "
-                "by index. Use a built-in reader such as `load_images`."
-            )
-        home = self._folder if self.is_remote else self._fetched.whole_copy()
-        return [epath.Path(f"{home}/{Path(part.filename).name}") for part in self._parts]
-
-    @cached_property
-    def _source(self) -> Any:
-        from array_record.python.array_record_data_source import ArrayRecordDataSource
-
-        # In place, each shard has its own client, with several connections.
-        _allow_open_files(len(self.files) * (4 if self.is_remote else 1))
-        parts = zip(self._parts, self.files, strict=True)
-        return ArrayRecordDataSource([part.replace(filename=str(file)) for part, file in parts])
-
-    @cached_property
-    def _parser(self) -> Any:
-        features = self._builder.info.features.get_serialized_info()
-        return import_tfds().core.example_parser.ExampleParserNp(features)
+        if order not in ("auto", "index", "blocks"):
+            raise unknown("record_order", order, ("auto", "index", "blocks"))
+        large = order == "auto" and self.in_blocks.size > _MOST_BYTES_BY_INDEX
+        return order == "blocks" or large or self._fetched.kind is not ArrayRecordFile
 
     def name_of(self, index: int) -> str:
         """What messages call a record, as when it is read in blocks."""
         file = bisect.bisect_right(self._starts, index) - 1
-        return f"record {index - self._starts[file]} of {self.in_blocks.files[file].stored.name}"
+        return f"record {index - self._starts[file]} of {self.shards[file]}"
 
     def stamp(self) -> str:
-        """Text that changes when any shard does."""
-        if self._in_place:
-            return digest((str(file), self._in_place[file.name].version) for file in self.files)
-        statuses = ((str(file), file.stat()) for file in self.files)
-        return digest((name, status.length, status.mtime) for name, status in statuses)
+        return digest(stamps(self.shards))
 
     def __len__(self) -> int:
         return self._starts[-1]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for kind, _, stored in self.in_blocks.each():
+            yield self._parser.parse_example(
+                TfRecordFile.payload(stored) if kind is TfRecordFile else stored
+            )
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         if not 0 <= index < len(self):
@@ -102,10 +107,34 @@ class Records:
             record = source[index]
             return self._parser.parse_example(record)
         except Exception as error:  # ArrayRecord and protobuf share no error type.
-            if record is None and self._in_place:
+            if record is None and self.is_remote:
                 # It may be the network, so this is no record to skip as unreadable.
                 raise OSError(f"Cannot read record {index} in {self._folder}: {error}") from error
             raise _damaged(self._folder, f"record {index} of {self.name}: {error}") from error
+
+    @cached_property
+    def _source(self) -> Any:
+        """Shards that cannot be read in place by index are copied."""
+        from array_record.python.array_record_data_source import ArrayRecordDataSource
+
+        if self._fetched.kind is not ArrayRecordFile:
+            raise InputError(
+                f"{self.name} is no ArrayRecord, so iterate it instead of indexing it."
+            )
+        home = self._folder if self.is_remote else self._fetched.copy
+        if self._fetched.in_place and not self.is_remote:
+            home = fetch_prepared(self._folder, whole=True).copy
+        # In place, each shard has its own client, with several connections.
+        _allow_open_files(len(self.shards) * (4 if self.is_remote else 1))
+        parts = zip(self._parts, self.shards, strict=True)
+        return ArrayRecordDataSource(
+            [part.replace(filename=f"{home}/{x.name}") for part, x in parts]
+        )
+
+    @cached_property
+    def _parser(self) -> Any:
+        features = self._builder.info.features.get_serialized_info()
+        return import_tfds().core.example_parser.ExampleParserNp(features)
 
 
 @dataclass(frozen=True)
@@ -126,60 +155,42 @@ class Dataset:
     supervised_keys: Any
     fingerprint: str
 
-    def by_split(self) -> dict[str, Records]:
-        """The records of `train`, and of `validation` and `test` where there are such splits."""
-        names = {name: x for name in self.splits if (x := named(name)) and x.sign}
-        splits = {x: self.splits[found[0]] for x in SPLIT_NAMES if (found := clearest(names, x))}
-        if "train" not in splits:
+    def by_split(self, intake: Intake, wanted: Sequence[str] = tuple(SPLITS)) -> dict[str, Records]:
+        """The records of those `wanted` splits that it has. The others are named in a note."""
+        names = {
+            name: x for name in self.splits if (x := intake.splits.named(name)) and not x.subject
+        }
+        found = {}
+        for split in wanted:
+            own = [name for name, x in names.items() if x.split == split and not x.doubtful]
+            if own := sorted(
+                own, key=lambda x: (not names[x].chosen, x != split, x not in SPLITS[split])
+            ):
+                found[split], intake.sources[split] = self.splits[own[0]], self.splits[own[0]].name
+        if "train" not in found:
             raise InputError(
                 f"The TFDS data set {self.name} has no train split, only "
                 f"{', '.join(self.splits) or 'empty ones'}. Choose another, or delete its folder "
                 "and prepare it with the training files in place."
             )
-        return splits
+        intake.not_read(
+            "Other splits", [k for k, x in self.splits.items() if x not in found.values()]
+        )
+        return found
 
     def record_set(self, used: Mapping[str, Records]) -> RecordSet:
-        """These of its splits, with a note on the others."""
-        others = [x for x in self.splits if self.splits[x] not in used.values()]
-        return RecordSet(
-            self.name,
-            {split: x.in_blocks for split, x in used.items()},
-            self.fingerprint,
-            {split: x.name for split, x in used.items()},
-            not_read("Other splits", others),
-            {split: len(x) for split, x in used.items()},
-        )
+        splits = {split: x.in_blocks for split, x in used.items()}
+        return RecordSet(self.name, splits, self.fingerprint, {k: len(x) for k, x in used.items()})
 
 
-def find_data(path: str | None, default: str | None, files: str) -> Dataset | Path:
-    """What `--data` names: a TFDS data set, which is `default` without a `path`, or local files.
-
-    `files` tells a user who gives neither which files would do.
-    """
+def open_data(intake: Intake, path: str | None, default: str | None) -> Dataset | None:
+    """The TFDS data set that `--data` names, which is `default` without it. Else it lists files."""
     if path is None and default:
         return open_dataset(f"tfds:{default}")
-    if not path:
-        raise InputError(f"This workload needs --data: {files}, or a TFDS folder or name.")
-    if is_tfds(path):
+    if path and (_as_name(path) or prepared_folders(as_path(path))):
         return open_dataset(path, default)
-    if not (place := Path(path).expanduser()).exists():
-        raise InputError(f"There is no file or folder at {path}. Check the path.")
-    return place
-
-
-def is_tfds(path: str | os.PathLike[str]) -> bool:
-    """Whether `path` is for `open_dataset`. It does not import TFDS.
-
-    That is a folder that holds a prepared data set, a URL, `tfds:NAME`, or a bare name where no
-    file has that name.
-    """
-    text = os.fspath(path)
-    return is_url(text) or is_prepared(text)
-
-
-def is_prepared(path: str) -> bool:
-    """Whether `path` is a TFDS name, or a folder or URL that holds a prepared data set."""
-    return _as_name(path) is not None or bool(prepared_folders(as_path(path)))
+    intake.open(path)
+    return None
 
 
 def open_dataset(path_or_name: str | os.PathLike[str], default: str | None = None) -> Dataset:
@@ -211,6 +222,55 @@ def open_dataset(path_or_name: str | os.PathLike[str], default: str | None = Non
     return _open(max(found, key=lambda folder: [int(n) for n in re.findall(r"\d+", folder.name)]))
 
 
+def prepared_folders(root: Location) -> list[Location]:
+    """The prepared folders at `root` or below. TFDS lays them out as name/config/version."""
+    if _is_prepared(root):
+        return [root]
+    level, versions = [root], []
+    for _ in range(3):
+        level = [folder for below in for_each(_subfolders, level) for folder in below]
+        # Requiring a version's name also leaves out the folder of an interrupted preparation.
+        versions += [folder for folder in level if _VERSION.fullmatch(folder.name)]
+    return list(itertools.compress(versions, for_each(_is_prepared, versions)))
+
+
+def fetch_prepared(folder: Location, *, whole: bool = False) -> Fetched:
+    """Copies the description, and the shards unless they are better read where they are."""
+    entries = [] if isinstance(folder, Path) else files_below(folder)
+    names = os.listdir(folder) if isinstance(folder, Path) else [x.key for x in entries]  # noqa: PTH208
+    kind = next((x for x in FORMATS if x in set(map(format_of, names))), FORMATS[0])
+    if isinstance(folder, Path):
+        return Fetched(folder, folder.absolute(), kind, {})
+    shards = {
+        x.key.removeprefix(folder.prefix): Origin(folder.root, x)
+        for x in entries
+        if kind.has_name(x.key)
+    }
+    size = sum(x.entry.size for x in shards.values())
+    large = not whole and size > copy_limit(copy_of(folder), in_memory=True)
+    copy = mirror(
+        folder, entries, lambda x: not large if kind.has_name(x.key) else not SHARD.search(x.key)
+    )
+    files = {k: File(k, str(x), x.entry.size, x.entry.version, x, True) for k, x in shards.items()}
+    return Fetched(folder, copy, kind, files if large else {})
+
+
+def _is_prepared(folder: Location) -> bool:
+    is_file = os.path.isfile if isinstance(folder, Path) else BucketPath.is_file
+    return all(is_file(folder / name) for name in _DESCRIPTION)  # type: ignore[arg-type]
+
+
+def _subfolders(folder: Location) -> list[Location]:
+    children: list[tuple[Location, bool]] = []
+    if isinstance(folder, BucketPath):
+        children += folder.children(limit=_MOST_ENTRIES + 1)
+    else:
+        with suppress(OSError):  # It is a file, missing or closed to us.
+            paths = itertools.islice(folder.iterdir(), _MOST_ENTRIES + 1)
+            children += ((path, path.is_dir()) for path in paths)
+    return [] if len(children) > _MOST_ENTRIES else [x for x, is_folder in children if is_folder]
+
+
 def _as_name(text: str) -> Name | None:
     if text.startswith("tfds:"):
         if name := Name.parse(text.removeprefix("tfds:")):
@@ -237,10 +297,7 @@ def _open(folder: Location) -> Dataset:
     if not (found := [x for suffix, x in formats.items() if fetched.kind.has_name(f".{suffix}")]):
         raise _damaged(folder, f"it has no shards as {' or '.join(map(str, formats))}")
     info.set_file_format(found[0], override=True, override_if_initialized=True)
-    try:
-        splits = {x: Records(builder, x, fetched) for x, s in info.splits.items() if s.num_examples}
-    except FileNotFoundError as error:
-        raise _damaged(folder, f"{Path(error.filename).name} is missing") from error
+    splits = {x: Records(builder, x, fetched) for x, s in info.splits.items() if s.num_examples}
     sizes = sorted(
         (name, list(s.shard_lengths), int(s.num_bytes)) for name, s in info.splits.items()
     )

@@ -1,163 +1,180 @@
 """Reads sentences with their translations: from two aligned files, from a table, or from TFDS."""
 
-import csv
-import io
+import itertools
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+from babel import Locale
 from babel.core import get_global
 
 from echo_bench.data.cache import cache_folder, digest
-from echo_bench.data.finding import stamps
-from echo_bench.data.summary import Unreadable
-from echo_bench.data.tables import cells
-from echo_bench.data.text.documents import DocumentReader
-from echo_bench.data.text.files import plain_name
+from echo_bench.data.intake import Intake
+from echo_bench.data.listing import File, local_file, stamps
+from echo_bench.data.table import Table, is_table, read_table
 from echo_bench.data.tfds.dataset import Records
 from echo_bench.errors import InputError
 from echo_bench.storage.files import drafting
-from echo_bench.storage.sheets import tidy
+from echo_bench.storage.sheets import ID, SAMPLED_LINES, plain, tidy
+from echo_bench.text_files import read_lines
 
-WANTED = "two aligned files such as train.de and train.en, or a table with a column for each"
-Pair = tuple[str, str]
-_ABOUT_THE_DATA = re.compile(r"(_about|readme|licen[cs]e|copying|sources)(\..*)?")
+WANTED = (
+    "two aligned files such as train.de and train.en, a table with a column for each, or TFDS data"
+)
+_SIDES = (("source", "src"), ("target", "tgt", "trg"))
 
 
-@dataclass(frozen=True)
-class PairReader:
+class Pairs(NamedTuple):
+    sources: list[str]
+    targets: list[str]
+    split_of: list[str]
+
+
+def from_files(intake: Intake, languages: Sequence[str]) -> Pairs:
     """`languages` names the source and the target: by their codes, or by their columns."""
+    codes, pairs = list(map(_code, languages)), Pairs([], [], [])
 
-    languages: Sequence[str]
-    encoding: str
-    unreadable: Unreadable
-
-    def language_of(self, file: Path) -> int | None:
-        """0 or 1, by the last word of the name that is a code of either: train.de-en.de is 0."""
-        codes = [_code(each) for each in self.languages]
-        found = [x for x in map(_code, re.findall(r"[a-z]+", plain_name(file))) if x in codes]
+    def side_of(file: File) -> int | None:
+        """By the last word of the name that is a code of either: train.de-en.de is the source."""
+        found = [x for x in map(_code, re.findall(r"[a-z]+", file.base.lower())) if x in codes]
         # Both codes once name a table of both, as in train.de-en.txt.
         return codes.index(found[-1]) if len(found) % 2 else None
 
-    def fits(self, file: Path) -> bool:
-        name = plain_name(file)
-        known = self.language_of(file) is not None or name.endswith(".txt") or cells.is_table(file)
-        return known and not _ABOUT_THE_DATA.fullmatch(name)
-
-    def read(self, files: Sequence[Path], notes: list[str]) -> Iterator[Pair]:
-        sides = [[x for x in files if self.language_of(x) == side] for side in (0, 1)]
-        if not all(sides):
-            numbered = (each for file in files for each in self._table(file, notes))
-        elif len(sides[0]) == len(sides[1]):
-            numbered = (x for both in zip(*sides, strict=True) for x in self._aligned(*both))
-        else:
+    files = intake.fitting(lambda x: side_of(x) is not None or x.has_suffix(".txt") or is_table(x))
+    for split, each in intake.by_split(files).items():
+        sides = [[file for file in each if side_of(file) == side] for side in (0, 1)]
+        if all(sides) and len(sides[0]) != len(sides[1]):
             names = [", ".join(file.name for file in side) for side in sides]
             raise InputError(f"Each of {names[0]} needs one of {names[1]}. Keep only pairs.")
-        for where, pair in numbered:
-            if all(pair):
-                yield pair
-            elif any(pair):
-                self.unreadable.add(where, "has a sentence without its translation")
-
-    def from_tfds(self, records: Records) -> Iterator[Pair]:
-        for _, block in records.in_blocks.in_order():
-            for record in (each.parse() for each in block.each()):
-                if missing := [name for name in self.languages if name not in record]:
-                    raise InputError(f"{records.name} has {list(record)}, and no {missing[0]!r}.")
-                source, target = (tidy(record[x].decode(errors="replace")) for x in self.languages)
-                # WMT's own files have empty lines, which nobody can mend.
-                yield from [(source, target)] if source and target else []
-
-    def _aligned(self, source: Path, target: Path) -> Iterator[tuple[str, Pair]]:
-        sides = [list(map(tidy, self._lines(file))) for file in (source, target)]
-        for lines in sides:
-            while lines and not lines[-1]:
-                lines.pop()
-        if len(sides[0]) != len(sides[1]):
-            raise InputError(
-                f"{source} has {len(sides[0]):,} lines and {target} has {len(sides[1]):,}, so they "
-                "are not aligned. Give each sentence one line in both."
-            )
-        for number, pair in enumerate(zip(*sides, strict=True), 1):
-            yield f"{source}, line {number}", pair
-
-    def _table(self, file: Path, notes: list[str]) -> Iterator[tuple[str, Pair]]:
-        if plain_name(file).endswith((".csv", ".parquet")):
-            table = cells.read_tables([file], self.encoding, self.unreadable, notes)
-            names = [cells.column_called(each, table) for each in self.languages]
-            yield from ((where, (a, b)) for where, a, b in table[names].itertuples())
-            return
-        rows = (list(map(tidy, row)) for row in _rows_with_tabs(self._lines(file)))
-        columns, header, width = None, None, 0
-        for number, row in enumerate(rows, 1):
-            if any(row) and columns is None:
-                (columns, header), width = self._columns(file, row), len(row)
-            if any(row[width:]):
-                self.unreadable.add(f"{file}, line {number}", f"has {len(row)} cells, not {width}")
-            elif columns and row != header:
-                row += [""] * (max(columns) + 1 - len(row))
-                yield f"{file}, line {number}", (row[columns[0]], row[columns[1]])
-
-    def _columns(self, file: Path, first: list[str]) -> tuple[list[int], list[str] | None]:
-        """The places of the source and the target, and the first row if it is a header."""
-        if len(first) < 2:
-            raise InputError(
-                f"{file} starts with a line without a tab, and has no file in the other of "
-                f"{' and '.join(self.languages)} beside it. Give {WANTED}, and name the two with "
-                "--set languages=SOURCE,TARGET."
-            )
-        names, codes = [_code(x.lower()) for x in first], [_code(x.lower()) for x in self.languages]
-        if set(codes) <= set(names):
-            return [names.index(each) for each in codes], first
-        if all(each.isdecimal() and int(each) > 0 for each in codes):
-            return [int(each) - 1 for each in codes], None
-        # Tatoeba's pairs come in a file named for the other language, with English first.
-        english_first = [_code(plain_name(file).removesuffix(".txt")), "en"] == codes
-        return [1, 0] if english_first else [0, 1], None
-
-    def _lines(self, file: Path) -> Iterator[str]:
-        return DocumentReader(self.encoding).all_lines(file, WANTED)
+        for source, target in zip(*sides, strict=False):
+            _add(intake, pairs, _aligned(intake, source, target, split), ["1", "2"])
+        for file in (x for x in each if not all(sides) or side_of(x) is None):
+            table = _table(intake, file, split, codes)
+            if len(table.columns) < 2 and all(sides):
+                intake.not_read("Files of one column", [file.name])
+            else:
+                _add(intake, pairs, table, _columns(table, file, languages))
+    stems = {file.name.rpartition(".")[0] for file in files}
+    intake.set_aside(intake.unread(lambda x: x.name.rpartition(".")[0] in stems), "Other languages")
+    return pairs
 
 
-def unpacked(path: Path) -> Path:
+def from_tfds(used: Mapping[str, Records], languages: Sequence[str]) -> Pairs:
+    pairs = Pairs([], [], [])
+    for split, records in used.items():
+        for record in (each.parse() for each in records.in_blocks.each()):
+            for name in languages:
+                if name not in record:
+                    raise InputError(f"{records.name} has {list(record)}, and no {name!r}.")
+            texts = [tidy(record[name].decode(errors="replace")) for name in languages]
+            # WMT's own files have empty lines, which nobody can mend.
+            for column, value in zip(pairs, (*texts, split), strict=True) if all(texts) else ():
+                column.append(value)
+    return pairs
+
+
+def unzipped(path: str) -> str:
     """The folder of a zip archive's files, in the cache. Any other path stays."""
-    if path.suffix.lower() != ".zip":
+    if (
+        not (archive := Path(path).expanduser().absolute()).is_file()
+        or archive.suffix.lower() != ".zip"
+    ):
         return path
-    if not (folder := cache_folder() / "unpacked" / digest(stamps([path]), 24)).exists():
+    folder = cache_folder() / "unpacked" / digest(stamps([local_file("", str(archive))]), 24)
+    if not folder.exists():
         try:
             with (
-                zipfile.ZipFile(path) as archive,
+                zipfile.ZipFile(archive) as opened,
                 suppress(FileExistsError),
                 drafting(folder, exclusive=True) as draft,
             ):
-                archive.extractall(draft)
+                opened.extractall(draft)
         except zipfile.BadZipFile as error:
             raise InputError(f"Cannot unpack {path}: {error}. Download it again.") from error
-    return folder
+    return str(folder)
+
+
+def _add(intake: Intake, pairs: Pairs, table: Table, columns: Sequence[str]) -> None:
+    sources, targets = (table.columns[name].to_pylist() for name in columns)
+    alone = [bool(a) != bool(b) for a, b in zip(sources, targets, strict=True)]
+    table.refuse(intake, alone, lambda _: "it has a sentence without its translation")
+    kept = [bool(text and split) for text, split in zip(sources, table.split_of, strict=True)]
+    for column, values in zip(pairs, (sources, targets, table.split_of), strict=True):
+        column += itertools.compress(values, kept)
+
+
+def _aligned(intake: Intake, source: File, target: File, split: str) -> Table:
+    sides = [list(map(tidy, read_lines(x.path, intake.encoding, WANTED))) for x in (source, target)]
+    for lines in sides:
+        while lines and not lines[-1]:
+            lines.pop()
+    if len(sides[0]) != len(sides[1]):
+        raise InputError(
+            f"{source} has {len(sides[0]):,} lines and {target} has {len(sides[1]):,}, so they "
+            "are not aligned. Give each sentence one line in both."
+        )
+    columns = {
+        name: pa.array(lines, pa.large_string()) for name, lines in zip("12", sides, strict=True)
+    }
+    return Table(
+        columns, [(source, np.arange(len(sides[0])) + 1)], np.array([split] * len(sides[0]), object)
+    )
+
+
+def _table(intake: Intake, file: File, split: str, codes: list[str]) -> Table:
+    """A header names a language or a side. Text with tabs need not have one."""
+    saved, wanted = file.has_suffix(".csv"), [code for code in codes if not code.isdecimal()]
+
+    def is_header(row: list[str]) -> bool:
+        named = {*wanted, *_SIDES[0], *_SIDES[1]}.intersection(map(_code, row))
+        return bool(named or (saved and wanted)) or sum(plain(x) in _names() for x in row) > 1
+
+    if not saved:
+        return read_table(intake, file, split, is_header=is_header, delimiters="\t")
+    names = [*wanted, *(name for name, code in _names().items() if code in wanted)]
+    return read_table(intake, file, split, names, is_header)
+
+
+def _columns(table: Table, file: File, languages: Sequence[str]) -> list[str]:
+    codes, own = list(map(_code, languages)), {_code(name): name for name in table.columns}
+    for wanted in (codes, *zip(*_SIDES, strict=False), ("src", "trg")):
+        if own.keys() >= set(wanted):
+            return [own[name] for name in wanted]
+    if "1" not in table.columns or codes[0].isdecimal():
+        return list(map(table.called, languages))
+    # Tatoeba's pairs come in a file named for the other language, with English first.
+    language = _code(file.base.lower().removesuffix(".txt"))
+    if len(table.columns) > 1 and {language, "en"} == set(codes):
+        return ["1", "2"] if codes[0] == "en" else ["2", "1"]
+    samples = {name: cells[:SAMPLED_LINES].to_pylist() for name, cells in table.columns.items()}
+    texts = [name for name, cells in samples.items() if not all(map(ID.fullmatch, cells))]
+    if len(texts) > 2:  # A column of a few recurring words is a remark.
+        texts = [name for name in texts if 4 * len(set(samples[name])) > len(samples[name])]
+    if len(texts) != 2:
+        raise InputError(
+            f"{file} has {len(texts)} column(s) of text, and no file in the other of "
+            f"{' and '.join(languages)} beside it. Give {WANTED}. To choose two columns, add "
+            "--set languages=SOURCE,TARGET with their numbers."
+        )
+    return texts
 
 
 def _code(language: str) -> str:
-    """`deu` and `ger` are `de`."""
-    return get_global("language_aliases").get(language, language)
+    """`deu` and `German` are `de`."""
+    return _names().get(name := plain(language)) or get_global("language_aliases").get(name, name)
 
 
-def _rows_with_tabs(lines: Iterator[str]) -> Iterator[list[str]]:
-    """Such files rarely quote. So quotes are text, unless a CSV writer would give that very line.
-
-    The first row tells the width, and whether the writer quoted every cell, as R does.
-    """
-    width, quoting = 0, int(csv.QUOTE_MINIMAL)
-    for line in (each.rstrip("\r\n") for each in lines):
-        row = line.split("\t")
-        if not width and line.strip():
-            every = all(re.fullmatch(r'".*"', cell) for cell in row)
-            width, quoting = len(row), csv.QUOTE_ALL if every else quoting
-        if '"' in line and len(line) < csv.field_size_limit():
-            parsed, written = next(csv.reader([line], delimiter="\t")), io.StringIO()
-            csv.writer(written, delimiter="\t", quoting=quoting).writerow(parsed)  # type: ignore[arg-type]
-            if len(parsed) == width and written.getvalue().rstrip("\r\n") == line:
-                row = parsed
-        yield row
+@cache
+def _names() -> dict[str, str]:
+    """The code of each language, by its name in English."""
+    return {
+        plain(x): code
+        for code, x in Locale("en").languages.items()
+        if len(code) == 2 and len(x) > 3
+    }

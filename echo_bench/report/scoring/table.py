@@ -3,27 +3,33 @@
 import math
 import re
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
-from babel.numbers import parse_decimal
+import numpy as np
+import pyarrow as pa
 
+from echo_bench import catalog
 from echo_bench.errors import InputError
 from echo_bench.report.scoring.times import Times
-from echo_bench.storage.sheets import Row, read_sheet
+from echo_bench.storage.cells import MISSING, as_numbers, decimal_mark
+from echo_bench.storage.sheets import Row, read_rows, tidy
+from echo_bench.text_files import EXCEL, encoding_of, lines_of, unpacked
 
-_MISSES = {"", "inf", "+inf", "infinity", "∞", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
-_FOOTERS = {"total", "sum", "mean", "average", "median", "min", "max"}
+_MISSES = {*MISSING, "inf", "+inf", "infinity", "∞"}
+_SUMS = re.compile(
+    r"(?i)((grand|overall|geo(metric)?)[ _.]?)?"
+    r"(totals?|sum|mean|average|avg|median|min|max|overall|score)([ _](time|score|\(.*\)))?:?"
+)
 # Headers that say what a column holds.
 _NAMES = re.compile(r"(?i)((submission|entry|algorithm|method|optimi[sz]er|arm)s?[ _]?)?(names?)?")
 _NOTES = re.compile(r"(?i)(note|comment|remark|description|date)s?")
 _ROW_NUMBERS = re.compile(r"(?i)#|id|index|no\.?|rank|place")
-# A locale that writes 1,000.5 and one that writes 1.000,5.
-_POINT, _COMMA = "en", "de"
 
 
 def read_table(path: Path, times: Times) -> None:
-    delimiter, rows = read_sheet(path, times.warnings)
+    delimiter, rows = _rows(path, times.warnings)
     (_, header), *body = _from_header(rows, path)
     entry, others = _text_columns(header, body)
     if entry:
@@ -38,13 +44,20 @@ def read_table(path: Path, times: Times) -> None:
     for name, count in Counter(names.values()).items():
         if count > 1:
             raise InputError(f"{path} has {count} columns called {name!r}. Rename or remove one.")
-    locale = _locale([(line, row[x]) for line, row in body for x in timed], delimiter, path)
+    cells = [row[column] for _, row in body for column in timed]
+    mark = decimal_mark(
+        pa.array(cells, pa.string()),
+        lambda at: f"{path}, line {body[at // len(timed)][0]}",
+        remedy="",
+        trusts_point=delimiter != ";",
+    )
+    time_of = dict(zip(cells, _times(cells, mark).tolist(), strict=True))
     for line, row in body:
         where = f"{path}, line {line},"
         if not row[entry]:
             place = f"the column {header[entry]!r}" if entry else "its first column"
             raise InputError(f"{where} has times but no name in {place}. Add one.")
-        if row[entry].lower().rstrip(":") in _FOOTERS:
+        if _SUMS.fullmatch(row[entry]):
             times.warnings.append(
                 f"{where} sums up the others as {row[entry]!r}, and was left out."
             )
@@ -55,7 +68,7 @@ def read_table(path: Path, times: Times) -> None:
                 "separate the columns, numbers need a decimal point or quotes."
             )
         for column, workload in names.items():
-            if (time := _time(row[column], locale)) is None:
+            if math.isnan(time := time_of[row[column]]):
                 raise InputError(
                     f"{where} has {row[column]!r}, which is not a time. Write a number, or inf "
                     "for a miss."
@@ -79,7 +92,9 @@ def _text_columns(header: list[str], body: list[Row]) -> tuple[int, list[int]]:
     likely = [i for i in called if not i or not all(map(_is_time, columns[i]))]
     entry = (likely or (distinct if numbers or 0 in notes else []) or [0])[0]
     left_out = {*notes, *(i for i in worded if header[i])}
-    left_out |= {i for i, name in enumerate(header) if _ROW_NUMBERS.fullmatch(name)}
+    left_out |= {
+        i for i, name in enumerate(header) if _ROW_NUMBERS.fullmatch(name) or _SUMS.fullmatch(name)
+    }
     if entry and not (numbers and header[0]):
         left_out.add(0)
     return entry, sorted(left_out - {entry})
@@ -105,41 +120,26 @@ def _from_header(rows: list[Row], path: Path) -> list[Row]:
     return rows
 
 
-def _locale(cells: list[tuple[int, str]], delimiter: str, path: Path) -> str:
-    """The locale that the numbers are written in. 1.5 shows it, and 1.234 alone does not."""
-    shown: dict[str, str] = {}
-    doubtful = None
-    for line, cell in cells:
-        by_point, by_comma = _time(cell, _POINT), _time(cell, _COMMA)
-        if by_point == by_comma:
-            continue
-        if by_point is None or by_comma is None:
-            shown.setdefault(_POINT if by_comma is None else _COMMA, cell)
-        elif "," in cell or delimiter == ";":
-            doubtful = doubtful or f"{path}, line {line}, has {cell!r}"
-    if len(shown) > 1:
-        raise InputError(
-            f"{path} mixes {shown[_POINT]!r} and {shown[_COMMA]!r}. Use one decimal mark."
-        )
-    if doubtful and not shown:
-        raise InputError(
-            f"{doubtful}, which may have decimals or thousands. Save the numbers without "
-            "thousands separators, and with more or fewer than three decimals."
-        )
-    return next(iter(shown), _POINT)
+def _rows(path: Path, warnings: list[str]) -> tuple[str, list[Row]]:
+    """The delimiter, and the rows that hold anything but a comment, all of one length."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} is a workbook. Save the sheet as CSV.")
+    catalog.check_size(path)
+    with unpacked(path, "a CSV file") as stream:
+        if encoding_of(stream, EXCEL) == EXCEL:
+            warnings.append(f"{path} is not UTF-8, and was read as {EXCEL}.")
+        delimiter, found = read_rows(lines_of(stream, path, EXCEL), path)
+        rows = [(line, list(map(tidy, row))) for line, row in found if not row[0].startswith("# ")]
+    width = max((len(row) for _, row in rows), default=0)
+    return delimiter, [(line, row + [""] * (width - len(row))) for line, row in rows]
 
 
-def _time(cell: str, locale: str) -> float | None:
-    """None unless the cell holds a miss, or a number as `locale` writes it."""
-    if cell.lower() in _MISSES:
-        return math.inf
-    # Spaces and apostrophes group thousands, whatever the decimal mark.
-    bare = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell).replace("\u2212", "-").removeprefix("+")
-    with suppress(ValueError, ArithmeticError):
-        # Babel would read a workload's name such as 1_2 as 12.
-        return None if "_" in bare else float(parse_decimal(bare, locale, strict=True))
-    return None
+def _times(cells: Sequence[str], mark: str) -> np.ndarray:
+    """NaN unless a cell holds a miss, or a number with this decimal mark."""
+    numbers = as_numbers(pa.array(cells, pa.string()), mark)
+    return np.where([cell.lower() in _MISSES for cell in cells], math.inf, numbers)
 
 
+@cache
 def _is_time(cell: str) -> bool:
-    return _time(cell, _POINT) is not None or _time(cell, _COMMA) is not None
+    return not all(np.isnan(_times([cell], mark)[0]) for mark in ".,")

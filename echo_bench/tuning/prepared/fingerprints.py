@@ -7,6 +7,7 @@ from echo_bench.config import algorithms, policies
 from echo_bench.config.request import Request
 from echo_bench.data.batch import Batch
 from echo_bench.data.dataset import READER_VERSION
+from echo_bench.data.given import describe
 from echo_bench.echoing.buffer import row_bytes
 from echo_bench.settings import Settings
 from echo_bench.study.records import Cell, Computation, Point
@@ -43,6 +44,7 @@ def with_hashes(request: Request, parts: Parts, cell: Cell) -> Cell:
         if not data.train.repeatable:
             parts.notes[_UNREPEATABLE] = None
         read = {"data": "-".join(filter(None, hashes)), "reader": READER_VERSION}
+        read |= {"examples": data.train.of_lists} if data.train.of_lists else {}
         return request.fingerprints() | read
 
     found = parts.once(["fingerprints"], cell.settings.named, compute)
@@ -55,6 +57,7 @@ def with_hashes(request: Request, parts: Parts, cell: Cell) -> Cell:
         fingerprints=found | algorithms.fingerprints(cell.settings, request.config.files),
         train_examples=train.size,
         example_bytes=size,
+        data_notes=describe(parts.data(cell.settings.named)),
     )
 
 
@@ -64,7 +67,7 @@ def computations(
     """What a cell's trials compute, if that can be told. It is the same for every arm."""
     digest = tracing.Digest()
     for settings, values in parts.covering(cell):
-        key = ["trace", *map(settings.value, [*_TRACED, *workload.options()]), *values]
+        key = ["trace", *map(settings.as_dict().get, [*_TRACED, *workload.options()]), *values]
         traced = parts.once(key, settings.named, partial(_trace, parts, settings, values, sample))
         if traced is None:
             return {}

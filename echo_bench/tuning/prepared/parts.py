@@ -12,7 +12,7 @@ from echo_bench.config import algorithms, names
 from echo_bench.config.points import resolved
 from echo_bench.config.request import Request
 from echo_bench.data.dataset import Data
-from echo_bench.data.summary import describe
+from echo_bench.data.given import describe
 from echo_bench.errors import InputError
 from echo_bench.models.padding import Buckets
 from echo_bench.settings import Settings
@@ -82,7 +82,7 @@ class Parts:
 
     def once(self, what: Iterable[Any], options: Mapping[str, Any], make: Callable[[], T]) -> T:
         """What `make` gave for `what`, on the data that these options load."""
-        key = repr([*what, *(options[name] for name in self._data_options)])
+        key = repr([*what, *map(options.get, self._data_options)])
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]

@@ -11,6 +11,7 @@ from echo_bench.config import algorithms, own
 from echo_bench.config.points import resolved
 from echo_bench.config.request import Request
 from echo_bench.data.batch import Batch
+from echo_bench.data.given import checked_split
 from echo_bench.data.splits import Split
 from echo_bench.errors import InputError, format_bytes, unknown
 from echo_bench.settings import CELL_SETTINGS, GOALS, Settings
@@ -27,7 +28,6 @@ from echo_bench.tuning import pipelines
 from echo_bench.tuning.diagnosis import Diagnosis
 from echo_bench.tuning.prepared import fingerprints
 from echo_bench.tuning.prepared.parts import Parts
-from echo_bench.workload import checked_split
 
 _COMPILED = [name for name, each in CELL_SETTINGS.items() if each.compiled]
 # The trials' states may take this share of a device; the rest is for the step and the batches.
@@ -79,7 +79,7 @@ class PreparedWorkload:
         settings, values, chosen = resolved(
             self._workload, cell.settings, self._files, point, steps
         )
-        compiled = map(settings.value, [*_COMPILED, *self._workload.options()])
+        compiled = map(settings.as_dict().get, [*_COMPILED, *self._workload.options()])
         key = ["program", *compiled, *values, trainer.follows_timing, trainer.needs_losses]
         key.append(settings.guard)
         make = partial(self._compile, settings, trainer, values)

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from echo_bench import InputError
-from echo_bench.data.detection import coco_json
-from echo_bench.data.detection.coco_json import Annotation, Entry, read_coco
+from echo_bench.data.detection.boxes import Annotation, Entry
+from echo_bench.data.detection.coco import MAX_JSON_BYTES, read_coco
 from tests.coco_files import document, write_json
 
 ENTRY = Entry("é.png", (64, 32), [Annotation("dog", (8, 4, 16, 12), 192, False)])
@@ -14,7 +14,7 @@ ENTRY = Entry("é.png", (64, 32), [Annotation("dog", (8, 4, 16, 12), 192, False)
 def test_unicode_encodings_read_alike(encoding, tmp_path):
     text = json.dumps(document(["é.png"]), indent=1, ensure_ascii=False).replace("\n", "\r\n")
     (tmp_path / "a.json").write_bytes(text.encode(encoding))
-    assert read_coco(tmp_path / "a.json").entries == [ENTRY]
+    assert read_coco(tmp_path / "a.json")[1] == [ENTRY]
 
 
 @pytest.mark.parametrize(
@@ -30,13 +30,13 @@ def test_unicode_encodings_read_alike(encoding, tmp_path):
 def test_other_spellings_of_an_annotation_read_alike(change, tmp_path):
     content = document(["é.png"])
     content["annotations"][0].update(change)
-    assert read_coco(write_json(tmp_path / "a.json", content)).entries == [ENTRY]
+    assert read_coco(write_json(tmp_path / "a.json", content))[1] == [ENTRY]
 
 
 def test_categories_come_in_order_of_id_across_gaps(tmp_path):
     content = document(["a.png"])
     content["categories"] = [{"id": 100}, {"id": 17, "name": "dog"}, {"id": 9, "name": "ox"}]
-    assert read_coco(write_json(tmp_path / "a.json", content)).categories == ["ox", "dog", "100"]
+    assert read_coco(write_json(tmp_path / "a.json", content))[0] == ["ox", "dog", "100"]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_mistake_is_refused_with_its_place(part, change, message, tmp_path):
         (b"", "not valid JSON"),
         (b'{"images": [\n{"id": 1,}]}', "not valid JSON .*line 2"),
         (b"[" * 100_000, "not valid JSON"),
-        ('{"images": ["é"]}'.encode("cp1252"), "not UTF-8"),
+        ('{"images": ["é"]}'.encode("cp1252"), "not valid JSON in UTF-8"),
         (b'[{"image_id": 1, "score": 0.5}]', "no list called 'images'"),
         (b'{"images": [], "annotations": [], "categories": []}', "lists no images"),
     ],
@@ -81,6 +81,6 @@ def test_a_file_that_is_not_coco_json_is_refused_by_name(content, message, tmp_p
 
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "a.json").open("wb") as file:
-        file.truncate(coco_json.MAX_JSON_BYTES + 1)
+        file.truncate(MAX_JSON_BYTES + 1)
     with pytest.raises(InputError, match="over the limit of 2 GB"):
         read_coco(tmp_path / "a.json")

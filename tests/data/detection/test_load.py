@@ -50,8 +50,7 @@ def test_each_split_gets_its_own_images_and_the_test_split_is_not_opened(
     write_json(tmp_path / "annotations/person_keypoints_train2017.json", document(["0.png"]))
     data = load(tmp_path)
     assert (data.classes, data.test) == (("cat", "dog"), None)
-    (note,) = data.notes
-    assert str(named(annotations, "test").relative_to(tmp_path)) in note
+    assert str(named(annotations, "test").relative_to(tmp_path)) in " ".join(data.notes)
     assert data.train["image"].shape == (3, 64, 64, 3)
     assert data.validation["image"].shape == (2, 32, 32, 3)
     assert data.validation["size"].tolist() == [[64, 32]] * 2
@@ -86,7 +85,7 @@ def test_joined_names_are_splits_and_a_file_of_two_splits_is_left_out(tmp_path):
     write_json(tmp_path / "trainval.json", document(["0.png"]))
     data = load(tmp_path)
     assert red_box(data.validation["image"][0]).tolist() == OTHER_SHARES
-    assert data.notes == ("Other JSON files are not read: trainval.json.",)
+    assert data.notes == ("Other annotations are not read: trainval.json.",)
 
 
 def with_boxes(folder, boxes, sized=True, **fields):
@@ -143,7 +142,7 @@ def test_a_single_file_gives_a_hold_out_that_ignores_the_order_of_its_entries(tm
     held = set(data.validation["areas"].ravel())
     assert held | set(data.train["areas"].ravel()) == set(range(1, 21))
     assert (len(held), len(data.train["areas"])) == (2, 18)
-    assert "2 of 20 training images are held out" in data.notes[0]
+    assert "2 of 20 images are held out" in data.notes[0]
     for image, annotation in zip(content["images"], content["annotations"], strict=True):
         image["id"] = annotation["image_id"] = 1000 - image["id"]
     write_json(path, content)
@@ -179,8 +178,7 @@ def test_categories_are_matched_by_name_across_files(folder):
 def test_images_that_are_in_both_splits_are_pointed_out(tmp_path):
     write_split(tmp_path / "all.json", tmp_path / "images", count=3)
     write_json(tmp_path / "val.json", document(["1.png", "2.png"]))
-    (note,) = load(tmp_path).notes
-    assert note.startswith("Validation images that are also training images: 2.")
+    assert load(tmp_path).overlap == (1, "2 of 2 validation images are also trained on.")
 
 
 def save_with_tag(image, path, orientation):
@@ -248,7 +246,7 @@ def test_an_unusable_image_is_named_and_skipped_only_on_request(spoil, cause, fo
     spoil(folder / "train/1.png")
     data = load(folder, skip_unreadable=True)
     assert len(data.train["image"]) == 2
-    assert data.notes == (f"Unreadable images skipped: 1 ({folder / 'train/1.png'}).",)
+    assert data.notes == ("Unreadable images skipped: 1 (1.png).",)
     with pytest.raises(InputError, match=rf"train/1\.png.*{cause}.*skip_unreadable"):
         load(folder)
 
@@ -286,7 +284,7 @@ def test_a_folder_that_cannot_be_used_is_refused_with_the_cause(name, content, m
 
 
 def test_paths_without_training_data_are_refused(folder):
-    with pytest.raises(InputError, match="holds no COCO annotations"):
+    with pytest.raises(InputError, match="holds nothing to read"):
         load(folder / "train")
     with pytest.raises(InputError, match="no file or folder"):
         load(folder / "nothing")
@@ -294,7 +292,7 @@ def test_paths_without_training_data_are_refused(folder):
         load_detection(None, None, 8, 8)
     with pytest.raises(InputError, match="named as a test split"):
         load(write_json(folder / "instances_test-dev2017.json", document(["0.png"])))
-    with pytest.raises(InputError, match="no readable training image"):
+    with pytest.raises(InputError, match="too few images"):
         load(write_json(folder / "train.json", document(["0.png"])))
 
 
@@ -311,3 +309,14 @@ def test_bccd_has_its_published_counts(real_data):
     assert data.classes == ("RBC", "WBC", "Platelets")
     counts = [(len(x["labels"]), (x["labels"] >= 0).sum()) for x in (data.train, data.validation)]
     assert counts == [(205, 2804), (87, 1137)]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("Dog", "'Dog' and 'dog'"), ("ox", "'ox' is in the v")]
+)
+def test_a_class_that_training_lacks_or_spells_otherwise_is_refused(name, message, folder):
+    write_json(
+        folder / "val.json", document(["0.png"]) | {"categories": [{"id": 17, "name": name}]}
+    )
+    with pytest.raises(InputError, match=message):
+        load(folder)

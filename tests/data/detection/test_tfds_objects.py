@@ -39,12 +39,13 @@ def test_boxes_lie_on_their_objects_and_odd_ones_are_handled(tmp_path):
 
 
 def test_a_damaged_image_is_named_and_skipped_only_on_request(tmp_path):
-    train = [record((1, BOX, False))] * 9 + [record(jpeg=JPEG[:-40])]
+    jpegs = (encode(picture([n, 4, 16, 12]), "JPEG") for n in range(9))
+    train = [record((1, BOX, False), jpeg=x) for x in jpegs] + [record(jpeg=JPEG[:-40])]
     path = str(build_tfds(tmp_path, "coco/2017", FEATURES, {"train": train}))
     with pytest.raises(InputError, match=r"000000000007\.jpg in record 9"):
         load_detection(path, None, 8, 8)
     held, skipped = load_detection(path, None, 8, 8, skip_unreadable=True).notes
-    assert "1 of 10 training images are held out" in held
+    assert "1 of 10 images are held out" in held
     assert skipped.startswith("Unreadable images skipped: 1 ")
 
 

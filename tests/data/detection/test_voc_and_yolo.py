@@ -87,7 +87,9 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_layout_reads_like_coco(tmp_path, layout):
     for split, count in (("train", 3), ("val", 2)):
-        write_split(tmp_path / f"coco/{split}/boxes.json", tmp_path / f"coco/{split}", count)
+        write_split(
+            tmp_path / f"coco/{split}/boxes.json", tmp_path / f"coco/{split}", count, marked=False
+        )
     files, inside = LAYOUTS[layout]
     assert_same(load(write(tmp_path / "data", files) / inside), load(tmp_path / "coco"))
 
@@ -97,9 +99,9 @@ def test_images_without_boxes_are_counted(tmp_path):
         write(tmp_path / "a", YOLO | {"images/train/9.png": None, "labels/val/7.txt": LINE})
     )
     assert (data.train["labels"].tolist(), list(data.classes)) == ([[1]] * 3 + [[-1]], ["0", "1"])
-    assert all(x in " ".join(data.notes) for x in ("1, such as 9.png", "1, such as 7.txt"))
+    assert all(x in " ".join(data.notes) for x in ("no object: images/train/9.png", "val/7.txt"))
     data = load(write(tmp_path / "b", LAYOUTS["voc"][0] | {"JPEGImages/9.png": None}))
-    assert "Images without an XML file are left out: 1." in data.notes
+    assert "without annotations are not read: JPEGImages/9.png." in data.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from echo_bench.data.images.decode import Square, UnreadableImage, open_image
+from echo_bench.data.checks import Unreadable
+from echo_bench.data.images.decode import Square, open_image
 from tests.tfds_builders import encode
 
 ORANGE = (200, 120, 40)
@@ -103,7 +104,7 @@ def test_a_large_jpeg_is_reduced_while_both_sides_stay_long_enough():
     ids=["empty", "html", "eps", "cut jpeg", "cut png", "large", "huge"],
 )
 def test_an_unreadable_image_is_refused_with_its_name_and_the_cause(data, cause):
-    with pytest.raises(UnreadableImage, match=f"the image cat.jpg: .*{cause}"):
+    with pytest.raises(Unreadable, match=f"read cat.jpg: .*{cause}"):
         open_image(data, "cat.jpg", at_least=1)
 
 

@@ -6,8 +6,7 @@ import pytest
 from PIL import Image
 
 from echo_bench import InputError
-from echo_bench.data.images import load_images
-from echo_bench.data.images.scan import scan
+from echo_bench.data.images import examples, load_images
 from echo_bench.data.images.stored import Decoded
 from echo_bench.data.splits import as_split
 from tests.tfds_builders import encode
@@ -121,14 +120,16 @@ def test_a_class_called_train_may_have_splits_inside(tmp_path):
 
 def test_splits_that_are_wrapped_twice_may_stand_beside_unlabelled_images(tmp_path):
     files = two_classes(2, "seg_train/seg_train/") | two_classes(1, "seg_test/seg_test/")
-    data = load(write(tmp_path, files | {"seg_pred/seg_pred/a.png": 9}))
+    data = load(write(tmp_path, files | {"seg_pred/seg_pred/a.png": 9}), splits="seg_pred:skip")
     assert (data.classes, rows(data.test)) == (("cat", "dog"), [(0, 0), (1, 1)])
 
 
 @pytest.mark.parametrize("name", ["extra", "train_old", "trainval"])
-def test_a_folder_that_is_no_split_is_named_and_may_be_made_one(tmp_path, name):
+def test_a_folder_that_is_no_split_is_refused_until_it_is_skipped_or_made_one(tmp_path, name):
     root = write(tmp_path, two_classes(2, "train/") | {f"{name}/dog/a.png": 99})
-    assert f"are not read: {name}/." in load(root).notes[0]
+    with pytest.raises(InputError, match=f"splits={name}:train.*splits={name}:skip"):
+        load(root)
+    assert f"are not read: {name}/dog/a.png." in load(root, splits=f"{name}:skip").notes[0]
     assert rows(load(root, splits=f"{name}:validation").validation) == [(99, 1)]
 
 
@@ -169,7 +170,7 @@ def test_splits_with_unknown_names_are_pointed_out(tmp_path):
 )
 def test_a_mistyped_choice_of_splits_is_refused(tmp_path, option, message):
     with pytest.raises(InputError, match=message):
-        load(write(tmp_path, two_classes(2, "train/") | two_classes(1, "extra/")), splits=option)
+        load(write(tmp_path, two_classes(2, "train/")), splits=option)
 
 
 def test_strays_and_a_wrapping_folder_change_nothing(tmp_path):
@@ -187,8 +188,11 @@ def test_strays_and_a_wrapping_folder_change_nothing(tmp_path):
 
 
 def test_files_that_are_left_out_are_counted(tmp_path):
-    data = load(write(tmp_path, two_classes() | {"cat/no extension": 7, "preview.jpg": 9}))
-    assert "left out: 2, such as" in data.notes[0]
+    root = write(tmp_path, two_classes() | {"cat/no extension": 7, "preview.jpg": 9})
+    with pytest.raises(InputError, match="cat/no extension would not be read"):
+        load(root)
+    notes = " ".join(load(root, skip_unreadable=True).notes)
+    assert all(f"are not read: {name}." in notes for name in ("preview.jpg", "cat/no extension"))
 
 
 def test_names_may_hold_capitals_spaces_and_accents_in_either_form(tmp_path):
@@ -221,7 +225,9 @@ def test_no_example_depends_on_the_number_of_workers(tmp_path, monkeypatch):
     assert rows(lazy, workers=5) == expected
     for workers in (1, 5):
         monkeypatch.setenv("ECHO_BENCH_CACHE", str(tmp_path / f"cache{workers}"))
-        assert rows(scan(lazy, keep=True, skip_unreadable=True, workers=workers)[1]) == expected
+        monkeypatch.setattr(examples, "_WORTH_PROCESSES", 0)
+        monkeypatch.setattr(examples.machine, "threads", lambda workers=workers: workers)
+        assert rows(load(root, skip_unreadable=True).train) == expected
 
 
 def test_images_are_decoded_again_only_after_a_file_changes(tmp_path, monkeypatch):
@@ -265,9 +271,10 @@ def test_data_too_large_to_keep_is_read_from_disk(tmp_path, monkeypatch):
         ({"a.png": 0, "b.png": 1}, "no class folders"),
         ({"cat/a.png": 0, "cat/b.png": 1}, "only the class 'cat'"),
         (two_classes(2, "train/") | {"val/a.png": 0}, "val has no class folders"),
-        (two_classes(2, "train/") | {"val/Cat/a.png": 0}, "'Cat' is in .*val but has no images"),
-        (two_classes(2, "train/") | {"val/cat/a.png": 0, "valid/cat/a.png": 0}, "Keep one"),
-        (two_classes(2, "test/"), "no train folder beside test"),
+        (two_classes(2, "train/") | {"val/Cat/a.png": 0}, "classes 'Cat' and 'cat'"),
+        (two_classes(2, "train/") | {"val/cat/a.png": 0, "val_old/cat/a.png": 0}, "val_old:skip"),
+        ({"Daisy/a.png": 0, "daisy/b.png": 1}, "classes 'Daisy' and 'daisy'"),
+        (two_classes(2, "test/"), "no training split"),
     ],
 )
 def test_a_wrong_layout_is_explained(tmp_path, files, message):
@@ -278,7 +285,7 @@ def test_a_wrong_layout_is_explained(tmp_path, files, message):
 def test_a_wrong_path_is_explained(tmp_path):
     with pytest.raises(InputError, match=r"no file or folder at .*absent"):
         load(tmp_path / "absent")
-    with pytest.raises(InputError, match=r"pets\.zip as data.*Unpack"):
+    with pytest.raises(InputError, match=r"pets\.zip holds nothing to read"):
         load(write(tmp_path, {"pets.zip": b"PK"}) / "pets.zip")
     with pytest.raises(InputError, match="needs --data"):
         load_images(None, None, 4, 4)

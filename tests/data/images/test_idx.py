@@ -1,4 +1,5 @@
 import gzip
+import io
 import struct
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 from echo_bench import InputError
 from echo_bench.data.images import load_images
-from echo_bench.data.images.idx import read_idx
+from echo_bench.data.images.arrays import read_idx
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (50, 6, 6), np.uint8)
 IMAGES[:, 0, 0] = np.arange(50)
@@ -72,7 +73,7 @@ def test_one_of_several_sets_is_chosen_by_a_file(tmp_path):
     write(write(tmp_path, "a-{}".format), "b-{}".format)
     (tmp_path / f"a-{TRAIN_IMAGES}").write_bytes(b"")
     assert len(load(tmp_path / f"b-{TRAIN_IMAGES}").train["label"]) == 36
-    with pytest.raises(InputError, match=r"several IDX data sets \(a-\*, b-\*\)"):
+    with pytest.raises(InputError, match="several IDX data sets"):
         load(tmp_path)
 
 
@@ -84,9 +85,9 @@ def test_arrays_are_fitted_to_a_workload_of_another_size(tmp_path, keep_decoded)
     np.testing.assert_array_equal(image, np.full((8, 8, 3), 70))
 
 
-def test_wider_types_are_big_endian(tmp_path):
-    (tmp_path / "wide").write_bytes(idx(np.array([1, 258, -3], ">i4"), 0x0C))
-    assert read_idx(tmp_path / "wide").tolist() == [1, 258, -3]
+def test_wider_types_are_big_endian():
+    stream = io.BytesIO(idx(np.array([1, 258, -3], ">i4"), 0x0C))
+    assert read_idx(stream, "wide").tolist() == [1, 258, -3]
 
 
 WHOLE = idx(IMAGES[:40])
@@ -97,9 +98,9 @@ DAMAGED = {
     "cut": (WHOLE[:-1], "is cut off"),
     "cut gzip": (PACKED[:700], "is cut off"),
     "cut in gzip's trailer": (PACKED[:-3], "is cut off"),
-    "flipped bit": (PACKED[:700] + bytes([PACKED[700] ^ 1]) + PACKED[701:], "is damaged"),
-    "too long": (WHOLE + b"\0", "is longer than its header"),
-    "web page": (b"<!DOCTYPE html><html>", "is not an IDX file.*DOCTYPE"),
+    "flipped bit": (PACKED[:700] + bytes([PACKED[700] ^ 1]) + PACKED[701:], "damaged .CRC"),
+    "too long": (WHOLE + b"\0", "longer than its header"),
+    "web page": (b"<!DOCTYPE html><html>", "no IDX file.*DOCTYPE"),
     "huge": (struct.pack(">4I", 0x803, 2**31, 28, 28), "holds 1.7 TB.*limit of 8 GB"),
 }
 
@@ -108,16 +109,14 @@ DAMAGED = {
 def test_a_damaged_file_is_named(tmp_path, damage):
     content, message = DAMAGED[damage]
     (write(tmp_path) / TRAIN_IMAGES).write_bytes(content)
-    with pytest.raises(InputError, match=f"{TRAIN_IMAGES} {message}"):
+    with pytest.raises(InputError, match=f"{TRAIN_IMAGES}.* {message}"):
         load(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "name", [TRAIN_IMAGES, "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte"]
-)
+@pytest.mark.parametrize("name", [TRAIN_IMAGES, "train-labels-idx1-ubyte"])
 def test_a_missing_file_is_named(tmp_path, name):
     (write(tmp_path) / name).unlink()
-    with pytest.raises(InputError, match=f"{name} is missing"):
+    with pytest.raises(InputError, match=f"no {name.split('-')[1]} for its train split"):
         load(tmp_path)
 
 

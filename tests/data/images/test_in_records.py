@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from echo_bench import InputError
+from echo_bench.data.cache import Loading, loading
 from echo_bench.data.detection import load_detection
 from echo_bench.data.images import load_images
 from echo_bench.data.remote import local_data
@@ -100,7 +101,8 @@ def test_remote_files_stream_whether_or_not_they_are_copied(tmp_path, monkeypatc
         with_classes(write_split(tmp_path, "tar", ROWS)), None, 4, 4, keep_decoded=False
     )
     with web.serving(tmp_path) as server:
-        data = load_images(local_data(server.url), None, 4, 4, keep_decoded=False)
+        with loading(Loading()):
+            data = load_images(local_data(server.url), None, 4, 4, keep_decoded=False)
         before = server.sent
         assert np.array_equal(whole(data.streamed)["image"], whole(local.train)["image"])
     assert server.sent > before

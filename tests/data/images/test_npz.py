@@ -117,12 +117,15 @@ def test_a_folder_may_hold_one_archive_a_split(tmp_path):
         ({"x": IMAGES, "y": LABELS[:5]}, r"12 images .* labels of shape \(5,\)"),
         ({"x": IMAGES, "y": LABELS / 2}, "not classes"),
         ({"x": IMAGES, "y": np.ones((12, 3))}, "one one-hot row"),
-        ({"x": IMAGES, "y": LABELS.astype(object)}, "y.npy in .* holds Python objects"),
+        ({"x": IMAGES, "y": LABELS.astype(object)}, "data.npz holds Python objects"),
         ({"x": IMAGES / 128 - 1, "y": LABELS}, "run from -1 to .* without normalising"),
         ({"x": IMAGES * np.nan, "y": LABELS}, "run from nan"),
         ({"x": np.ones((12, 7)), "y": LABELS}, r"of shape \(12, 7\)"),
         ({"x": IMAGES[:0], "y": LABELS[:0]}, "at least one image"),
-        ({"x": IMAGES, "y": LABELS, "x_val": IMAGES, "y_val": LABELS + 1}, "label 3 is in the val"),
+        (
+            {"x": IMAGES, "y": LABELS, "x_val": IMAGES, "y_val": LABELS + 1},
+            "class '3' is in the val",
+        ),
         ({"x": IMAGES / 255, "y": LABELS, "x_val": IMAGES, "y_val": LABELS}, "same scale"),
     ],
 )

@@ -65,9 +65,11 @@ def test_a_table_may_lie_in_each_splits_folder(tmp_path):
     assert labels(write(tmp_path, tables, "{split}/{n}.png")) == [TRAIN, VALIDATION]
 
 
-def test_class_folders_go_first_and_a_note_names_the_table(tmp_path):
+def test_a_table_that_contradicts_class_folders_is_refused_until_one_is_chosen(tmp_path):
     write(tmp_path, {"labels.csv": CLEAN}, "batch{n}/{n}.png")
-    data = load_images(str(tmp_path), None, 4, 4)
+    with pytest.raises(InputError, match="other labels or splits than their folders"):
+        labels(tmp_path)
+    data = load_images(str(tmp_path), None, 4, 4, splits="labels:skip")
     assert (data.classes[0], "labels.csv" in " ".join(data.notes)) == ("batch1", True)
     assert labels(tmp_path / "labels.csv") == [TRAIN, VALIDATION]
 
@@ -82,24 +84,28 @@ def test_numbered_classes_are_in_the_order_of_their_numbers(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("2.png,dog", "2.png,", "line 3, has no label"),
+        ("2.png,dog", "2.png,", "line 3: it has no label"),
         (
             "2.png,dog",
             "1.png,dog",
-            "line 3, gives 1.png the label 'dog', and an earlier line 'cat'",
+            "line 3, gives .*1.png the label 'dog', and an earlier line 'cat'",
         ),
-        ("3.png,cat", "3.png,Cat", "the labels 'Cat' and 'cat'"),
+        ("3.png,cat", "3.png,Cat", "the classes 'Cat' and 'cat'"),
         ("2.png,dog", "2.png,0.5", "a quantity"),
         ("5.png,cat", "5.png,cow", "'cow' is in the validation split"),
         ("cat,val", "cat,fold1", "has the split 'fold1'"),
-        ("cat,val", "cat,val,more", "more columns than its header"),
-        ("label,split", "kind,part", "which column .* has the labels"),
+        ("cat,val", "cat,val,more", "has 4 cells, not 3"),
         ("3.png", "9.png", "9.png.* skip_unreadable"),
     ],
 )
 def test_a_doubtful_table_is_refused_by_its_cause(tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
         labels(write(tmp_path, {"a.csv": CLEAN.replace(old, new)}))
+
+
+def test_two_columns_that_could_be_the_labels_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"which column .* has the labels"):
+        labels(write(tmp_path, two("image,kind,place\n", "{n}.png,{label},home\n")))
 
 
 def test_a_name_that_fits_two_images_is_refused(tmp_path):

@@ -7,14 +7,13 @@ import pytest
 
 from echo_bench import InputError
 from echo_bench.data.records import file
-from echo_bench.data.records.finding import find_records
-from tests.record_files import SUFFIXES, write, write_split
+from tests.record_files import SUFFIXES, found_in, write, write_split
 
 every_format = pytest.mark.parametrize("suffix", SUFFIXES)
 
 
 def contents(path, block_bytes=5000):
-    files = find_records(str(path)).splits["train"]
+    files = found_in(path).splits["train"]
     records = [x.parse() for each in files.read(files.blocks(block_bytes)) for x in each.each()]
     return [x.get("image", x.get("jpg")) for x in records]
 
@@ -101,9 +100,12 @@ def test_splits_go_by_the_files_names(tmp_path):
     for split in ("train", "validation", "test"):
         write_split(tmp_path / "data", "parquet", rows(4, 9), 2, split)
     (tmp_path / "README.md").write_text("About the data. " * 9999)
-    found = find_records(str(tmp_path))
-    assert {x: len(y.files) for x, y in found.splits.items()} == dict.fromkeys(found.sources, 2)
-    assert found.sources["validation"] == "data/validation-00000-of-00002.parquet and 1 more"
+    found = found_in(tmp_path)
+    assert {x: len(y.files) for x, y in found.splits.items()} == {
+        "train": 2,
+        "validation": 2,
+        "test": 2,
+    }
 
 
 @pytest.mark.parametrize(
@@ -111,7 +113,7 @@ def test_splits_go_by_the_files_names(tmp_path):
     [
         (["v1/train-0.parquet", "v2/train-0.parquet"], "several data sets.*v1/, v2/"),
         (["a.tar", "a.tfrecord"], "Keep one format"),
-        (["val.tar", "test.tar"], "no records to train on"),
+        (["val.tar", "test.tar"], "no training split"),
         (["trainval.tar", "val.tar"], "Cannot tell by its name"),
     ],
 )
@@ -119,10 +121,10 @@ def test_an_ambiguous_folder_is_refused(tmp_path, names, message):
     for name in names:
         write(tmp_path / name, rows(2, 9))
     with pytest.raises(InputError, match=message):
-        find_records(str(tmp_path))
+        found_in(tmp_path)
 
 
 def test_the_archive_that_the_data_came_in_is_not_the_data(tmp_path):
     archive = write(tmp_path / "photos.tar", rows(9, 9000))
     (tmp_path / "0.jpg").write_bytes(bytes(archive.stat().st_size // 2))
-    assert find_records(str(tmp_path)) is None
+    assert found_in(tmp_path) is None

@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 
 from echo_bench import InputError
+from echo_bench.data.checks import Checks
+from echo_bench.data.listing import File
 from echo_bench.data.records import files
-from echo_bench.data.records.decoding import Skipping
-from echo_bench.data.records.file import Stored
-from echo_bench.data.records.finding import find_records
 from echo_bench.data.records.stream import InRecords
 from echo_bench.data.splits import Reading
 from tests import web
-from tests.record_files import SUFFIXES, write_split
+from tests.record_files import SUFFIXES, found_in, write_split
 from tests.record_numbers import Numbers
 
 RECORDS = 900
@@ -36,7 +35,7 @@ def _small_blocks(monkeypatch):
 
 
 def opened(place):
-    return InRecords(find_records(str(place)).splits["train"], Numbers(), Skipping(False))
+    return InRecords(found_in(place).splits["train"], Numbers(), Checks())
 
 
 def first(chunks, count):
@@ -82,11 +81,11 @@ def test_a_stream_resumes_exactly_whatever_is_marked(folder, marked, reading):
 
 
 def test_resuming_reads_what_is_remembered_and_the_blocks_being_mixed(folder, monkeypatch):
-    earlier, resumed, read, original = opened(folder), opened(folder), [], Stored.read
+    earlier, resumed, read, original = opened(folder), opened(folder), [], File.read
     first(earlier.stream(Reading(0, 7)), 5000)
     resumed.add_marks(earlier.marks)
     first(resumed.stream(Reading(1, 7)), 200)  # The files' own indices are read once.
-    monkeypatch.setattr(Stored, "read", lambda *x: read.append(x[2] - x[1]) or original(*x))
+    monkeypatch.setattr(File, "read", lambda *x: read.append(x[2] - x[1]) or original(*x))
     first(resumed.resume(Reading(0, 7), np.arange(4950, 5000), 5000), 51)
     assert len(read) <= 16 + 50 // 8 + 2
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from echo_bench import InputError
-from echo_bench.data.text import TextOptions, corpus, load_text, tokens
+from echo_bench.data.text import corpus, text_data, tokens
 from tests.texts import decoded, load, sentences, wet, write
 
 LINES = sentences(200)
@@ -91,7 +91,7 @@ def test_an_interrupted_run_leaves_nothing_for_the_next_to_trust(tmp_path, monke
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(corpus, "separate_examples", fill_the_disk)
+        patch.setattr(corpus, "write_tokens", fill_the_disk)
         with pytest.raises(InputError, match=r"No space left.*ECHO_BENCH_CACHE"):
             load(write(tmp_path / "a.txt", LINES))
     assert not list((tmp_path / "cache/tokens").iterdir())
@@ -100,13 +100,13 @@ def test_an_interrupted_run_leaves_nothing_for_the_next_to_trust(tmp_path, monke
 
 def test_an_unreadable_file_is_named_and_skipped_whole_only_when_asked(tmp_path):
     clean = load(write(tmp_path / "a.txt", LINES))
-    (tmp_path / "b.txt").write_bytes("\n".join(sentences(200, seed=1)).encode() + b"\n\xff")
+    (tmp_path / "b.txt").write_bytes("\n".join(sentences(100, seed=1)).encode() + b"\n\xff")
     (tmp_path / "c.txt").symlink_to("gone.txt")
-    with pytest.raises(InputError, match=r"b\.txt, line 201, .*skip_unreadable=true"):
+    with pytest.raises(InputError, match=r"b\.txt, line 101, .*skip_unreadable=true"):
         load(tmp_path)
     data = load(tmp_path, skip_unreadable=True)
     assert data.fingerprint == clean.fingerprint
-    assert all(part in data.notes[0] for part in ("Skipped 2 unreadable files", "b.txt", "c.txt"))
+    assert all(part in data.notes[-1] for part in ("Unreadable files skipped: 2", "b.txt", "c.txt"))
 
 
 @pytest.mark.parametrize("lines", [[], ["", " "], ["one line"], ["the same line"] * 50])
@@ -138,6 +138,4 @@ def test_options_out_of_range_and_missing_data_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"vocabulary_size is 100\. Give a number from 320"):
         load(tmp_path, vocabulary_size=100)
     with pytest.raises(InputError, match="needs --data"):
-        load_text(
-            None, None, TextOptions(vocabulary_size=400, sequence_length=8, validation_characters=9)
-        )
+        text_data(None, vocabulary_size=400, sequence_length=8, validation_characters=9)(None)

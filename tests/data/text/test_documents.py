@@ -6,8 +6,7 @@ import lzma
 
 import pytest
 
-from echo_bench import InputError
-from echo_bench.data.text import documents
+from echo_bench import InputError, text_files
 from echo_bench.data.text.documents import DocumentReader
 
 LINES = ["The café opened.", "A “second” line", "Third"]
@@ -19,7 +18,7 @@ RECORDS = "".join(json.dumps({"url": "u", "text": line}) + "\n" for line in LINE
 def read(tmp_path):
     def read(content, name="my text.txt", **options):
         (tmp_path / name).write_bytes(content)
-        return list(DocumentReader(**options)(tmp_path / name))
+        return [text for text, _ in DocumentReader(**options)(tmp_path / name)]
 
     return read
 
@@ -52,7 +51,7 @@ def test_files_as_people_save_them_read_like_clean_ones(read, save):
     ("text", "encoding"),
     [
         ("déjà vu", "cp1252"),
-        ("plain", "utf-16-le"),
+        ("Привет, мир", "utf-16-le"),
         ("日本語", "shift_jis"),
         ("日本語", "iso2022_jp"),
     ],
@@ -79,13 +78,13 @@ def test_naming_an_encoding_does_not_garble_utf8_files(read):
 
 
 @pytest.mark.parametrize("encoding", ["latin-99", "hex"])
-def test_an_unknown_encoding_is_refused(encoding):
+def test_an_unknown_encoding_is_refused(read, encoding):
     with pytest.raises(InputError, match=f"Unknown encoding '{encoding}'"):
-        DocumentReader(encoding)
+        read(b"a", encoding=encoding)
 
 
 def test_a_line_past_the_limit_is_refused_without_reading_the_rest(read, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_LINE_CHARACTERS", 1000)
+    monkeypatch.setattr(text_files, "MAX_LINE_CHARACTERS", 1000)
     assert read(b"a" * 1000 + b"\r\n") == ["a" * 1000]
     # Reading this line to its end would meet the damage instead.
     cut_short = gzip.compress(b"ok\n" + b"a" * 10**7)[:-100]
@@ -103,10 +102,10 @@ def test_a_download_that_was_cut_short_is_named(read, compress):
     ("record", "cause"),
     [
         ('{"text": "cut', "is not a JSON record"),
-        ('{"body": "b"}', r"fields \['body'\].*text_field=NAME"),
-        ('{"text": null}', "has null in the field 'text'"),
-        ('["a", "b"]', "no fields"),
-        ('{"text": "\\ud83d"}', "surrogate"),
+        ('{"body": "b"}', r"only \['body'\].*text_field=NAME"),
+        ('{"text": null}', "field 'text'; it has null"),
+        ('["a", "b"]', r'it has \["a", "b"\]'),
+        ('{"text": "\\ud83d"}', "ud83d"),
     ],
 )
 def test_a_bad_record_is_refused_with_its_line(read, record, cause):

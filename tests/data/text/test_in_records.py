@@ -6,7 +6,7 @@ import pytest
 
 from echo_bench import InputError
 from echo_bench.data.splits import Reading
-from echo_bench.data.text import by_index
+from echo_bench.data.text import in_records
 from tests.record_files import SUFFIXES, write_split
 from tests.texts import decoded, load, rows, sentences
 from tests.tfds_builders import build_tfds, tfds
@@ -32,7 +32,7 @@ def data(tmp_path_factory):
 def test_the_first_tenth_is_held_out_and_nothing_else_is_lost(data):
     assert decoded(data, "validation") == ["zyzzyva zyzzyva"] * 10
     assert decoded(data, "train") == LINES[10:]
-    assert "10 of 100 records are held out" in data.notes[0]
+    assert "10 of 100 records are held out" in data.notes[1]
 
 
 def test_only_training_text_shapes_the_vocabulary(data):
@@ -61,9 +61,9 @@ def test_shards_start_on_different_records(data):
 def test_a_given_validation_split_is_used_up_to_the_limit(tmp_path):
     folder = build(tmp_path, ["article"], train=LINES[:20], validation=["123456789"] * 8)
     whole, part = load(folder), load(folder, validation_characters=30)
-    assert (decoded(whole, "train"), whole.notes) == (LINES[:20], [])
+    assert (decoded(whole, "train"), whole.notes) == (LINES[:20], ())
     assert [len(decoded(data, "validation")) for data in (whole, part)] == [8, 3]
-    assert "3 of its split's 8 records" in part.notes[0]
+    assert "its first 3 records" in part.notes[0]
 
 
 def test_one_of_several_text_features_must_be_named(tmp_path):
@@ -73,12 +73,13 @@ def test_one_of_several_text_features_must_be_named(tmp_path):
     assert decoded(load(folder, text_field="article"), "train") == LINES[2:20]
 
 
-def test_a_record_that_is_not_utf8_is_named_and_skipped_only_when_asked(tmp_path, caplog):
+def test_a_record_that_is_not_utf8_is_named_and_skipped_only_when_asked(tmp_path):
     folder = build(tmp_path, train=[*LINES[:19], b"caf\xe9"])
     with pytest.raises(InputError, match=r"Record 9 of .*01-of-00002 is not UTF-8.*skip_unr"):
         load(folder)
-    assert decoded(load(folder, skip_unreadable=True), "train") == LINES[2:19]
-    assert caplog.text.count("Skipped unreadable records") == caplog.text.count("1. Record 9 ") == 1
+    data = load(folder, skip_unreadable=True)
+    assert decoded(data, "train") == LINES[2:19]
+    assert data.notes[-1].startswith("Unreadable records skipped: 1 (")
 
 
 def test_a_test_split_is_never_trained_on(tmp_path):
@@ -103,8 +104,8 @@ def test_another_column_must_be_named(tmp_path):
 
 
 def test_by_index_a_stream_resumes_from_its_last_mark(data, monkeypatch):
-    monkeypatch.setattr(by_index, "_TASKS_A_MARK", 2)
-    reading, fetched, original = Reading(seed=9, chunk_size=7), [], by_index.ByIndex._fetch
+    monkeypatch.setattr(in_records, "_TASKS_A_MARK", 2)
+    reading, fetched, original = Reading(seed=9, chunk_size=7), [], in_records.ByIndex._fetch
 
     def first(chunks, count):
         return list(
@@ -112,7 +113,7 @@ def test_by_index_a_stream_resumes_from_its_last_mark(data, monkeypatch):
         )
 
     whole = first(data.train.stream(reading), 3010)
-    monkeypatch.setattr(by_index.ByIndex, "_fetch", lambda *x: fetched.append(1) or original(*x))
+    monkeypatch.setattr(in_records.ByIndex, "_fetch", lambda *x: fetched.append(1) or original(*x))
     assert first(data.train.resume(reading, np.array([2990]), 3000), 11) == [
         whole[2990],
         *whole[3000:],

@@ -8,7 +8,7 @@ NUMBERED = "".join(f"{n}\tSentence {'abcdef'[n]} is here.\n" for n in range(6))
 
 def read(folder, name, content, field="text"):
     (folder / name).write_text(content)
-    return list(DocumentReader(text_field=field)(folder / name))
+    return [text for text, _ in DocumentReader(text_field=field)(folder / name)]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from echo_bench.data.splits import Reading
+from echo_bench.data.splits import Reading, as_split
 from echo_bench.data.text import tokens
 from echo_bench.data.text.passages import passages
 from echo_bench.data.text.tokens import TokenFile, examples, write_tokens
@@ -32,7 +32,7 @@ def stored(tmp_path):
     table = np.arange(1, 51, dtype=np.uint16)[:, None].repeat(3, axis=1)
     table[np.arange(3) > np.arange(50)[:, None] % 3] = 0
     write_tokens(tmp_path / "train", np.array_split(table, 4))
-    return table, TokenFile(tmp_path / "train", "uint16", 3)
+    return table, as_split(TokenFile(tmp_path / "train", "uint16", 3))
 
 
 def first(split, count, **reading):

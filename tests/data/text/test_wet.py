@@ -11,7 +11,7 @@ PAGES = ["Title\nMenú principal", "Another page\nWARC/1.0\nwith a header inside
 
 def read(tmp_path, content):
     (tmp_path / "crawl").write_bytes(content)
-    return list(DocumentReader()(tmp_path / "crawl"))
+    return [text for text, _ in DocumentReader()(tmp_path / "crawl")]
 
 
 def test_pages_are_read_however_the_file_is_compressed(tmp_path):
@@ -22,7 +22,7 @@ def test_pages_are_read_however_the_file_is_compressed(tmp_path):
 
 @pytest.mark.parametrize("name", ["whirlwind.warc.wet", "whirlwind.warc.wet.gz"])
 def test_common_crawls_own_sample_gives_its_one_page(real_data, name):
-    (page,) = DocumentReader()(real_data / "commoncrawl-wet" / name)
+    ((page, _),) = DocumentReader()(real_data / "commoncrawl-wet" / name)
     assert page.startswith("Escopete - Biquipedia, a enciclopedia libre\nIr al contenido\nMenú")
     assert len(page.encode()) == 4456
 

@@ -11,7 +11,7 @@ import pytest
 from echo_bench import InputError
 from echo_bench.data.images import load_images
 from echo_bench.data.splits import as_split
-from echo_bench.data.tfds import NotPrepared, is_tfds, open_dataset
+from echo_bench.data.tfds import NotPrepared, open_dataset
 from tests.tfds_builders import build_tfds, encode, features_of, tfds
 
 LAYOUT = {"image": tfds.features.Image(), "label": tfds.features.ClassLabel(names=["cat", "dog"])}
@@ -55,7 +55,6 @@ def test_a_data_set_is_found_by_name_or_by_any_of_its_folders(root):
     folder = pets(root, "pets/small")
     names = ["pets", "pets/small", "tfds:pets/small:1.*.*"]
     for given in (*names, folder, *folder.parents[:3]):
-        assert is_tfds(given)
         assert open_dataset(given).name == "pets/small/1.0.0"
 
 
@@ -79,8 +78,11 @@ def test_a_users_own_files_are_not_taken_for_tfds(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mnist").mkdir()
     (tmp_path / "mnist/dataset_info.json").write_text("{}")
-    assert not any(map(is_tfds, ["mnist", "absent.txt", tmp_path / "absent", ""]))
-    assert is_tfds("tfds:mnist")
+    for path, message in (("mnist", "no class folders"), ("absent.txt", "no file or folder at")):
+        with pytest.raises(InputError, match=message):
+            load_images(path, None, 4, 4)
+    with pytest.raises(NotPrepared):
+        load_images("tfds:mnist", None, 4, 4)
 
 
 @pytest.mark.parametrize("name", ["fashion_mnist", "cifar10", "imagenet2012", "coco/2017", "c4/en"])

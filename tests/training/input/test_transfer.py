@@ -18,7 +18,7 @@ from tests.running import BLOBS, curves, finish, run, sets, start
 
 IDS = np.arange(5000, dtype=np.int32)
 SPLIT = as_split({"id": IDS, "odd": IDS % 2 == 1, "image": np.tile(np.float32(-IDS)[:, None], 500)})
-BLANK = Echoed({k: x[:8] for k, x in SPLIT.arrays.items()}, np.zeros((8, 2), np.uint32))
+BLANK = Echoed({k: x[:8] for k, x in SPLIT.source.arrays.items()}, np.zeros((8, 2), np.uint32))
 
 
 def sent(arm, depth=1, step=0, plain=False, calls=12, **options):

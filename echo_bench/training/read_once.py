@@ -9,7 +9,7 @@ from typing import IO
 
 from echo_bench.data.batch import Batch
 from echo_bench.data.cache import cache_folder
-from echo_bench.data.splits import Gathered, Split
+from echo_bench.data.splits import Indexed, Split
 
 # The share of the disk's free room that the examples may take.
 _DISK_SHARE = 0.5
@@ -20,7 +20,7 @@ class ReadOnce:
 
     def __init__(self, split: Split, part: int, parts: int, workers: int) -> None:
         self._split, self._share, self._workers = split, (part, parts), workers
-        self._worth_keeping = not isinstance(split, Gathered)
+        self._worth_keeping = not (isinstance(split, Indexed) and split.gathers)
         self._file: IO[bytes] | None = None
         self._count = 0
 

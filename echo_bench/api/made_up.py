@@ -8,7 +8,7 @@ import numpy as np
 
 from echo_bench.data.batch import Batch
 from echo_bench.data.dataset import Data
-from echo_bench.data.detection.tfds_objects import MAX_OBJECTS
+from echo_bench.data.detection.load import MAX_TFDS_OBJECTS
 from echo_bench.data.mri.masks import fixed_mask
 from echo_bench.data.speech.features import LogMel
 
@@ -31,7 +31,7 @@ def whole_images(train_size: int, eval_size: int, classes: int) -> Data:
 
 def boxes(train_size: int, eval_size: int, classes: int) -> Data:
     def objects(random: np.random.Generator, count: int) -> Batch:
-        rows = (count, MAX_OBJECTS)
+        rows = (count, MAX_TFDS_OBJECTS)
         corners = random.uniform(0, 0.5, (*rows, 2))
         labels = random.integers(classes, size=rows, dtype=np.int32)
         # COCO's images hold seven objects on average.

@@ -1,0 +1,140 @@
+"""Turns what a workload's `data` gives into splits that have passed the checks."""
+
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from echo_bench.data.batch import Batch, concatenate
+from echo_bench.data.cache import Loading, current, digest
+from echo_bench.data.checks import Checked, Checks, contents_of, overlap_notes, repeat_by_chance
+from echo_bench.data.dataset import Data
+from echo_bench.data.splits import Indexed, Split, as_split
+from echo_bench.data.splits.indexed import Arrays
+from echo_bench.data.splits.ragged import MaxLengths, PaddedExamples
+from echo_bench.errors import InputError, listed
+
+_TITLES = {"train": "Training", "validation": "Validation", "test": "Test"}
+# Of a split that is not in memory, so many examples are checked for copies.
+_FIRST_EXAMPLES = 256
+_MOST_BYTES, _BYTES_AT_ONCE = 4e9, 1 << 22
+_MOST_COLUMNS = 100
+
+
+def checked(data: Data) -> Data:
+    """With its splits as `Split`s, but for `test`. A built-in reader has made the checks itself."""
+    lengths, fields = data.max_lengths, dict[str, Any]()
+    if not isinstance(lengths, Mapping) or not all(
+        isinstance(x, int | np.integer) and x > 0 for x in lengths.values()
+    ):
+        raise InputError(f"`max_lengths` is {lengths!r}. Write it as {{'tokens': 128}}.")
+    for name in ("train", "validation", "test", "streamed") if lengths else ("train", "validation"):
+        if name == "train" or getattr(data, name) is not None:
+            fields[name] = checked_split(name, getattr(data, name), lengths)
+    if data.streamed is not None:
+        fields["streamed"] = as_split(fields.get("streamed", data.streamed))
+        fields["streamed"].streamed = True
+    found = data
+    if not isinstance(found, Checked) or data.validation is None:
+        found = _divided(fields["train"], fields.get("validation"))
+        fields |= {"train": found.train, "validation": found.validation}
+        data = replace(data, notes=(*data.notes, *found.notes))
+    return replace(
+        data, **fields, notes=(*data.notes, *overlap_notes(found, current().allow_overlap))
+    )
+
+
+def checked_split(name: str, source: Any, max_lengths: MaxLengths | None = None) -> Split:
+    try:
+        split = as_split(source, max_lengths)
+        _ = split.sample
+    except InputError as error:
+        raise InputError(f"The `{name}` split of `data` cannot be used: {error}") from error
+    return split
+
+
+def describe(data: Data) -> list[str]:
+    """Each split with its size and its files, the first classes, and the data's own notes."""
+    lines = []
+    for split, title in _TITLES.items():
+        if (examples := getattr(data, split)) is not None:
+            size = None
+            with suppress(InputError):  # A test split is checked only when it is used.
+                size = as_split(examples).size
+            count = "an unknown number of" if size is None else f"{size:,}"
+            source = f" from {data.sources[split]}" if split in data.sources else ""
+            lines.append(f"{title}: {count} example{'s' * (size != 1)}{source}.")
+    if data.classes:
+        lines.append(f"Classes ({len(data.classes):,}): {listed(data.classes, 5)}.")
+    return [*lines, *data.notes]
+
+
+def _divided(train: Split, validation: Split | None) -> Checked:
+    checks, splits = Checks(), [train, validation] if validation else [train]
+    contents, whole = zip(*map(_contents, splits), strict=True)
+    alike = len({_layout(split.sample) for split in splits}) == 1
+    copies = np.concatenate(contents) if all(whole) else None
+    if alike and copies is not None and _are_plain(splits, copies):
+        checks.notes.append("Equal examples are not taken for copies, since they hold so little.")
+        copies = None
+    if validation is None:
+        if not isinstance(train, Indexed) or train.size < 2:
+            raise InputError(
+                "`data` gives no `validation`, and none can be held out of this `train`. Give one."
+            )
+        groups = checks.groups(_possible_groups(train.source))
+        rows = checks.divide(np.full(train.size, "train", object), copies, groups)
+        train, validation = train.subset(rows["train"]), train.subset(rows["validation"])
+        if not all(whole):
+            starts, ended = zip(_contents(train), _contents(validation), strict=True)
+            checks.compare(starts, all(ended))
+    elif not alike:
+        checks.notes.append("The splits differ in shape, and were not checked for copies.")
+    elif copies is not None or not all(whole):
+        checks.compare(contents, all(whole))
+    lists = [x.tobytes() for x, split in zip(contents, splits, strict=True) if _is_list(split)]
+    train.of_lists = digest(lists, 16) if lists else ""
+    return checks.data(train=train, validation=validation)
+
+
+def _possible_groups(source: Any) -> Batch:
+    """Without a `label`, an entry such as `speaker` may be the target, unless it is chosen."""
+    arrays = source.arrays if isinstance(source, Arrays) else {}
+    known = "label" in arrays or current().group_by != Loading.group_by
+    return {name: x for name, x in arrays.items() if known and x.ndim == 1 and name != "label"}
+
+
+def _contents(split: Split) -> tuple[np.ndarray, bool]:
+    """Those of all examples that are in memory, or else of the first; and whether that is all."""
+    size = sum(x.nbytes for x in split.sample.values()) or 1
+    in_memory = isinstance(split, Indexed) and (split.gathers or _is_list(split))
+    most = split.size if in_memory and size * (split.size or 0) < _MOST_BYTES else _FIRST_EXAMPLES
+    found, seen = [], 0
+    with closing(split.one_pass(min(_BYTES_AT_ONCE // size + 1, most or 1))) as chunks:
+        for chunk in chunks:
+            found.append(contents_of(values for _, values in sorted(chunk.items())))
+            if (seen := seen + len(found[-1])) >= (most or 0) and seen != split.size:
+                return np.concatenate(found)[:most], False
+    return np.concatenate(found), True
+
+
+def _is_list(split: Split) -> bool:
+    source = split.source if isinstance(split, Indexed) else None
+    return isinstance(source.source if isinstance(source, PaddedExamples) else source, list | tuple)
+
+
+def _are_plain(splits: list[Any], contents: np.ndarray) -> bool:
+    """Whether examples of a few numbers each are equal by chance."""
+    narrow = sum(x.size for x in splits[0].sample.values()) <= _MOST_COLUMNS
+    if not narrow or len(np.unique(contents)) == len(contents):
+        return False
+    entries = concatenate([chunk for split in splits for chunk in split.one_pass(1 << 16)])
+    return repeat_by_chance(
+        [y for x in entries.values() for y in x.reshape(len(x), -1).T], contents
+    )
+
+
+def _layout(batch: Batch) -> str:
+    return str(sorted((name, x.shape, x.dtype.name) for name, x in batch.items()))

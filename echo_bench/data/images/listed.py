@@ -1,0 +1,108 @@
+"""Reads images whose labels are in tables, with a row for each image."""
+
+import re
+from typing import NamedTuple
+
+from echo_bench.data.cache import digest
+from echo_bench.data.checks import check_classes
+from echo_bench.data.formats import ImageFormat
+from echo_bench.data.images.decode import IMAGE_SUFFIXES
+from echo_bench.data.images.stored import ImageFiles, ImageSet, is_image
+from echo_bench.data.intake import Intake
+from echo_bench.data.listing import File
+from echo_bench.data.named_files import Finder, listings
+from echo_bench.data.split_names import SPLITS
+from echo_bench.data.table import Table, labels_of
+from echo_bench.errors import InputError
+from echo_bench.text_files import EXCEL, encoding_of, unpacked
+
+# The first of these that a table has.
+_LABELS = ("label", "labels", "class", "classname", "category", "target", "y")
+_HEADERS = (*_LABELS[:-1], "image", "filename", "split")
+
+
+class _Row(NamedTuple):
+    label: str
+    group: dict[str, str]
+
+
+def _read(intake: Intake, tables: list[File]) -> ImageSet | None:
+    """The images are anywhere below the tables' folder."""
+    finder = Finder(intake, intake.near(is_image), IMAGE_SUFFIXES)
+    rows: dict[str, dict[File, _Row]] = {split: {} for split in SPLITS}
+    for table, files in listings(intake, tables, finder, _HEADERS) if finder.files else ():
+        _add(intake, rows, table, files)
+    if not rows["train"]:
+        return None
+    seen = {split: {row.label for row in each.values()} for split, each in rows.items()}
+    if quantities := sorted(x for x in seen["train"] if re.fullmatch(r"-?\d*[.,]\d+", x)):
+        raise InputError(f"{intake.place} has the label {quantities[0]}, a quantity and no class.")
+    check_classes(seen["train"], seen["validation"], intake.place)
+    if seen["test"] - seen["train"]:
+        rows["test"].clear()
+        intake.notes.append("The test split is not read: it has labels that no training image has.")
+    numbered = all(re.fullmatch(r"-?\d{1,18}", name) for name in seen["train"])
+    classes = sorted(sorted(seen["train"]), key=int if numbered else str)
+    numbers, used = {name: at for at, name in enumerate(classes)}, set().union(*rows.values())
+    intake.reads(used)
+    intake.set_aside([x for x in finder.files if x not in used], "Images without a label")
+    splits, identity, groups = {}, [], []
+    for split in filter(rows.get, SPLITS):
+        # The order of the rows changes nothing.
+        labels = {file: numbers[row.label] for file, row in rows[split].items()}
+        files = sorted(sorted(labels, key=lambda file: file.name), key=labels.__getitem__)
+        splits[split] = ImageFiles(files, sorted(labels.values()), [x.name for x in files])
+        if split != "test":
+            identity += [(split, file.name, file.size, labels[file]) for file in files]
+            groups += [rows[split][file].group for file in files]
+    columns = {name: [group.get(name, "") for group in groups] for name in groups[0]}
+    return ImageSet(splits, classes, digest(identity, 16), columns)
+
+
+def _add(
+    intake: Intake, rows: dict[str, dict[File, _Row]], table: Table, files: list[File]
+) -> None:
+    source, labels = table.lines[0][0], _labels(intake, table)
+    unlabelled = [not label for label in labels]
+    table.split_of[(table.split_of == "test") & unlabelled] = ""
+    table.refuse(intake, unlabelled, lambda _: "it has no label")
+    for at, row in enumerate(map(_Row, labels, table.group_cells(intake))):
+        other = rows.get(table.split_of[at], {}).setdefault(files[at], row)
+        if other.label != row.label:
+            raise InputError(
+                f"{table.where(at)}, gives {files[at].name} the label {row.label!r}, and an "
+                f"earlier line {other.label!r}. Give each image one label."
+            )
+    intake.reads([source])
+    intake.sources |= dict.fromkeys(table.split_of, source.name)
+    with unpacked(source.path, "a table") as stream:
+        if encoding_of(stream, EXCEL) == EXCEL:
+            intake.notes.append(f"Warning: {source.name} is not UTF-8, and was read as {EXCEL}.")
+
+
+def _labels(intake: Intake, table: Table) -> list[str]:
+    """Each row's label, or "": a column, or the header of the one column that holds a 1."""
+    if column := table.first_called(_LABELS):
+        return labels_of(table.columns.pop(column))
+    names = [name for name in table.columns if not intake.names_groups(name)] or [*table.columns]
+    columns = {name: x for name in names if any(x := labels_of(table.columns.pop(name)))}
+    if len(columns) < 2:
+        return next(iter(columns.values()), [""] * len(table))
+    if not set().union(*columns.values()) <= {"0", "1"}:
+        raise InputError(
+            f"Cannot tell which column of {table.lines[0][0]} has the labels, of "
+            f"{list(columns)[:10]}. Call that column `label`."
+        )
+    ones = [
+        [k for k, x in zip(columns, row, strict=True) if x == "1"]
+        for row in zip(*columns.values(), strict=True)
+    ]
+    for row, each in enumerate(ones):
+        if len(each) != 1:
+            raise InputError(
+                f"{table.where(row)}, has {len(ones[row])} classes. Give it exactly one."
+            )
+    return [each[0] for each in ones]
+
+
+FORMAT = ImageFormat("a table of images and labels", lambda x: x.has_suffix(".csv", ".tsv"), _read)

@@ -1,1 +1,0 @@
-"""Labelled images in NumPy's files."""
