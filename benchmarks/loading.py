@@ -81,7 +81,9 @@ def _text(folder: Path, count: int) -> None:
 
 
 def _table(folder: Path, count: int) -> None:
-    numbers = {f"number {x}": _RANDOM.integers(10**n, size=count) for n, x in enumerate("abcdef", 1)}
+    numbers = {
+        f"number {x}": _RANDOM.integers(10**n, size=count) for n, x in enumerate("abcdef", 1)
+    }
     words = {x: _RANDOM.choice([f"category {n}" for n in range(9)], count) for x in "ghijklmno"}
     pd.DataFrame(numbers | words).to_csv(folder / "a.csv", index=False)
 
@@ -105,7 +107,9 @@ def _pairs(folder: Path, count: int) -> None:
 
 def _volumes(folder: Path, count: int) -> None:
     for number in range(count):
-        np.save(folder / f"{number}.npy", _RANDOM.integers(999, size=(30, 128, 128), dtype=np.int16))
+        np.save(
+            folder / f"{number}.npy", _RANDOM.integers(999, size=(30, 128, 128), dtype=np.int16)
+        )
 
 
 # The workload, what writes its data, and the usual number of examples.

@@ -200,7 +200,7 @@ class Intake(Checks):
         """Names such as train-00001-of-00004 say how many files there should be."""
         sets: dict[tuple[str, int, int], set[int]] = {}
         for file in files:
-            if found := SHARD.search(file.base):
+            if "-of-" in file.name and (found := SHARD.search(file.base)):
                 key = file.name.replace(found[0], "\0"), len(found[1]), int(found[2])
                 sets.setdefault(key, set()).update([int(found[1])] if file.size else [])
         for (name, digits, count), numbers in sets.items():

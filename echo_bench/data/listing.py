@@ -2,19 +2,19 @@
 
 import math
 import os
-import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from echo_bench.data.cache import current
+from echo_bench.data.cache import current, digest
 from echo_bench.data.mirror import copy_of, fetch, files_below
 from echo_bench.errors import InputError
 from echo_bench.storage.bucket import BucketPath, Origin
 from echo_bench.storage.files import is_stray
 
-_COMPRESSED = re.compile(r"(?i)\.(gz|bz2|xz)$")
+_COMPRESSED = (".gz", ".bz2", ".xz")
 
 
 class File(NamedTuple):
@@ -45,12 +45,13 @@ class File(NamedTuple):
 
     @property
     def folder(self) -> tuple[str, ...]:
-        return tuple(self.name.split("/")[:-1])
+        return _parts(self.name.rpartition("/")[0])
 
     @property
     def base(self) -> str:
         """Its own name, without the extension of a compression."""
-        return _COMPRESSED.sub("", self.name.rpartition("/")[2])
+        name = self.name.rpartition("/")[2]
+        return name.rpartition(".")[0] if name.lower().endswith(_COMPRESSED) else name
 
     def has_suffix(self, *suffixes: str) -> bool:
         return self.base.lower().endswith(suffixes)
@@ -63,9 +64,9 @@ class File(NamedTuple):
             return file.read(-1 if stop is None else stop - start)
 
 
-def stamps(files: Iterable[File]) -> list[object]:
+def stamps(files: Iterable[File]) -> list[str]:
     """What changes when any of these files does."""
-    return [(file.place, file.size, file.stamp) for file in files]
+    return [digest(["".join([f"{file.place} {file.size} {file.stamp}" for file in files])])]
 
 
 def composed(name: str) -> str:
@@ -79,7 +80,7 @@ def local_file(name: str, place: str) -> File:
         status = os.stat(place)  # noqa: PTH116
     except (OSError, ValueError):
         return File(name, place)
-    stamp = status.st_mtime_ns, status.st_ctime_ns
+    stamp = status.st_mtime_ns + status.st_ctime_ns
     return File(name, place, status.st_size, stamp, current().origins.get(place))
 
 
@@ -108,6 +109,11 @@ def files_around(
         fetch(remote, [x for x in entries if wanted(File(composed(x.key), x.key))])
     found = (File(composed(name), path) for name, path in _walk(folder, depth, strict=False))
     return [local_file(file.name, file.place) for file in found if wanted(file)]
+
+
+@lru_cache(1024)
+def _parts(folder: str) -> tuple[str, ...]:
+    return tuple(folder.split("/")) if folder else ()
 
 
 def _walk(

@@ -60,7 +60,7 @@ def data(path):
             time.sleep(0.002)
             return ids[index], labels[index]
 
-    return Data(Slow(), (ids[:16], labels[:16]), classes=2)
+    return Data(Slow(), (ids[:16], 1 - labels[:16]), classes=2)
 
 workload = Workload(data=data, model=lambda data: linen.Embed(960, 2), budget=960, batch_size=16)
 """

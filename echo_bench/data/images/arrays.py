@@ -8,13 +8,13 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from echo_bench.data.batch import Batch
-from echo_bench.data.checks import check_classes
+from echo_bench.data.checks import check_classes, contents_of
 from echo_bench.data.formats import ImageFormat
 from echo_bench.data.images.bit_depth import bits_for, bits_note
 from echo_bench.data.images.decode import FULL_BITS, MAX_PIXELS
@@ -72,6 +72,10 @@ class ImageArrays(StoredImages):
         digest = hashlib.sha256(repr(self.images.shape).encode() + self.labels.tobytes())
         digest.update(np.ascontiguousarray(self.images).data)
         return digest.hexdigest()
+
+    @cached_property
+    def contents(self) -> np.ndarray:
+        return contents_of([self.images])
 
     def for_training(self, source: Decoded, local: Any) -> tuple[Any, Any]:
         if not self.idx or not isinstance(local, dict):

@@ -9,9 +9,9 @@ import PIL
 
 from echo_bench import machine
 from echo_bench.data import processes
-from echo_bench.data.batch import Batch, concatenate, pick, stack
+from echo_bench.data.batch import Batch, concatenate, stack
 from echo_bench.data.cache import Progress, cached_arrays
-from echo_bench.data.checks import Unreadable, content_of, contents_of, tenth
+from echo_bench.data.checks import Unreadable, content_of, held_out
 from echo_bench.data.dataset import MAX_KEPT_BYTES, Data
 from echo_bench.data.images.arrays import ImageArrays
 from echo_bench.data.images.bit_depth import with_bits_in_use
@@ -32,46 +32,53 @@ def as_data(
     intake.account()
     found = with_bits_in_use(found, intake.notes)
     squares = {"train": training, "validation": evaluation, "test": evaluation}
-    whole = {k: Decoded(x, np.arange(len(x)), squares[k]) for k, x in found.splits.items()}
-    test, train = whole.pop("test", None), whole["train"]
-    held = 0 if "validation" in whole else tenth(len(train))
-    counts = len(train) - held, held or len(whole["validation"])
-    keep &= np.dot(counts, [math.prod(x.shape) for x in (training, evaluation)]) <= MAX_KEPT_BYTES
+    train, given, test = (found.splits.get(split) for split in squares)
+    assert train
+    names = [*train.names, *(given.names if given else ())]
+    # This is the split, unless copies or groups move some images across.
+    held = np.zeros(len(train), bool) if given else held_out(len(train), names or None)
+    parts = {
+        "train": Decoded(train, np.flatnonzero(~held), training),
+        "validation": Decoded(
+            given or train, np.flatnonzero(held) if not given else np.arange(len(given)), evaluation
+        ),
+    }
+    keep &= sum(len(x) * math.prod(x.square.shape) for x in parts.values()) <= MAX_KEPT_BYTES
+    split_of = np.array(["train", "validation"], object).repeat([len(train), len(given or ())])
+    firsts = {"train": 0, "validation": len(train) if given else 0}
+    scans, at_least = dict[str, Batch](), training.at_least if keep else 1
+    contents, readable = np.zeros(len(split_of), np.uint64), np.ones(len(split_of), bool)
     # A first pass over a large bucket would hold up every new machine of a cluster.
-    scans, contents = dict[str, Batch](), None
-    if keep or intake.skips or not train.in_place:
-        scans = {
-            k: _scan(intake, x, keep, training.at_least if keep else 1) for k, x in whole.items()
-        }
-        contents = np.concatenate([scan["contents"] for scan in scans.values()])
-    else:
+    for split, part in parts.items() if keep or intake.skips or not train.remote else ():
+        scans[split], rows = _scan(intake, part, keep, at_least), firsts[split] + part.indices
+        contents[rows], readable[rows] = scans[split].pop("contents"), scans[split].pop("readable")
+    if not scans:
         intake.notes.append("Images that are read in place are not checked, also not for copies.")
-    names = [name for x in whole.values() for name in x.images.names]
-    split_of = np.array(list(whole), object).repeat(list(map(len, whole.values())))
-    rows = intake.divide(split_of, contents, intake.groups(found.columns, names), names or None)
-    intake.check_kept(len(split_of) - len(intake.skipped))
-    fields: dict[str, Any] = {}
-    for split in ("validation", "train"):
-        home = split if split in whole else "train"
-        indices = rows[split] - (home == "validation") * len(train)
-        indices = indices[scans[home]["readable"][indices]] if scans else indices
-        if not len(indices):
+    intake.check_kept(int(readable.sum()))
+    groups, fields = intake.groups(found.columns, names), dict[str, Any]()
+    for split, rows in intake.divide(
+        split_of, contents if scans else None, groups, names or None
+    ).items():
+        part, first = parts[split], firsts[split]
+        if not len(indices := rows[readable[rows]] - first):
             raise InputError(f"The data has no readable image in its {split} split. Add images.")
-        fields[split] = source = replace(whole[home], indices=indices, square=squares[split])
-        if keep and source.square != whole[home].square:
-            fields[split] = _examples(_scan(intake, source, keep, source.square.at_least))
-        elif keep:
-            fields[split] = pick(
-                _examples(scans[home]), scans[home]["readable"].cumsum()[indices] - 1
+        fields[split] = parts[split] = replace(part, indices=indices)
+        scanned = part.indices[readable[first + part.indices]]
+        if keep and not np.array_equal(scanned, indices):
+            moved = np.setdiff1d(indices, scanned)
+            more = (
+                [_scan(intake, replace(part, indices=moved), keep, at_least)] if len(moved) else []
             )
-    fields["train"], fields["streamed"] = train.images.for_training(source, fields["train"])
-    return intake.data(
-        **fields, test=test, classes=tuple(found.classes), fingerprint=found.fingerprint
-    )
-
-
-def _examples(scan: Batch) -> Batch:
-    return {k: x for k, x in scan.items() if k not in ("readable", "contents", "problems")}
+            every, known = concatenate([scans[split], *more]), np.append(scanned, moved)
+            order = np.argsort(known)[np.isin(np.sort(known), indices)]
+            fields[split] = {
+                name: every[name][order] for name in every if name not in ("contents", "readable")
+            }
+        elif keep:
+            fields[split] = scans[split]
+    fields["train"], fields["streamed"] = train.for_training(parts["train"], fields["train"])
+    fields["test"] = Decoded(test, np.arange(len(test)), evaluation) if test else None
+    return intake.data(**fields, classes=tuple(found.classes), fingerprint=found.fingerprint)
 
 
 def _scan(intake: Intake, source: Decoded, keep: bool, at_least: int) -> Batch:
@@ -80,16 +87,21 @@ def _scan(intake: Intake, source: Decoded, keep: bool, at_least: int) -> Batch:
     A file that is cut off shows only when it is decoded. The outcome is cached until one changes.
     """
     images, square, count = source.images, source.square, len(source)
+    stored = {}
     if isinstance(images, ImageArrays):
-        fits = images.images.shape[1:] == square.shape and square == Square(
-            square.size, 1, square.grey
-        )
-        if not keep or (fits and count == len(images)):
-            arrays = {"image": images.images, "label": images.labels}
-            return arrays | {
-                "readable": np.ones(count, bool),
-                "contents": contents_of([images.images]),
+        stored = {"readable": np.ones(count, bool), "contents": images.contents[source.indices]}
+        if not keep:
+            return stored
+        if (
+            square == Square(square.size, 1, square.grey)
+            and images.images.shape[1:] == square.shape
+        ):
+            return stored | {
+                "image": images.images[source.indices],
+                "label": images.labels[source.indices],
             }
+    if not count:
+        return {"contents": np.empty(0, np.uint64), "readable": np.empty(0, bool)}
     workers = machine.threads() if count > _WORTH_PROCESSES else 1
 
     def decode(start: int) -> Batch:
@@ -106,8 +118,8 @@ def _scan(intake: Intake, source: Decoded, keep: bool, at_least: int) -> Batch:
 
     key = PIL.__version__, images.stamp(), keep and square, at_least, source.indices.tobytes()
     found = cached_arrays("images", key, decode_all)
-    intake.unreadable(Unreadable(*each) for each in found["problems"].tolist())
-    return found
+    intake.unreadable(Unreadable(*each) for each in found.pop("problems").tolist())
+    return found | stored
 
 
 def _decode(pictures: list[Picture], square: Square | None, at_least: int) -> Batch:

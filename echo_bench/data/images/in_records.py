@@ -16,7 +16,7 @@ from echo_bench import machine
 from echo_bench.data.batch import Batch, concatenate, pick, stack
 from echo_bench.data.checks import HOLD_OUT_MOST, check_classes, content_of, tenth
 from echo_bench.data.dataset import MAX_KEPT_BYTES, Data
-from echo_bench.data.images.decode import Square
+from echo_bench.data.images.decode import Square, Squeezed
 from echo_bench.data.images.stored import ImageSet, Picture, StoredImages, labelled
 from echo_bench.data.intake import Intake
 from echo_bench.data.records.file import Record
@@ -86,14 +86,21 @@ class Labelled(Layout):
 
 
 class _Decoder(NamedTuple):
+    """For data that is kept, it adds the `contents`, and the example as it would be `held` out."""
+
     layout: Layout
     square: Square
-    contents: bool = False
+    held: Square | None = None
 
     def one(self, record: Record, name: str) -> Batch:
-        example = self.layout.picture(record, name).example(self.square)
-        if self.contents:
+        picture = self.layout.picture(record, name)
+        image = picture.open(self.square.at_least)
+        example = self.square.entries(image) | picture.rest(image)
+        if self.held:
             example["contents"] = np.array(content_of(record[self.layout.image]), np.uint64)
+        if self.held and self.held != self.square:
+            alike = self.held.at_least == self.square.at_least
+            example["held"] = self.held(image if alike else picture.open(self.held.at_least))
         return example
 
     def join(self, decoded: list[Batch]) -> Batch:
@@ -172,7 +179,15 @@ class ImageRecords(NamedTuple):
 
     def _in_memory(self, intake: Intake, squares: Mapping[str, Square]) -> dict[str, Any]:
         def decoded(files: RecordFiles, square: Square) -> Batch:
-            split = InRecords(files, _Decoder(self.layout, square, contents=True), intake)
+            split = InRecords(
+                files,
+                _Decoder(
+                    self.layout,
+                    square,
+                    square if "validation" in self.found.splits else squares["validation"],
+                ),
+                intake,
+            )
             workers = machine.threads() if files.size > files.block_bytes else 0
             if not (examples := concatenate(list(split.one_pass(HOLD_OUT_MOST, workers)))):
                 raise InputError(f"{name} has a split with no readable image. Add images.")
@@ -185,21 +200,20 @@ class ImageRecords(NamedTuple):
         rows = intake.divide(split_of, np.concatenate(contents))
         intake.check_kept(len(split_of))
         if not self.classes:
-            train, *others = (
+            known, *others = (
                 np.unique(examples["label"]).astype(str) for examples in found.values()
             )
-            check_classes(train.tolist(), others[0].tolist() if others else (), name)
-            if (largest := int(train[-1])) >= max(len(split_of), HOLD_OUT_MOST):
+            check_classes(known.tolist(), others[0].tolist() if others else (), name)
+            if (largest := int(known[-1])) >= max(len(split_of), HOLD_OUT_MOST):
                 raise InputError(f"{name} has labels up to {largest:,}. Number the classes from 0.")
             found["classes"] = tuple(map(str, range(largest + 1)))
         if "validation" not in files:
-            alike = squares["train"] == squares["validation"]
-            held = found["train"] if alike else decoded(files["train"], squares["validation"])
-            held.pop("contents", None)
-            found |= {
-                "train": pick(found["train"], rows["train"]),
-                "validation": pick(held, rows["validation"]),
-            }
+            held = pick(train := found["train"], rows["validation"])
+            held["image"] = held.pop("held", held["image"])
+            if not isinstance(squares["validation"], Squeezed):
+                held.pop("size", None)
+            train.pop("held", None)
+            found |= {"train": pick(train, rows["train"]), "validation": held}
         return found
 
 

@@ -10,7 +10,7 @@ from echo_bench.data.images.decode import Square, Squeezed
 from echo_bench.data.images.examples import as_data
 from echo_bench.data.images.folders import Role, read_folders, roles
 from echo_bench.data.images.in_records import ImageRecords, labelled_records, labelled_tfds
-from echo_bench.data.images.stored import ImageFiles, ImageSet
+from echo_bench.data.images.stored import ImageFiles, ImageSet, is_image
 from echo_bench.data.intake import Intake
 from echo_bench.data.listing import File
 from echo_bench.data.records.files import DESCRIPTION, find_records
@@ -83,7 +83,8 @@ def load_images(
 
 
 def _in_files(intake: Intake, known: list[ImageFormat]) -> ImageSet:
-    files = [(each, found) for each in known if (found := list(filter(each.fits, intake.files)))]
+    others = [file for file in intake.files if not is_image(file)]
+    files = [(each, found) for each in known if (found := list(filter(each.fits, others)))]
     try:
         layout = roles(intake)
     except InputError as error:
@@ -91,8 +92,8 @@ def _in_files(intake: Intake, known: list[ImageFormat]) -> ImageSet:
             if images := each.read(intake, own):
                 return images
         raise intake.nothing_found("" if intake.single else str(error)) from None
-    for file in intake.fitting(lambda x: x.has_suffix(".csv", ".tsv")):
-        if _says_otherwise(intake, file, layout):
+    for file in others:
+        if file.has_suffix(".csv", ".tsv") and _says_otherwise(intake, file, layout):
             raise InputError(
                 f"{file} gives the images other labels or splits than their folders do. Give it as "
                 f"--data, or follow the folders with {option_for(stem(file.base), SKIP)}."

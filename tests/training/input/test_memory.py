@@ -133,7 +133,9 @@ def test_a_policy_is_told_each_examples_own_loss(tmp_path, policies):
         "    task=Task(loss, lambda out, batch: {'cross_entropy': out}), metric='cross_entropy',\n"
         "    model=model, microbatch_size=4)\n"
     )
-    result = run("train", "known.py", "--arm", "rules/watch.py:1", "--out", "out")
+    result = run(
+        "train", "known.py", "--arm", "rules/watch.py:1", *sets(allow_overlap=True), "--out", "out"
+    )
     assert result.code == 0, result.stderr
     assert np.load("losses.npy").tolist() == [x % 64 / 2 for x in range(88)]
 
