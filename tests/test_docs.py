@@ -19,7 +19,9 @@ import echo_bench
 from echo_bench.cli.app import app
 from echo_bench.config.space import load_space
 from echo_bench.settings import ALL_SETTINGS
+from tests.data.images.test_in_records import as_tfrecord as in_tfrecord
 from tests.running import run
+from tests.tfds_builders import build_tfds, tfds
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "results").rglob("*.md")]
@@ -143,6 +145,23 @@ def test_the_guides_linen_model_learns_from_tar_shards(tmp_path):
                 tar.addfile(member, io.BytesIO(content.getvalue()))
     arguments = [tmp_path / "shards.py", "--data", tmp_path, "--arm", "example:2", "--json"]
     assert run("train", *arguments, "--out", tmp_path / "out").json["trial"]["status"] == "reached"
+
+
+@pytest.mark.parametrize("as_tfrecord", [False, True])
+def test_the_guides_reader_takes_robots_episodes(as_tfrecord, tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(5, 3, 4, 4, 3), dtype=np.uint8)
+    seen = {"image": tfds.features.Image(shape=(4, 4, 3))}
+    step = {"observation": seen, "action": tfds.features.Tensor(shape=(2,), dtype=np.float32)}
+    episodes = [
+        {"steps": [{"observation": {"image": x}, "action": np.float32([n, 1])} for x in frames]}
+        for n, frames in enumerate(pixels)
+    ]
+    splits = {"train": episodes[:4], "val": episodes[4:]}
+    folder = build_tfds(tmp_path, "robot", {"steps": tfds.features.Dataset(step)}, splits)
+    exec(blocks("docs/data.md", "python")[0], names := {})
+    data = names["data"](in_tfrecord(folder) if as_tfrecord else str(folder))
+    np.testing.assert_array_equal([x["image"] for x in data.train()], pixels[:4])
+    assert [x["action"].tolist() for x in data.validation()] == [[[4, 1]] * 3]
 
 
 def test_the_loop_holds():
