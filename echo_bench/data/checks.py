@@ -188,6 +188,11 @@ def check_classes(train: Collection[str], validation: Collection[str], where: ob
         )
 
 
+def as_columns(groups: Sequence[Mapping[str, str]]) -> dict[str, list[str]]:
+    """From each example's group, if it has one."""
+    return {name: [x.get(name, "") for x in groups] for name in next(filter(None, groups), ())}
+
+
 def tenth(count: int, most: int = HOLD_OUT_MOST) -> int:
     return min(max(round(count * HOLD_OUT_SHARE), 1), most)
 

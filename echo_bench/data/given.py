@@ -11,7 +11,7 @@ from echo_bench.data.batch import Batch, concatenate
 from echo_bench.data.cache import Loading, current, digest
 from echo_bench.data.checks import Checked, Checks, contents_of, overlap_notes, repeat_by_chance
 from echo_bench.data.dataset import Data
-from echo_bench.data.splits import Indexed, Split, as_split
+from echo_bench.data.splits import Indexed, Split, StoredArrays, as_split
 from echo_bench.data.splits.indexed import Arrays
 from echo_bench.data.splits.ragged import MaxLengths, PaddedExamples
 from echo_bench.errors import InputError, listed
@@ -84,14 +84,14 @@ def _divided(train: Split, validation: Split | None) -> Checked:
             raise InputError(
                 "`data` gives no `validation`, and none can be held out of this `train`. Give one."
             )
-        groups = checks.groups(_possible_groups(train.source))
-        rows = checks.divide(np.full(train.size, "train", object), copies, groups)
+        groups = checks.groups(_possible_groups(checks, train))
+        rows = checks.divide(np.array(["train"], object).repeat(train.size), copies, groups)
         train, validation = train.subset(rows["train"]), train.subset(rows["validation"])
         if not all(whole):
             starts, ended = zip(_contents(train), _contents(validation), strict=True)
             checks.compare(starts, all(ended))
     elif not alike:
-        checks.notes.append("The splits differ in shape, and were not checked for copies.")
+        checks.notes.append("The splits differ in shape or type, and were not checked for copies.")
     elif copies is not None or not all(whole):
         checks.compare(contents, all(whole))
     lists = [x.tobytes() for x, split in zip(contents, splits, strict=True) if _is_list(split)]
@@ -99,11 +99,23 @@ def _divided(train: Split, validation: Split | None) -> Checked:
     return checks.data(train=train, validation=validation)
 
 
-def _possible_groups(source: Any) -> Batch:
+def _possible_groups(checks: Checks, split: Indexed) -> dict[str, Any]:
     """Without a `label`, an entry such as `speaker` may be the target, unless it is chosen."""
-    arrays = source.arrays if isinstance(source, Arrays) else {}
-    known = "label" in arrays or current().group_by != Loading.group_by
-    return {name: x for name, x in arrays.items() if known and x.ndim == 1 and name != "label"}
+    known = "label" in split.sample or current().group_by != Loading.group_by
+    names = [k for k, x in split.sample.items() if known and x.size == 1 and k != "label"]
+    source = split.source.source if isinstance(split.source, PaddedExamples) else split.source
+    for name in filter(checks.names_groups, names):
+        if isinstance(source, Arrays | StoredArrays):
+            return {name: np.ravel(source.arrays[name][:])}
+        if split.gathers or _is_list(split):
+            return {
+                name: np.concatenate([x[name].ravel() for x in split.one_pass(_FIRST_EXAMPLES)])
+            }
+        raise InputError(
+            f"To keep each `{name}` on one side, every example would have to be read. Give a "
+            "`validation` split, or add --set group_by=none."
+        )
+    return {}
 
 
 def _contents(split: Split) -> tuple[np.ndarray, bool]:
@@ -114,10 +126,15 @@ def _contents(split: Split) -> tuple[np.ndarray, bool]:
     found, seen = [], 0
     with closing(split.one_pass(min(_BYTES_AT_ONCE // size + 1, most or 1))) as chunks:
         for chunk in chunks:
-            found.append(contents_of(values for _, values in sorted(chunk.items())))
+            found.append(contents_of(_comparable(x) for _, x in sorted(chunk.items())))
             if (seen := seen + len(found[-1])) >= (most or 0) and seen != split.size:
                 return np.concatenate(found)[:most], False
     return np.concatenate(found), True
+
+
+def _comparable(values: np.ndarray) -> np.ndarray:
+    """Labels are equal whatever their width in bytes."""
+    return values.astype(np.int64) if values.dtype.kind in "iu" and values.ndim < 2 else values
 
 
 def _is_list(split: Split) -> bool:
@@ -137,4 +154,4 @@ def _are_plain(splits: list[Any], contents: np.ndarray) -> bool:
 
 
 def _layout(batch: Batch) -> str:
-    return str(sorted((name, x.shape, x.dtype.name) for name, x in batch.items()))
+    return str(sorted((name, x.shape, _comparable(x).dtype.name) for name, x in batch.items()))

@@ -39,6 +39,9 @@ _BESIDE = re.compile(
     r"(?i).*\.(txt|md|rst|pdf|html?|json|ya?ml|xml|toml|ini|cfg|log|names|[ct]sv|py|ipynb|sh|r|m|zip"
     r"|tar|tgz|7z|rar|png|jpe?g|gif|svg|dcm|nii|npy|npz|pt|pkl|idx|index|crc|cache|md5|sha256)"
 )
+_VALIDATION = re.compile(
+    rf"(?i)({'|'.join(SPLITS['validation'])})\.(txt|json|[ct]sv|np[yz]|pt|pkl)"
+)
 _MANY_FILES = 20
 
 
@@ -75,6 +78,7 @@ class Intake(Checks):
             names = {file.name for file in self.files}
             twice = [x for x in self.files if x.name.endswith(".gz") and x.name[:-3] in names]
             self.set_aside(twice, "Files that are also there unpacked")
+            self.set_aside(self.splits.whole_files(self.files), "Files that `splits` skips")
             self.files = [x for x in self.files if x.place not in self._known]
         return self
 
@@ -159,10 +163,13 @@ class Intake(Checks):
         many = len(left) > max(len(self._known), _MANY_FILES)
         for file in () if self.skips else left:
             tested = "test" in map(self.splits.split_in, _names(file))
-            if not tested and (many or could_be_data(file) or not _BESIDE.fullmatch(file.base)):
+            # Such as val.txt, which may list what to hold out.
+            lacked = "validation" not in self.sources and _VALIDATION.fullmatch(file.base)
+            likely = many or lacked or could_be_data(file) or not _BESIDE.fullmatch(file.base)
+            if likely and not tested:
                 raise InputError(
                     f"{file} would not be read, though it may be data. Convert it, move it "
-                    f"away, leave it out with {option_for(_names(file)[-1], SKIP)}, or all such "
+                    f"away, leave it out with {option_for(file.base, SKIP)}, or all such "
                     "files with --set skip_unreadable=true."
                 )
         self.set_aside(left, "Files beside the data")
@@ -212,6 +219,8 @@ class Intake(Checks):
                 text = f"{lacking:,} of {count:,} shards are missing or empty, such as {shard}."
                 if not self.skips:
                     raise InputError(f"{text} Copy them, or add --set skip_unreadable=true.")
+                if 2 * lacking > count:
+                    raise InputError(f"{text} Too little of the data is left. Copy them.")
                 self.notes.append(f"Warning: {text}")
 
 

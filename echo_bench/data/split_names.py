@@ -1,10 +1,10 @@
 """Tells the splits by what people call them: in folders, files, arrays and columns alike."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from echo_bench.data.listing import composed
+from echo_bench.data.listing import File, composed
 from echo_bench.errors import InputError
 
 SPLITS = {
@@ -21,6 +21,7 @@ _JOINED = re.compile(rf"({_FILLER})?({_ANY_SPLIT})({_ANY_SPLIT})?({_FILLER})?")
 _WORD = re.compile(r"(?i:t10k|h[eo]ld[-_ ]?out(?![a-z]))|[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])|\d+")
 SHARD = re.compile(r"(\d+)-of-(\d+)(-[0-9a-f]{8,})?")
 _EXTENSION = re.compile(rf"(?i)\.(?!({_ANY_SPLIT})$)\w+$")
+_EVERYTHING = ("all", "all_data", "full")
 # The first two always name a column of splits.
 COLUMNS = ("split", "partition", "set", "subset")
 # The names on the way to a file or a folder.
@@ -48,6 +49,7 @@ class SplitNames:
     def __init__(self, option: str | None = None) -> None:
         pairs = [pair.strip() for pair in str(option).split(",")] if option else []
         self.ignored, self._chosen, self._used = IGNORE_NAMES in pairs, {}, set[str]()
+        self._whole: set[str] = set()
         for name, _, split in (x.rpartition(":") for x in pairs if x != IGNORE_NAMES):
             if not words(name) or (split := split.strip().lower()) not in (*SPLIT_OF, SKIP):
                 raise InputError(
@@ -56,10 +58,31 @@ class SplitNames:
                 )
             self._chosen[name.strip()] = SPLIT_OF.get(split, SKIP)
 
+    def whole_files(self, files: Sequence[File]) -> list[File]:
+        """Takes in the files' names, and gives those that the option skips by their full name."""
+        skipped: list[File] = []
+        names = (
+            {x for file in files for x in (*file.folder, stem(file.base))} if self._chosen else ()
+        )
+        for key in list(self._chosen):
+            own = [x for x in files if "." in x.base and words(x.base) == words(key)]
+            if own and self._chosen[key] == SKIP:
+                skipped += own
+                self._used.add(key)
+            elif own:
+                self._chosen[stem(own[0].base)] = self._chosen.pop(key)
+        whole = {tuple(words(name)) for name in names}
+        self._whole = {key for key in self._chosen if tuple(words(key)) in whole}
+        return skipped
+
     def named(self, name: str) -> Named | None:
         """What a name says when taken alone, or None if no word of it is a split's."""
         parts = words(name)
-        if keys := [x for x in self._chosen if f" {' '.join(words(x))} " in f" {' '.join(parts)} "]:
+        keys = [x for x in self._chosen if f" {' '.join(words(x))} " in f" {' '.join(parts)} "]
+        # Where there is a churn.csv, `churn` does not mean churn_train.csv too.
+        if keys := [
+            x for x in keys if x not in self._whole or not SPLIT_OF.keys() & {*parts} - {*words(x)}
+        ]:
             self._used.update(keys)
             return Named(self._chosen[max(keys, key=len)], chosen=True)
         if self.ignored or not (splits := {SPLIT_OF[x] for x in parts if x in SPLIT_OF}):
@@ -103,7 +126,8 @@ class SplitNames:
             on_path = [name for name in path if name in likely]
             name = max(on_path, key=lambda x: (marked[x].chosen, not marked[x].subject), default="")
             each = marked.get(name)
-            if (each.doubtful or (each.subject and each.split in plain)) if each else closed:
+            unclear = closed or (bool(splits) and any(x in _EVERYTHING for x in {*path} - shared))
+            if (each.doubtful or (each.subject and each.split in plain)) if each else unclear:
                 raise cannot_tell(name or next((x for x in path if x not in shared), "NAME"), where)
             found[path] = each.split if each else "train"
         if "train" not in found.values():
@@ -114,23 +138,29 @@ class SplitNames:
         return found
 
     def may_be_column(self, column: str, first: str) -> bool:
-        """A quick test before `of_column`, given a column's first value."""
-        return column.lower() in COLUMNS or first.lower() in SPLIT_OF
+        """A quick test before `is_column`, given a column's first value."""
+        return first.lower() in SPLIT_OF or any(x in COLUMNS for x in words(column))
 
-    def of_column(self, column: str, values: Sequence[str], where: object) -> list[str] | None:
-        """The split of each distinct value of a column, or None if it is no column of splits."""
+    def is_column(self, column: str, values: Collection[str]) -> bool:
+        """Whether a column with these distinct values gives the splits."""
+        values = [x for x in values if x]
         usual = {SPLIT_OF.get(x) for value in values for x in words(value)[:1] or [""]}
-        called = column.lower() in COLUMNS[:2] or (column.lower() in COLUMNS and any(usual))
-        if self.ignored or not (called or ({"train"} < usual and all(map(self.named, values)))):
-            return None
-        for value in values:
-            if not (each := self.named(value)) or each.doubtful:
-                raise InputError(
-                    f"{where} has the split {value!r} in {column!r}. Write train, val or test, or "
-                    f"say what it means, as in {option_for(value or 'NAME', 'train')}. If those "
-                    f"are no splits, add --set splits={IGNORE_NAMES}."
-                )
-        return [self.split_in(value) or SKIP for value in values]
+        hinted = any(x in COLUMNS for x in words(column))
+        return not self.ignored and (
+            column.lower() in COLUMNS[:2]
+            or (hinted and any(x.lower() in SPLIT_OF for x in values))
+            or ({"train"} < usual and all(map(self.named, values)))
+        )
+
+    def of_value(self, column: str, value: str, where: object) -> str:
+        """The split that a cell in a column of splits gives."""
+        if not (each := self.named(value)) or each.doubtful:
+            remedy = f", or say what it means, as in {option_for(value, 'train')}" if value else ""
+            raise InputError(
+                f"{where} has the split {value!r} in {column!r}. Write train, val or test{remedy}. "
+                f"If those are no splits, add --set splits={IGNORE_NAMES}."
+            )
+        return each.split
 
     def check_all_used(self) -> None:
         if unused := sorted(self._chosen.keys() - self._used):

@@ -119,19 +119,27 @@ def read_table(
     if not len(lines):
         raise InputError(f"{file} is empty, or has no rows below its header.")
     table = Table(columns, [(file, lines)], np.array([split], object).repeat(len(lines)))
-    for name, cells in table.columns.items():
-        if intake.splits.may_be_column(name, cells[0].as_py()):
-            values, codes = factorize(cells)
-            if splits := intake.splits.of_column(name, values, file):
-                if split not in ("validation", "test"):
-                    table.split_of = np.array(["" if x == SKIP else x for x in splits], object)[
-                        codes
-                    ]
-                    intake.sources |= {x: file.name for x in splits if x not in intake.sources}
-                intake.notes.append(f"The column {name!r} gives the splits.")
-                del table.columns[name]
-                break
+    _take_splits(intake, table, split)
     return table
+
+
+def _take_splits(intake: Intake, table: Table, split: str) -> None:
+    file = table.lines[0][0]
+    for name, cells in table.columns.items():
+        if not intake.splits.may_be_column(name, cells[0].as_py()):
+            continue
+        values, codes = factorize(cells)
+        if intake.splits.is_column(name, values):
+            splits = [x and intake.splits.of_value(name, x, file) for x in values]
+            if split not in ("validation", "test"):
+                table.refuse(
+                    intake, np.array([not x for x in splits])[codes], lambda _: "it has no split"
+                )
+                table.split_of = np.array(["" if x == SKIP else x for x in splits], object)[codes]
+                intake.sources |= {x: file.name for x in splits if x not in intake.sources}
+            intake.notes.append(f"The column {name!r} gives the splits.")
+            del table.columns[name]
+            return
 
 
 def check_size(files: Sequence[File]) -> None:

@@ -1,5 +1,6 @@
 """No example is on both sides, for any kind of data, and the study says what was found."""
 
+import collections
 import json
 import shutil
 
@@ -219,7 +220,6 @@ def test_a_column_of_splits_is_followed_and_is_no_feature(table, reader, column,
     if reader is layouts.speech:
         write_clips(tmp_path, range(40))
     files(tmp_path, {f"{n}.bmp": picture(n) for n in range(40) if reader is layouts.images})
-    column = "Split" if reader is layouts.tokens else column
     table.assign(**{column: SPLIT}).to_csv(tmp_path / "a.csv", index=False)
     data = load(reader, tmp_path)
     assert sizes(data) == [24, 8]
@@ -232,6 +232,73 @@ def test_json_lines_follow_their_field_of_splits_and_record_files_refuse_it(tmp_
     assert sizes(load(layouts.tokens, tmp_path / "a.jsonl")) == [24, 8]
     with pytest.raises(InputError, match="have a field `split`"):
         load(layouts.tokens, record_files.write(tmp_path / "a.parquet", records))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_texts_follow_the_field_that_holds_splits_and_no_other(suffix, tmp_path):
+    subset = ["news", "development economics", "test prep", "books"] * 50
+    table = pd.DataFrame({"text": [f"w{n}" for n in range(200)], "subset": subset})
+    table["data_split"] = ["train"] * 150 + ["val"] * 30 + ["test"] * 20
+    text = (
+        table.to_csv(index=False)
+        if suffix == "csv"
+        else table.to_json(orient="records", lines=True)
+    )
+    files(tmp_path, {f"a.{suffix}": text})
+    data = load(layouts.tokens, tmp_path)
+    assert sizes(data) == [150, 30]
+    assert "A field of the documents gives the splits." in data.notes
+
+
+@pytest.mark.parametrize("column", ["split", "data_split"])
+def test_a_row_without_a_split_is_named(column, tmp_path):
+    splits = ["train"] * 150 + ["val"] * 49 + [""]
+    TABLE.assign(**{column: splits}).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(InputError, match="line 201: it has no split"):
+        load(layouts.load_table, tmp_path)
+    assert sizes(load(layouts.load_table, tmp_path, skip_unreadable=True)) == [150, 49]
+
+
+def test_an_array_of_splits_or_of_patients_is_followed(tmp_path):
+    np.savez(tmp_path / "a", images=PIXELS, labels=LABELS, split=SPLIT)
+    assert sizes(load(layouts.images, tmp_path / "a.npz")) == [24, 8]
+    np.savez(tmp_path / "b", images=PIXELS, labels=LABELS, patient_id=np.arange(40) // 8)
+    assert sizes(load(layouts.images, tmp_path / "b.npz")) == [32, 8]
+
+
+@pytest.mark.parametrize(("column", "values"), [("split", SPLIT), ("speaker", np.arange(40) // 8)])
+def test_a_table_beside_the_labels_or_transcripts_gives_splits_and_groups(column, values, tmp_path):
+    expected = [24 if column == "split" else 32, 8]
+    clips(tmp_path, "sound", range(40))
+    table = pd.DataFrame({"file": [f"{n}.wav" for n in range(40)], column: values})
+    table.to_csv(tmp_path / "sound/a.csv", index=False)
+    assert sizes(load(layouts.speech, tmp_path / "sound")) == expected
+
+    photos(tmp_path, "pets", range(40))
+    table["file"] = [f"{n}.bmp" for n in range(40)]
+    table.to_csv(tmp_path / "pets/a.csv", index=False)
+    with pytest.raises(InputError, match="Give it as --data"):
+        load(layouts.images, tmp_path / "pets")
+    data = load(layouts.images, tmp_path / "pets/a.csv")
+    assert (sizes(data), data.classes) == (expected, ("0", "1"))
+
+
+def test_the_whole_beside_its_test_split_is_refused(tmp_path):
+    files(tmp_path, {"all.csv": TABLE.to_csv(), "test.csv": TABLE[150:].to_csv()})
+    with pytest.raises(InputError, match="which split all in"):
+        load(layouts.load_table, tmp_path)
+
+
+@pytest.mark.parametrize("skipped", ["churn", "churn.csv"])
+def test_skipping_the_whole_keeps_the_splits_that_are_named_after_it(skipped, tmp_path):
+    parts = {"churn": TABLE, "churn_train": TABLE[:150], "churn_val": TABLE[150:]}
+    files(tmp_path, {f"{name}.csv": part.to_csv() for name, part in parts.items()})
+    assert sizes(load(layouts.load_table, tmp_path, splits=f"{skipped}:skip")) == [150, 50]
+
+
+def test_your_own_copies_are_found_whatever_the_type_of_their_labels():
+    with pytest.raises(InputError, match="10 of 10 validation"):
+        load(lambda path: Data((PIXELS, LABELS), (PIXELS[:10], np.uint8(LABELS[:10]))))
 
 
 def test_an_unknown_value_in_a_column_of_splits_needs_its_meaning(tmp_path):
@@ -289,14 +356,42 @@ def test_the_volumes_of_a_patient_stay_on_one_side(in_name, tmp_path):
     assert [len(held["peak"]), len({(x - 20) // 3 for x in held["kspace_length"]})] == [3, 1]
 
 
-def test_the_rows_of_a_patient_stay_on_one_side_and_the_id_is_no_feature(tmp_path):
+@pytest.mark.parametrize("ignore", [[], ["Patient ID"]])
+def test_the_rows_of_a_patient_stay_on_one_side_and_the_id_is_no_feature(ignore, tmp_path):
     table = pd.DataFrame(
         {"Patient ID": np.arange(200) // 5, "row": range(200), "ill": TABLE.bought}
     )
     table.to_csv(tmp_path / "a.csv", index=False)
-    (held,) = load(layouts.load_table, tmp_path).validation.one_pass(99)
+    (held,) = load(layouts.load_table, tmp_path, ignore=ignore).validation.one_pass(99)
     steps = np.diff(held["numbers"].reshape(4, 5), axis=1)
     np.testing.assert_allclose(steps, steps.min(), rtol=1e-3)
+
+
+def test_a_group_of_few_values_may_be_a_feature(tmp_path):
+    pd.DataFrame({"patient": ["in", "out"] * 100}).join(TABLE).to_csv(tmp_path / "a.csv")
+    with pytest.raises(InputError, match="'patient' has only 2 values"):
+        load(layouts.load_table, tmp_path)
+    assert sizes(load(layouts.load_table, tmp_path, group_by="none")) == [180, 20]
+    assert sizes(load(layouts.load_table, tmp_path, group_by="patient")) == [100, 100]
+
+
+def test_the_pairs_of_a_speaker_stay_on_one_side(tmp_path):
+    table = pd.DataFrame(PAIRS, columns=["de", "en"]).assign(speaker=np.arange(60) // 12)
+    table.to_csv(tmp_path / "a.csv", index=False)
+    assert sizes(load(layouts.pairs, tmp_path)) == [48, 12]
+
+
+def test_the_patients_of_your_own_list_or_store_stay_on_one_side(tmp_path):
+    import h5py
+
+    arrays = {"x": PIXELS, "label": LABELS, "patient_id": np.arange(40) // 8}
+    examples = [{name: x[n] for name, x in arrays.items()} for n in range(40)]
+    assert sizes(load(lambda path: Data(examples))) == [32, 8]
+    with h5py.File(tmp_path / "a.h5", "w") as stored:
+        stored.update(arrays)
+        assert sizes(load(lambda path: Data(dict(stored)))) == [32, 8]
+    with pytest.raises(InputError, match="every example would have to be read"):
+        load(lambda path: Data(collections.UserList(examples)))
 
 
 def test_your_own_arrays_are_held_out_by_an_entry():

@@ -79,6 +79,56 @@ def test_documents_that_would_not_be_read_are_refused_until_they_are_skipped(nam
     assert name in load(layouts.tokens, tmp_path, splits=f"{name.partition('.')[0]}:skip").notes[0]
 
 
+@pytest.mark.parametrize("name", ["b.csv", "b.json", "b.md"])
+def test_most_of_a_text_is_not_taken_for_notes_beside_it(name, tmp_path):
+    files(tmp_path, {"a.txt": "\n".join(LINES), name: "\n".join(LINES * 9)})
+    with pytest.raises(InputError, match=f"{name} would not be read"):
+        load(layouts.tokens, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["val.txt", "val.json", "train.xlsx"])
+def test_a_file_that_may_be_a_split_is_refused_until_it_is_skipped(name, tmp_path):
+    files(tmp_path, {"train.csv": TABLE.to_csv(), name: "1"})
+    with pytest.raises(InputError, match=f"splits={name}:skip"):
+        load(layouts.load_table, tmp_path)
+    assert sizes(load(layouts.load_table, tmp_path, splits=f"{name}:skip")) == [180, 20]
+
+
+def test_losing_most_shards_is_an_error_even_when_skipping(tmp_path):
+    files(tmp_path, {"train-00000-of-00004.csv": TABLE.to_csv()})
+    with pytest.raises(InputError, match="3 of 4 shards are missing"):
+        load(layouts.load_table, tmp_path, skip_unreadable=True)
+
+
+def test_aligned_files_go_with_those_of_their_name(tmp_path):
+    parts = {"a": PAIRS[:30], "a.dedup": PAIRS[30:]}
+    for name, part in parts.items():
+        files(tmp_path, {f"{name}.de": lines("{0}", part), f"{name}.en": lines("{1}", part)})
+    data = load(layouts.pairs, tmp_path)
+    assert "translates {!r} into {!r}".format(*(x[:40] for x in PAIRS[0])) in " ".join(data.notes)
+    (tmp_path / "a.en").rename(tmp_path / "b.en")
+    with pytest.raises(InputError, match="needs one of"):
+        load(layouts.pairs, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["en-US\tde-DE", "en_text\tde_text", "English sentence\tGerman sentence", "Englisch\tDeutsch"],
+)
+def test_a_header_of_pairs_may_name_its_languages_in_other_words(header, tmp_path):
+    files(tmp_path, {"a.tsv": f"{header}\n" + lines("{1}\t{0}", PAIRS)})
+    data = load(layouts.pairs, tmp_path)
+    assert sizes(data) == [54, 6]
+    assert "translates {!r} into {!r}".format(*(x[:40] for x in PAIRS[0])) in " ".join(data.notes)
+
+
+@pytest.mark.parametrize("header", ["label,x,y", "x,label,class"])
+def test_a_last_column_does_not_take_the_place_of_one_called_label(header, tmp_path):
+    files(tmp_path, {"a.csv": f"{header}\n" + "0,1,0\n1,0,1\n" * 20})
+    with pytest.raises(InputError, match="whether the class is in 'label'"):
+        load(layouts.load_table, tmp_path)
+
+
 def test_losing_most_pairs_is_an_error(tmp_path):
     files(
         tmp_path, {"a.tsv": lines("{0}\t{1}", PAIRS[:10]) + lines("{0}\t" + "{1}" * 20, PAIRS[10:])}

@@ -82,7 +82,9 @@ def local(tmp_path_factory):
 
 def identity(name, path):
     """What a study records of its data. For these sizes it covers the examples themselves."""
-    data = dataclasses.replace(blobs.workload, data=READERS[name]).load_data(str(path), {})
+    data = dataclasses.replace(blobs.workload, data=READERS[name]).load_data(
+        str(path), {"allow_overlap": True}
+    )
     return data.train.fingerprint(), data.validation.fingerprint(), data.fingerprint, data.classes
 
 

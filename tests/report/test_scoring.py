@@ -94,6 +94,7 @@ def test_the_gate_counts_only_entries_that_reached_the_base_and_comes_before_rat
         ",entry,a,b\n0,Adam e\u0301,1000.5,\n1,sgd,2001.0,30.0\n",
         "entry,a,Notes,b,who\nAdam é,1000.5,2 restarts,inf,Ann\nsgd,2001,,30,Bo\n",
         "entry,a,b,Total\nAdam é,1000.5,inf,1000.5\nsgd,2001,30,2031\n",
+        "entry,a,b,Total time (s)\nAdam é,1000.5,inf,1000.5\nsgd,2001,30,2031\n",
         "entry,a,b,comment\nAdam é,1000.5,inf,\nsgd,2001,30,\n",
         "a,b,trial name\n1000.5,inf,Adam é\n2001,30,sgd\n",
         "Rank,Team,Submission,a,b\n1,Red,Adam é,1000.5,inf\n2,Blue,sgd,2001,30\n",

@@ -52,7 +52,7 @@ def test_the_full_model_trains_and_evaluates_through_tfds(tmp_path, monkeypatch)
     splits = {"train": records[:1], "validation": records, "test": records[1:]}
     build_tfds(tmp_path / "tfds", "coco/2017", features, splits, version="1.1.0")
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
-    small = {"batch_size": 2, "buffer_size": 2, "budget": 4, "eval_every": 1}
+    small = {"batch_size": 2, "buffer_size": 2, "budget": 4, "eval_every": 1, "allow_overlap": True}
     rows = train("coco", tmp_path / "out", **small, learning_rate=0.002, shortest_side=1)
     losses = [float(row["train_loss"]) for row in rows]
     assert len(losses) == 2

@@ -21,7 +21,7 @@ from echo_bench.data.images.decode import FULL_BITS, MAX_PIXELS
 from echo_bench.data.images.stored import Decoded, ImageSet, Picture, StoredImages, labelled
 from echo_bench.data.intake import Intake
 from echo_bench.data.listing import File
-from echo_bench.data.split_names import SKIP, SPLITS, option_for, words
+from echo_bench.data.split_names import COLUMNS, SKIP, SPLITS, option_for, words
 from echo_bench.data.splits.indexed import Gathering, InBlocks
 from echo_bench.errors import InputError, format_bytes, listed
 from echo_bench.text_files import unpacked
@@ -49,6 +49,7 @@ class _Array(NamedTuple):
     split: str
     file: File
     member: zipfile.ZipInfo | None = None
+    column: str = ""
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ def _read(intake: Intake, files: list[File]) -> ImageSet:
                 f"Both {other.name!r} and {each.name!r} in {intake.place} could be the "
                 f"{each.split} split. Keep one, or leave one out with {option_for('NAME', SKIP)}."
             )
-    if not used or "arr_2" in (names := [x.name for x in arrays]):
+    if not used or "arr_2" in [x.name for x in arrays]:
         raise InputError(
             f"Cannot tell the images and labels among the arrays of {intake.place}: "
             f"{listed([x.name for x in arrays], 10)}. Name them images and labels, or x_train, "
@@ -159,12 +160,38 @@ def _read(intake: Intake, files: list[File]) -> ImageSet:
     read = [each for pair in pairs.values() for each in pair]
     _check_size(sum(x.member.file_size if x.member else x.file.size for x in read), intake.place)
     intake.reads(files)
-    intake.not_read("Other arrays", [name for name in names if name not in {x.name for x in read}])
-    found = _image_set(intake, {split: (_load(x), _load(y)) for split, (x, y) in pairs.items()})
+    loaded = {split: (_load(x), _load(y)) for split, (x, y) in pairs.items()}
+    beside = [x for x in arrays if x.file == pairs["train"][0].file and not x.kind]
+    beside = [x for x in beside if x.column.lower() in COLUMNS or intake.names_groups(x.column)]
+    columns = {} if "validation" in pairs else _divide(intake, loaded, beside)
+    others = [x.name for x in arrays if x not in read and x.column not in columns]
+    intake.not_read("Other arrays", others)
+    found = _image_set(intake, loaded)._replace(columns=columns)
     if _IDX.fullmatch((file := pairs["train"][0].file).base):
         train: Any = found.splits["train"]
         found = found._replace(splits={**found.splits, "train": replace(train, idx=file)})
     return found
+
+
+def _divide(intake: Intake, loaded: dict[str, Any], beside: list[_Array]) -> dict[str, Any]:
+    """Follows an array of splits, and gives those that say something of each image."""
+    x, y = loaded["train"]
+    columns = {each.column: _load(each).astype(str) for each in beside}
+    columns = {name: values for name, values in columns.items() if values.shape == (len(x),)}
+    for name, values in columns.items():
+        if len(x) == len(y) and intake.splits.is_column(
+            name, distinct := np.unique(values).tolist()
+        ):
+            named = np.array(
+                [intake.splits.of_value(name, each, intake.place) for each in distinct]
+            )
+            if "train" not in (splits := named[np.searchsorted(distinct, values)]):
+                raise InputError(f"{intake.place} has no training split in {name!r}.")
+            rows = {k: np.flatnonzero(splits == k) for k in SPLITS}
+            loaded |= {k: (x[each], y[each]) for k, each in rows.items() if len(each)}
+            intake.notes.append(f"The array {name!r} gives the splits.")
+            return {k: v[np.append(rows["train"], rows["validation"])] for k, v in columns.items()}
+    return columns
 
 
 def _with_companions(intake: Intake, files: list[File]) -> list[File]:
@@ -200,7 +227,7 @@ def _arrays(intake: Intake, file: File) -> Iterator[_Array]:
         rest = [x for x in words(name) if x != "set" and not intake.splits.named(x)]
         own = intake.splits.split_in(name) or split
         shown = name if alone else f"{name} in {file.name}"
-        yield _Array(shown, _KINDS.get(" ".join(rest)), own, file, member)
+        yield _Array(shown, _KINDS.get(" ".join(rest)), own, file, member, name)
 
 
 def _load(array: _Array) -> np.ndarray:

@@ -97,7 +97,7 @@ def _scan(intake: Intake, source: Decoded, keep: bool, at_least: int) -> Batch:
             and images.images.shape[1:] == square.shape
         ):
             return stored | {
-                "image": images.images[source.indices],
+                "image": images.images.take(source.indices, axis=0),
                 "label": images.labels[source.indices],
             }
     if not count:

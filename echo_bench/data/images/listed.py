@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from echo_bench.data.cache import digest
-from echo_bench.data.checks import check_classes
+from echo_bench.data.checks import as_columns, check_classes
 from echo_bench.data.formats import ImageFormat
 from echo_bench.data.images.decode import IMAGE_SUFFIXES
 from echo_bench.data.images.stored import ImageFiles, ImageSet, is_image
@@ -55,18 +55,24 @@ def _read(intake: Intake, tables: list[File]) -> ImageSet | None:
         if split != "test":
             identity += [(split, file.name, file.size, labels[file]) for file in files]
             groups += [rows[split][file].group for file in files]
-    columns = {name: [group.get(name, "") for group in groups] for name in groups[0]}
-    return ImageSet(splits, classes, digest(identity, 16), columns)
+    return ImageSet(splits, classes, digest(identity, 16), as_columns(groups))
 
 
 def _add(
     intake: Intake, rows: dict[str, dict[File, _Row]], table: Table, files: list[File]
 ) -> None:
-    source, labels = table.lines[0][0], _labels(intake, table)
+    in_folders = (
+        len({x.folder for x in files if x.folder and not intake.splits.named(x.folder[-1])}) > 1
+    )
+    labels = _labels(intake, table, in_folders)
+    source, groups = table.lines[0][0], table.group_cells(intake)
+    if in_folders and not any(labels) and (groups[0] or {*table.split_of} > {"train"}):
+        # The table only divides class folders.
+        labels = [file.folder[-1] if file.folder else "" for file in files]
     unlabelled = [not label for label in labels]
     table.split_of[(table.split_of == "test") & unlabelled] = ""
     table.refuse(intake, unlabelled, lambda _: "it has no label")
-    for at, row in enumerate(map(_Row, labels, table.group_cells(intake))):
+    for at, row in enumerate(map(_Row, labels, groups)):
         other = rows.get(table.split_of[at], {}).setdefault(files[at], row)
         if other.label != row.label:
             raise InputError(
@@ -80,11 +86,13 @@ def _add(
             intake.notes.append(f"Warning: {source.name} is not UTF-8, and was read as {EXCEL}.")
 
 
-def _labels(intake: Intake, table: Table) -> list[str]:
+def _labels(intake: Intake, table: Table, in_folders: bool) -> list[str]:
     """Each row's label, or "": a column, or the header of the one column that holds a 1."""
     if column := table.first_called(_LABELS):
         return labels_of(table.columns.pop(column))
-    names = [name for name in table.columns if not intake.names_groups(name)] or [*table.columns]
+    names = [name for name in table.columns if not intake.names_groups(name)]
+    # Alone, a speaker is the label, unless the images are in class folders.
+    names = names if names or in_folders else [*table.columns]
     columns = {name: x for name in names if any(x := labels_of(table.columns.pop(name)))}
     if len(columns) < 2:
         return next(iter(columns.values()), [""] * len(table))

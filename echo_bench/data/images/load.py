@@ -95,8 +95,8 @@ def _in_files(intake: Intake, known: list[ImageFormat]) -> ImageSet:
     for file in others:
         if file.has_suffix(".csv", ".tsv") and _says_otherwise(intake, file, layout):
             raise InputError(
-                f"{file} gives the images other labels or splits than their folders do. Give it as "
-                f"--data, or follow the folders with {option_for(stem(file.base), SKIP)}."
+                f"{file} gives the images other labels, splits or groups than their folders. Give "
+                f"it as --data, or follow the folders with {option_for(stem(file.base), SKIP)}."
             )
     return read_folders(intake, layout)
 
@@ -116,4 +116,6 @@ def _says_otherwise(intake: Intake, table: File, layout: Mapping[Names, Role]) -
                 pairs.add((label, file.folder[role.depth]))
                 if split not in ("train", role.split):
                     return True
+    if found and found.columns and all(x.split != "validation" for x in layout.values()):
+        return True
     return any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True))

@@ -52,7 +52,8 @@ def find_clips(intake: Intake) -> list[Clip]:
     if not (files := intake.fitting(lambda x: x.has_suffix(*SUFFIXES))):
         raise intake.nothing_found()
     found: dict[tuple[File, str], Clip] = {}
-    for clip in _transcribed(intake, Finder(intake, files, SUFFIXES)):
+    beside = list(_in_text_files(intake, finder := Finder(intake, files, SUFFIXES)))
+    for clip in (*beside, *_in_tables(intake, finder, {x.file: x.text for x in beside})):
         if found.setdefault((clip.file, clip.split), clip).text != clip.text:
             raise InputError(f"{clip.file} has two transcripts that differ. Keep one.")
     if not found and all(digits := [_SPOKEN_DIGIT.fullmatch(file.base) for file in files]):
@@ -90,7 +91,7 @@ def _speaker(file: File) -> dict[str, str]:
     return {"speaker": digit[2]} if digit else {"speaker": book[1]} if book else {}
 
 
-def _transcribed(intake: Intake, finder: Finder) -> Iterator[Clip]:
+def _in_text_files(intake: Intake, finder: Finder) -> Iterator[Clip]:
     stems = {file.name.rpartition(".")[0]: file for file in finder.files}
     for file in (x for x in intake.files if x.has_suffix(".txt", ".lab")):
         lines = filter(None, map(tidy, read_lines(file.path, intake.encoding)))
@@ -101,17 +102,21 @@ def _transcribed(intake: Intake, finder: Finder) -> Iterator[Clip]:
         elif clip := stems.get(file.name.rpartition(".")[0]):
             intake.reads([file])
             yield Clip(clip, " ".join(lines), "", {})
-    for table, files in listings(
-        intake, list(filter(is_table, intake.files)), finder, _TEXT_COLUMNS
-    ):
-        if column := table.first_called(_TEXT_COLUMNS):
+
+
+def _in_tables(intake: Intake, finder: Finder, known: dict[File, str]) -> Iterator[Clip]:
+    """A table without transcripts may give the splits or the speakers of the `known` clips."""
+    tables = list(filter(is_table, intake.files))
+    for table, files in listings(intake, tables, finder, _TEXT_COLUMNS):
+        # Common Voice calls a speaker a client.
+        table.columns = {"speaker" if k == "client_id" else k: x for k, x in table.columns.items()}
+        column, groups = table.first_called(_TEXT_COLUMNS), table.group_cells(intake)
+        if column or (known and (groups[0] or "validation" in table.split_of)):
             intake.reads([source := table.lines[0][0]])
             intake.sources |= dict.fromkeys(table.split_of, source.name)
-            # Common Voice calls a speaker a client.
-            table.columns = {
-                "speaker" if k == "client_id" else k: x for k, x in table.columns.items()
-            }
-            texts, groups = table.columns[column].to_pylist(), table.group_cells(intake)
+            texts = (
+                table.columns[column].to_pylist() if column else [known.get(x, "") for x in files]
+            )
             yield from (x for x in map(Clip, files, texts, table.split_of, groups) if x.split)
 
 

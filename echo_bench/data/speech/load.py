@@ -8,7 +8,7 @@ import numpy as np
 
 from echo_bench.data.batch import stack
 from echo_bench.data.cache import digest
-from echo_bench.data.checks import Unreadable
+from echo_bench.data.checks import Unreadable, as_columns
 from echo_bench.data.dataset import MAX_KEPT_BYTES, Data
 from echo_bench.data.intake import Intake
 from echo_bench.data.speech.clips import WHERE, Clip, Clips, find_clips, is_early_take, scan
@@ -136,6 +136,6 @@ def _divided(
         intake.held(early.sum(), train.sum(), ", the first five takes")
         split_of[early] = "validation"
     names = [clip.file.name for clip in clips]
-    columns = {name: [clip.group.get(name, "") for clip in clips] for name in clips[0].group}
+    columns = as_columns([clip.group for clip in clips])
     rows = intake.divide(split_of, found["contents"][kept], intake.groups(columns, names), names)
     return clips, found["samples"][kept], rows

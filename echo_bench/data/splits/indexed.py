@@ -52,7 +52,7 @@ class Arrays(Gathering):
     def identity(self, rows: np.ndarray) -> Iterable[np.ndarray]:
         for _, values in sorted(self.arrays.items()):
             for part in np.array_split(rows, values.nbytes // _BYTES_AT_ONCE + 1):
-                yield values[part]
+                yield values.take(part, axis=0)
 
 
 class InBlocks(dict[str, np.ndarray]):

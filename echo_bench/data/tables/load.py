@@ -14,13 +14,15 @@ from echo_bench.data.split_names import SPLITS
 from echo_bench.data.table import Table, class_names, factorize, is_table, read_tables
 from echo_bench.errors import InputError, listed, unknown
 from echo_bench.storage.cells import MISSING, Cells, as_numbers, decimal_mark, is_missing, matching
+from echo_bench.storage.sheets import plain
 
 MAX_CLASSES = 1000
 _WANTED = "a CSV or Parquet table, or a folder of them"
+_LABELS = ("label", "labels", "target")
 _MARKS = {"point": ".", "comma": ",", "auto": ""}
 # Such as 1 234, $5, 12% or (3.5). One such cell is named, where it would else make a category.
 _LIKE_A_NUMBER = "[-+\u2212(']?[$€£]? ?[-\u2212]?[.,]?\\d[\\d.,' ]*(e[-+]?\\d+)? ?[$€£%)]?"
-_SHARE_OF_NUMBERS = 0.9
+_SHARE_OF_NUMBERS, _FEWEST_GROUPS = 0.9, 5
 # Below this, a column of text may differ in every row by chance.
 _ROWS_TO_TELL_IDS = 50
 
@@ -61,9 +63,9 @@ def load_table(
         table = read_tables(intake, files)
         target = _label(table) if label is None else table.called(label)
         forced = list(map(table.called, categories))
-        for name in set(map(table.called, ignore)) - {target}:
-            del table.columns[name]
-        return _examples(intake, table, target, forced, _MARKS[decimal])
+        return _examples(
+            intake, table, target, forced, {*map(table.called, ignore)}, _MARKS[decimal]
+        )
 
     return intake.cached("table", [label, categories, ignore, decimal], read)
 
@@ -71,14 +73,10 @@ def load_table(
 def _label(table: Table) -> str:
     """The last column, unless another is called so. Where that may be wrong, it refuses."""
     *others, last = table.columns
-    usual = [
-        x
-        for x in table.columns
-        if x.lower() in ("label", "labels", "target", "class", "y", "outcome")
-    ]
-    if last in usual:
+    usual = [x for x in table.columns if x.lower() in (*_LABELS, "class", "y", "outcome")]
+    if last in usual and (last.lower() in _LABELS or all(x.lower() not in _LABELS for x in usual)):
         return last
-    if len(usual) == 1 and usual[0].lower() in ("label", "labels", "target"):
+    if len(usual) == 1 and usual[0].lower() in _LABELS:
         return usual[0]
     usual = [x for x in usual if len(table.columns[x].unique()) <= min(100, len(table) / 2)]
     series = re.fullmatch(r"(\D+)(\d+)", last)
@@ -90,16 +88,14 @@ def _label(table: Table) -> str:
     return last
 
 
-def _examples(intake: Intake, table: Table, label: str, forced: list[str], mark: str) -> Checked:
+def _examples(
+    intake: Intake, table: Table, label: str, forced: list[str], ignored: set[str], mark: str
+) -> Checked:
     """Each column's text is dropped once it is read, and its values take the least room."""
     labels, classes = _classes(intake, table, label)
-    group, members = intake.groups(table.columns)
-    groups = group, members and members.to_pylist()
-    if members is not None and 2 * len(members.unique()) <= len(table):
-        intake.not_read("Columns that name a group", [group])
-        del table.columns[group]
+    groups = _groups(intake, table)
     numbers, codes, ids = dict[str, np.ndarray](), dict[str, np.ndarray](), []
-    for name in list(table.columns):
+    for name in [x for x in table.columns if x not in ignored]:
         cells = table.columns.pop(name)
         if name not in forced and _holds_numbers(cells):
             numbers[name] = _numbers(intake, table, name, cells, mark)
@@ -131,6 +127,20 @@ def _examples(intake: Intake, table: Table, label: str, forced: list[str], mark:
         classes=classes,
         info={"numbers": examples["numbers"].shape[1], "categories": len(codes), "ids": count},
     )
+
+
+def _groups(intake: Intake, table: Table) -> tuple[str, list[str] | None]:
+    """A column that ties rows together is no feature."""
+    name, members = intake.groups(table.columns)
+    if members is not None and 2 * (count := len(members.unique())) <= len(table):
+        if 1 < count < _FEWEST_GROUPS and intake.loading.group_by == "auto":
+            raise InputError(
+                f"The column {name!r} has only {count} values. Add --set group_by={plain(name)} to "
+                "hold out all rows of one, or --set group_by=none to learn from it."
+            )
+        intake.not_read("Columns that name a group", [name])
+        del table.columns[name]
+    return name, members and members.to_pylist()
 
 
 def _holds_numbers(cells: Cells) -> bool:

@@ -22,6 +22,7 @@ from echo_bench.errors import InputError
 from echo_bench.storage.files import drafting, write_bytes
 
 _DOCUMENTS = (".pdf", ".html", ".htm")
+_SIZE_OF_NOTES = 10_000
 
 
 @dataclass
@@ -65,9 +66,10 @@ def text_files(intake: Intake) -> Files:
     )
     found = intake.by_split(texts)
     intake.not_read("Files of the test split", [file.name for file in found.pop("test", ())])
-    intake.account(
-        lambda x: x.has_suffix(*_DOCUMENTS) or (is_text(x) and intake.splits.named(x.base))
-    )
+    others = intake.unread(lambda x: is_text(x) or x.has_suffix(".md", ".rst"))
+    more = sum(x.size for x in others) > max(sum(x.size for x in texts), _SIZE_OF_NOTES)
+    likely = {x for x in others if more or (is_text(x) and intake.splits.named(x.base))}
+    intake.account(lambda x: x.has_suffix(*_DOCUMENTS) or x in likely)
     return found
 
 
@@ -128,10 +130,11 @@ def _survey(
         x: _Survey(Sample(sizes[0]), Sample(sizes[1], highest=True))
         for x in ("train", "validation")
     }
-    progress, sound = Progress("Checked {} characters."), dict(files)
+    progress, sound, divided = Progress("Checked {} characters."), dict(files), False
     for file, own in files.items():
         try:
             for split, documents in _by_split(read, file, own):
+                divided |= split != own
                 if survey := surveys.get(split):
                     survey.files[file] = own
                     for passage in passages(documents):
@@ -143,6 +146,7 @@ def _survey(
             intake.unreadable([Unreadable(file, error)])
             del sound[file]
     if sound == files:
+        intake.notes += ["A field of the documents gives the splits."] if divided else []
         return surveys["train"], surveys["validation"]
     if 2 * sum(file.size for file in sound) < sum(file.size for file in files):
         raise InputError(f"Most of the text is in unreadable files, such as {min(intake.skipped)}.")

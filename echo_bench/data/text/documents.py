@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from echo_bench.data.formats import TextFormat, formats
 from echo_bench.data.listing import File
-from echo_bench.data.split_names import COLUMNS, SplitNames
+from echo_bench.data.split_names import SplitNames
 from echo_bench.errors import InputError
 from echo_bench.storage.sheets import DELIMITERS, ID, SAMPLED_LINES, below_header, plain, read_rows
 from echo_bench.text_files import is_unicode, lines_of, unpacked
@@ -19,7 +20,8 @@ from echo_bench.text_files import is_unicode, lines_of, unpacked
 WHOLE_LINE = "whole_line"
 JSON, TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
 _WANTED = "text, JSON Lines, CSV, or a record file with its usual extension, such as .parquet"
-_FEWEST_ROWS, _LONG_LINE = 5, 100_000
+_FEWEST_ROWS, _LONG_LINE, _SAMPLED_RECORDS = 5, 100_000, 100
+Record = dict[str, Any]
 # The text, and the split that a field of its own gives it.
 Document = tuple[str, str | None]
 
@@ -49,20 +51,37 @@ class DocumentReader:
             lines, first = itertools.chain(first, lines), list(filter(str.strip, first))
             whole = self.text_field == WHOLE_LINE
             if not whole and (file.has_suffix(*JSON) or _are_records(first)):
-                yield from self._records(lines, path)
+                yield from self._documents(self._records(lines, path), path)
             elif not whole and (file.has_suffix(*TABLES) or self._is_table(first)):
-                yield from self._column(lines, path, first)
+                yield from self._documents(self._rows(lines, path, first), path)
             else:
                 yield from ((text, None) for line in lines if (text := line.strip()))
 
-    def _splitter(self, path: Path) -> Callable[[str, str], str | None]:
-        """Gives the split, if any, that a field's name and value say."""
-        return cache(
-            lambda x, value: next(iter(self.splits.of_column(x, [value], path) or ()), None)
+    def _splitter(self, sample: list[Record], path: Path) -> Callable[[Record], str | None]:
+        """Gives a record's split, if a field of the first records holds splits."""
+        values: dict[str, set[str]] = {}
+        for name, value in (each for record in sample for each in record.items()):
+            if name != self.text_field:
+                values.setdefault(name, set()).add(str(value).strip())
+        # In a sorted file, all of the first records are for training.
+        more = ["validation"] if len(sample) == _SAMPLED_RECORDS else []
+        found = (
+            name
+            for name, own in values.items()
+            if self.splits.may_be_column(name, max(own))
+            and self.splits.is_column(name, [*own, *more] if own == {"train"} else own)
         )
+        name = next(found, "")
+        of_value = cache(lambda value: self.splits.of_value(name, value, path))
+        return lambda record: of_value(str(record[name])) if name and name in record else None
 
-    def _records(self, lines: Iterator[str], path: Path) -> Iterator[Document]:
-        name, split_of = self.text_field, self._splitter(path)
+    def _documents(self, records: Iterator[Record], path: Path) -> Iterator[Document]:
+        sample = list(itertools.islice(records, _SAMPLED_RECORDS))
+        split_of = self._splitter(sample, path)
+        return ((x[self.text_field], split_of(x)) for x in itertools.chain(sample, records))
+
+    def _records(self, lines: Iterator[str], path: Path) -> Iterator[Record]:
+        name = self.text_field
         for number, line in enumerate(lines, 1):
             if not line.strip():
                 continue
@@ -80,11 +99,10 @@ class DocumentReader:
                     f"{path}, line {number}, has no text in the field {name!r}; it has {found}. "
                     "Mend the record, or name the field with --set text_field=NAME."
                 )
-            key = next((x for x in record if x != name and x.lower() in COLUMNS), None)
-            yield text, key and split_of(key, str(record[key]))
+            yield record
 
-    def _column(self, lines: Iterator[str], path: Path, sample: list[str]) -> Iterator[Document]:
-        name, split_of = plain(self.text_field), self._splitter(path)
+    def _rows(self, lines: Iterator[str], path: Path, sample: list[str]) -> Iterator[Record]:
+        name = plain(self.text_field)
         # A single column has no delimiter, and then a comma is part of the text.
         single = any(
             line.strip().strip('"').lower() == self.text_field.lower() for line in sample[:5]
@@ -103,15 +121,17 @@ class DocumentReader:
                 f"as it is, add --set text_field={WHOLE_LINE}."
             )
         column = names.index(name) if name in names else 0
-        split = next((at for at, x in enumerate(names) if x in COLUMNS and at != column), None)
+        others = [(at, x) for at, x in enumerate(header or ()) if at != column]
         for line, row in itertools.chain(first, rows):
-            if any(row[len(top) :]) or len(row) <= max(column, split or 0):
+            if any(row[len(top) :]) or len(row) <= column:
                 raise InputError(
                     f"{path}, line {line}, is not a row of its table: it has {len(row)} cells, not "
                     f"{len(top)}. Put text that holds the delimiter into quotes."
                 )
             if text := row[column].strip():
-                yield (text, None if split is None else split_of(names[split], row[split]))
+                yield {x: row[at] if at < len(row) else "" for at, x in others} | {
+                    self.text_field: text
+                }
 
     def _is_table(self, lines: list[str]) -> bool:
         """Prose has commas too, but no header with the text's field, and no column of ids."""

@@ -10,7 +10,7 @@ import numpy as np
 from echo_bench import machine
 from echo_bench.data.batch import Batch, concatenate
 from echo_bench.data.cache import digest
-from echo_bench.data.checks import Checked
+from echo_bench.data.checks import Checked, as_columns
 from echo_bench.data.dataset import Data
 from echo_bench.data.intake import Intake
 from echo_bench.data.splits.ragged import Ragged, joined
@@ -125,12 +125,12 @@ def _encoded(intake: Intake, pairs: Pairs, most: int, size: int, longest: int) -
 
 def _divided(intake: Intake, pairs: Pairs, most: int) -> dict[str, np.ndarray]:
     """A sentence recurs with other translations, so neither side of a held pair is trained on."""
-    sources, targets, split_of = pairs
+    sources, targets, split_of, groups = pairs
     intake.check_kept(len(sources))
     contents = None
     if given := "validation" in split_of:
         contents = np.fromiter(map(hash, zip(sources, targets, strict=True)), np.int64)
-    rows = intake.divide(split_of, contents, names=sources, together=True, most=most)
+    rows = intake.divide(split_of, contents, intake.groups(as_columns(groups)), sources, True, most)
     first = (side[rows["train"][0]][:40] for side in (sources, targets))
     intake.notes.append("The first pair translates {!r} into {!r}.".format(*first))
     held = set() if given else {targets[row] for row in rows["validation"].tolist()}

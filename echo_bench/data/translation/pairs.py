@@ -7,16 +7,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from babel import Locale
+from babel import Locale, localedata
 from babel.core import get_global
 
 from echo_bench.data.cache import cache_folder, digest
 from echo_bench.data.intake import Intake
 from echo_bench.data.listing import File, local_file, stamps
+from echo_bench.data.split_names import words
 from echo_bench.data.table import Table, is_table, read_table
 from echo_bench.data.tfds.dataset import Records
 from echo_bench.errors import InputError
@@ -28,17 +29,19 @@ WANTED = (
     "two aligned files such as train.de and train.en, a table with a column for each, or TFDS data"
 )
 _SIDES = (("source", "src"), ("target", "tgt", "trg"))
+_NO_GROUP: dict[str, str] = {}
 
 
 class Pairs(NamedTuple):
     sources: list[str]
     targets: list[str]
     split_of: list[str]
+    groups: list[Any]
 
 
 def from_files(intake: Intake, languages: Sequence[str]) -> Pairs:
     """`languages` names the source and the target: by their codes, or by their columns."""
-    codes, pairs = list(map(_code, languages)), Pairs([], [], [])
+    codes, pairs = list(map(_code, languages)), Pairs([], [], [], [])
 
     def side_of(file: File) -> int | None:
         """By the last word of the name that is a code of either: train.de-en.de is the source."""
@@ -49,10 +52,7 @@ def from_files(intake: Intake, languages: Sequence[str]) -> Pairs:
     files = intake.fitting(lambda x: side_of(x) is not None or x.has_suffix(".txt") or is_table(x))
     for split, each in intake.by_split(files).items():
         sides = [[file for file in each if side_of(file) == side] for side in (0, 1)]
-        if all(sides) and len(sides[0]) != len(sides[1]):
-            names = [", ".join(file.name for file in side) for side in sides]
-            raise InputError(f"Each of {names[0]} needs one of {names[1]}. Keep only pairs.")
-        for source, target in zip(*sides, strict=False):
+        for source, target in _matched(sides[0], sides[1], codes) if all(sides) else ():
             _add(intake, pairs, _aligned(intake, source, target, split), ["1", "2"])
         for file in (x for x in each if not all(sides) or side_of(x) is None):
             table = _table(intake, file, split, codes)
@@ -66,7 +66,7 @@ def from_files(intake: Intake, languages: Sequence[str]) -> Pairs:
 
 
 def from_tfds(used: Mapping[str, Records], languages: Sequence[str]) -> Pairs:
-    pairs = Pairs([], [], [])
+    pairs = Pairs([], [], [], [])
     for split, records in used.items():
         for record in (each.parse() for each in records.in_blocks.each()):
             for name in languages:
@@ -74,7 +74,9 @@ def from_tfds(used: Mapping[str, Records], languages: Sequence[str]) -> Pairs:
                     raise InputError(f"{records.name} has {list(record)}, and no {name!r}.")
             texts = [tidy(record[name].decode(errors="replace")) for name in languages]
             # WMT's own files have empty lines, which nobody can mend.
-            for column, value in zip(pairs, (*texts, split), strict=True) if all(texts) else ():
+            for column, value in (
+                zip(pairs, (*texts, split, _NO_GROUP), strict=True) if all(texts) else ()
+            ):
                 column.append(value)
     return pairs
 
@@ -100,12 +102,27 @@ def unzipped(path: str) -> str:
     return str(folder)
 
 
+def _matched(sources: list[File], targets: list[File], codes: list[str]) -> list[tuple[File, File]]:
+    """Several files of a language go with those whose names are otherwise the same."""
+
+    def rest(file: File) -> str:
+        marks = (*codes, *_SIDES[0], *_SIDES[1], "ref")
+        return " ".join(x for x in words(file.name) if _code(x) not in marks)
+
+    ours, theirs = (sorted(side, key=rest) for side in (sources, targets))
+    if len(ours) + len(theirs) > 2 and list(map(rest, ours)) != list(map(rest, theirs)):
+        names = [", ".join(file.name for file in side) for side in (ours, theirs)]
+        raise InputError(f"Each of {names[0]} needs one of {names[1]}. Keep only pairs.")
+    return sorted(zip(ours, theirs, strict=True), key=lambda pair: sources.index(pair[0]))
+
+
 def _add(intake: Intake, pairs: Pairs, table: Table, columns: Sequence[str]) -> None:
     sources, targets = (table.columns[name].to_pylist() for name in columns)
     alone = [bool(a) != bool(b) for a, b in zip(sources, targets, strict=True)]
     table.refuse(intake, alone, lambda _: "it has a sentence without its translation")
     kept = [bool(text and split) for text, split in zip(sources, table.split_of, strict=True)]
-    for column, values in zip(pairs, (sources, targets, table.split_of), strict=True):
+    fields: tuple[Any, ...] = sources, targets, table.split_of, table.group_cells(intake)
+    for column, values in zip(pairs, fields, strict=True):
         column += itertools.compress(values, kept)
 
 
@@ -133,7 +150,10 @@ def _table(intake: Intake, file: File, split: str, codes: list[str]) -> Table:
 
     def is_header(row: list[str]) -> bool:
         named = {*wanted, *_SIDES[0], *_SIDES[1]}.intersection(map(_code, row))
-        return bool(named or (saved and wanted)) or sum(plain(x) in _names() for x in row) > 1
+        return (
+            bool(named or (saved and wanted) or _titled(row, wanted))
+            or sum(plain(x) in _names() for x in row) > 1
+        )
 
     if not saved:
         return read_table(intake, file, split, is_header=is_header, delimiters="\t")
@@ -146,6 +166,8 @@ def _columns(table: Table, file: File, languages: Sequence[str]) -> list[str]:
     for wanted in (codes, *zip(*_SIDES, strict=False), ("src", "trg")):
         if own.keys() >= set(wanted):
             return [own[name] for name in wanted]
+    if titled := _titled(list(table.columns), codes):
+        return titled
     if "1" not in table.columns or codes[0].isdecimal():
         return list(map(table.called, languages))
     # Tatoeba's pairs come in a file named for the other language, with English first.
@@ -163,6 +185,17 @@ def _columns(table: Table, file: File, languages: Sequence[str]) -> list[str]:
             "--set languages=SOURCE,TARGET with their numbers."
         )
     return texts
+
+
+def _titled(cells: list[str], codes: list[str]) -> list[str]:
+    """The one cell for each language, such as `de-DE`, `en_text` or `Englisch`, or nothing."""
+    locales = [Locale(code) for code in codes if localedata.exists(code)]
+    found = []
+    for code in codes:
+        names = {code, *(plain(x.languages.get(code, code)) for x in locales)}
+        short = (x for x in cells if len(words(x)) < 3)
+        found.append([x for x in short if names & {*words(x), *map(_code, words(x))}])
+    return [x[0] for x in found] if [*map(len, found)] == [1, 1] and found[0] != found[1] else []
 
 
 def _code(language: str) -> str:

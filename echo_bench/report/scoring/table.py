@@ -20,7 +20,8 @@ from echo_bench.text_files import EXCEL, encoding_of, lines_of, unpacked
 _MISSES = {*MISSING, "inf", "+inf", "infinity", "∞"}
 _SUMS = re.compile(
     r"(?i)((grand|overall|geo(metric)?)[ _.]?)?"
-    r"(totals?|sum|mean|average|avg|median|min|max|overall|score)([ _](time|score|\(.*\)))?:?"
+    r"(totals?|sum|mean|average|avg|median|min|max|overall|score)"
+    r"([ _](time|score))?( ?[(\[].*[)\]])?:?"
 )
 # Headers that say what a column holds.
 _NAMES = re.compile(r"(?i)((submission|entry|algorithm|method|optimi[sz]er|arm)s?[ _]?)?(names?)?")

@@ -67,7 +67,7 @@ def test_a_table_may_lie_in_each_splits_folder(tmp_path):
 
 def test_a_table_that_contradicts_class_folders_is_refused_until_one_is_chosen(tmp_path):
     write(tmp_path, {"labels.csv": CLEAN}, "batch{n}/{n}.png")
-    with pytest.raises(InputError, match="other labels or splits than their folders"):
+    with pytest.raises(InputError, match="other labels, splits or groups"):
         labels(tmp_path)
     data = load_images(str(tmp_path), None, 4, 4, splits="labels:skip")
     assert (data.classes[0], "labels.csv" in " ".join(data.notes)) == ("batch1", True)

@@ -174,7 +174,8 @@ def test_more_shards_than_the_limit_on_open_files_can_be_read(root):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (len([*Path("/dev/fd").iterdir()]) + 50, limits[1]))
     try:
-        assert len(list(open_dataset("pets").splits["train"])) == 100
+        records = open_dataset("pets").splits["train"]
+        assert len([records[index] for index in range(100)]) == len(list(records)) == 100
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
