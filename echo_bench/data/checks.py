@@ -20,7 +20,7 @@ from echo_bench.storage.sheets import plain, tidy
 HOLD_OUT_SHARE, HOLD_OUT_MOST = 0.1, 10_000
 MOST_OVERLAP = 0.05
 _AUTO, _NONE = "auto", "none"
-_GROUP = re.compile(r"(speaker|patient|participant)(id)?|subjectid")
+_GROUP = re.compile(r"(speaker|patient|participant)(id|name|nbr|no|number)?|subjectid")
 _log = logging.getLogger(__name__)
 
 

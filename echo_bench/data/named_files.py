@@ -130,8 +130,8 @@ def _column_of_files(table: Table, finder: Finder) -> str | None:
     stems = {tuple(finder.parts(cell)[1] for cell in columns[name]) for name in chosen}
     if found and len(stems) != 1:
         raise InputError(
-            f"Cannot tell which column of {table.lines[0][0]} names the files, of {found}. Call "
-            "that column `file`, and no other."
+            f"Cannot tell which column of {table.lines[0][0]} names the files, of {found[:10]}. "
+            "Call that column `file`, and no other."
         )
     return max(chosen, key=lambda name: len(columns[name][-1]), default=None)
 

@@ -132,7 +132,7 @@ class SplitNames:
             found[path] = each.split if each else "train"
         if "train" not in found.values():
             raise InputError(
-                f"{where} has no training split: all its data is named as validation or test data. "
+                f"{where} has no training split: all of it is skipped, or named as held out. "
                 f"To train on it, add --set splits={IGNORE_NAMES}."
             )
         return found

@@ -189,6 +189,7 @@ def _divide(intake: Intake, loaded: dict[str, Any], beside: list[_Array]) -> dic
                 raise InputError(f"{intake.place} has no training split in {name!r}.")
             rows = {k: np.flatnonzero(splits == k) for k in SPLITS}
             loaded |= {k: (x[each], y[each]) for k, each in rows.items() if len(each)}
+            intake.sources |= dict.fromkeys(loaded, intake.sources["train"])
             intake.notes.append(f"The array {name!r} gives the splits.")
             return {k: v[np.append(rows["train"], rows["validation"])] for k, v in columns.items()}
     return columns
