@@ -112,7 +112,7 @@ class Checks:
         if len(train) + len(rows["validation"]) < 2 or not len(train):
             raise InputError(f"The data has too few {self.unit} to train and to validate on.")
         if made := not len(rows["validation"]):
-            copies = None if self.loading.allow_overlap else contents
+            copies = contents if not self.loading.allow_overlap and has_copies(contents) else None
             ties = [x[train] for x in (tie, copies) if x is not None]
             own = names and [names[row] for row in train.tolist()]
             held = held_out(len(train), own, together, ties, most)
@@ -139,7 +139,9 @@ class Checks:
     def compare(self, contents: Sequence[Any], whole: bool = True) -> None:
         """Counts the validation examples that are trained on, given both splits' contents."""
         train, validation = contents
-        self.overlap(int(np.isin(validation, train).sum()), len(validation))
+        known = np.sort(train)  # `np.isin` takes ten times as long.
+        shared = known.searchsorted(validation, "right") > known.searchsorted(validation)
+        self.overlap(int(shared.sum()), len(validation))
         if not whole:
             self.notes.append(
                 f"Only the first {len(train):,} training and {len(validation):,} validation "
@@ -267,6 +269,11 @@ def contents_of(columns: Iterable[np.ndarray]) -> np.ndarray:
         factors = mixed(np.arange(1, words.shape[1] + 1, dtype=np.uint64))
         contents = mixed(contents + np.einsum("ij,j->i", words, factors))
     return contents
+
+
+def has_copies(contents: np.ndarray | None) -> bool:
+    ordered = np.sort([] if contents is None else contents)
+    return bool((ordered[1:] == ordered[:-1]).any())
 
 
 def repeat_by_chance(columns: Sequence[np.ndarray], contents: np.ndarray) -> bool:

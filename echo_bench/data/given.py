@@ -9,7 +9,14 @@ import numpy as np
 
 from echo_bench.data.batch import Batch, concatenate
 from echo_bench.data.cache import Loading, current, digest
-from echo_bench.data.checks import Checked, Checks, contents_of, overlap_notes, repeat_by_chance
+from echo_bench.data.checks import (
+    Checked,
+    Checks,
+    contents_of,
+    has_copies,
+    overlap_notes,
+    repeat_by_chance,
+)
 from echo_bench.data.dataset import Data
 from echo_bench.data.splits import Indexed, Split, StoredArrays, as_split
 from echo_bench.data.splits.indexed import Arrays
@@ -145,7 +152,7 @@ def _is_list(split: Split) -> bool:
 def _are_plain(splits: list[Any], contents: np.ndarray) -> bool:
     """Whether examples of a few numbers each are equal by chance."""
     narrow = sum(x.size for x in splits[0].sample.values()) <= _MOST_COLUMNS
-    if not narrow or len(np.unique(contents)) == len(contents):
+    if not narrow or not has_copies(contents):
         return False
     entries = concatenate([chunk for split in splits for chunk in split.one_pass(1 << 16)])
     return repeat_by_chance(

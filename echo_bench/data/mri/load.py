@@ -21,7 +21,7 @@ from echo_bench.errors import InputError
 
 # Neighbouring slices look alike, so a single volume is divided by blocks of so many.
 _BLOCK = 8
-_PATIENT = re.compile(r"(?i)(?<![a-z])(patient|subject|sub|participant)(-[a-z]*|[_ ])?\d+[a-z\d]*")
+_PATIENT = re.compile(r"(?i)(?<![a-z])((patient|subject|sub|participant)[-_ ]?\d+|sub-[a-z\d]+)")
 
 
 class _Slice(NamedTuple):

@@ -50,9 +50,10 @@ class Arrays(Gathering):
         return {name: values.take(rows, axis=0) for name, values in self.arrays.items()}
 
     def identity(self, rows: np.ndarray) -> Iterable[np.ndarray]:
+        every = np.array_equal(rows, np.arange(self.size))
         for _, values in sorted(self.arrays.items()):
-            for part in np.array_split(rows, values.nbytes // _BYTES_AT_ONCE + 1):
-                yield values.take(part, axis=0)
+            parts = np.array_split(values if every else rows, values.nbytes // _BYTES_AT_ONCE + 1)
+            yield from parts if every else (values.take(part, axis=0) for part in parts)
 
 
 class InBlocks(dict[str, np.ndarray]):
