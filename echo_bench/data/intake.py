@@ -37,7 +37,7 @@ _ABOUT_THE_DATA = re.compile(
 # Notes, code, archives and other media, which may lie beside data of any other kind.
 _BESIDE = re.compile(
     r"(?i).*\.(txt|md|rst|pdf|html?|json|ya?ml|xml|toml|ini|cfg|log|names|[ct]sv|py|ipynb|sh|r|m|zip"
-    r"|tar|tgz|7z|rar|png|jpe?g|gif|svg|npy|npz|pt|pkl|idx|index|crc|cache|md5|sha256)"
+    r"|tar|tgz|7z|rar|png|jpe?g|gif|svg|dcm|nii|npy|npz|pt|pkl|idx|index|crc|cache|md5|sha256)"
 )
 _VALIDATION = re.compile(
     rf"(?i)({'|'.join(SPLITS['validation'])})\.(txt|json|[ct]sv|np[yz]|pt|pkl)"

@@ -9,7 +9,7 @@ from echo_bench.data.splits import as_split
 from tests import record_files, web
 from tests.data import layouts
 from tests.data.layouts import LINES, PAIRS, SOUNDS, TABLE, files, lines
-from tests.data.test_checks import clips, load, photos, sizes
+from tests.data.test_checks import clips, load, photos, sizes, volumes
 
 
 def shards(root, suffix):
@@ -92,6 +92,15 @@ def test_a_file_that_may_be_a_split_is_refused_until_it_is_skipped(name, tmp_pat
     with pytest.raises(InputError, match=f"splits={name}:skip"):
         load(layouts.load_table, tmp_path)
     assert sizes(load(layouts.load_table, tmp_path, splits=f"{name}:skip")) == [180, 20]
+
+
+def test_scans_are_refused_among_photos_and_named_beside_their_volumes(tmp_path):
+    photos(tmp_path, "pets", range(10))
+    volumes(tmp_path, "brains", range(20))
+    files(tmp_path, {"pets/2/a.dcm": b"scan", "brains/a.dcm": b"scan"})
+    with pytest.raises(InputError, match=r"a\.dcm would not be read"):
+        load(layouts.images, tmp_path / "pets")
+    assert "not read: a.dcm." in load(layouts.mri, tmp_path / "brains").notes[0]
 
 
 def test_losing_most_shards_is_an_error_even_when_skipping(tmp_path):

@@ -29,7 +29,7 @@ def as_data(
     intake: Intake, found: ImageSet, training: Square, evaluation: Square, keep: bool
 ) -> Data:
     """In memory if `keep` and it fits, and otherwise decoded at each read."""
-    intake.account()
+    intake.account(lambda x: x.has_suffix(".dcm", ".nii"))
     found = with_bits_in_use(found, intake.notes)
     squares = {"train": training, "validation": evaluation, "test": evaluation}
     train, given, test = (found.splits.get(split) for split in squares)
