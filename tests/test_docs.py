@@ -21,7 +21,7 @@ from echo_bench.config.space import load_space
 from echo_bench.settings import ALL_SETTINGS
 from tests.data.images.test_in_records import as_tfrecord as in_tfrecord
 from tests.running import run
-from tests.tfds_builders import build_tfds, tfds
+from tests.tfds_builders import build_tfds, encode, tfds
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "results").rglob("*.md")]
@@ -153,7 +153,11 @@ def test_the_guides_reader_takes_robots_episodes(as_tfrecord, tmp_path):
     seen = {"image": tfds.features.Image(shape=(4, 4, 3))}
     step = {"observation": seen, "action": tfds.features.Tensor(shape=(2,), dtype=np.float32)}
     episodes = [
-        {"steps": [{"observation": {"image": x}, "action": np.float32([n, 1])} for x in frames]}
+        {
+            "steps": [
+                {"observation": {"image": encode(x)}, "action": np.float32([n, 1])} for x in frames
+            ]
+        }
         for n, frames in enumerate(pixels)
     ]
     splits = {"train": episodes[:4], "val": episodes[4:]}
