@@ -19,7 +19,7 @@ def test_a_study_of_an_earlier_reader_goes_on_only_with_the_same_examples(tmp_pa
     for cell in study["cells"]:
         del cell["fingerprints"]["reader"], cell["settings"]["splits"]
     (out / "study.json").write_text(json.dumps(study))
-    refused = run(*sweep, *sets(splits="extra:validation"))
+    refused = run(*sweep, *sets(splits="extra:validation", allow_overlap=True))
     assert (refused.code, "now read differently" in refused.stderr) == (2, True)
     assert run("status", out).code == 0
     assert run(*sweep, *sets(splits="extra:skip")).code == 0
