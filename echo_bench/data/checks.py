@@ -139,7 +139,7 @@ class Checks:
     def compare(self, contents: Sequence[Any], whole: bool = True) -> None:
         """Counts the validation examples that are trained on, given both splits' contents."""
         train, validation = contents
-        known = np.sort(train)  # `np.isin` takes ten times as long.
+        known = np.sort(train)  # `np.isin` would hash all of them, which is slower.
         shared = known.searchsorted(validation, "right") > known.searchsorted(validation)
         self.overlap(int(shared.sum()), len(validation))
         if not whole:

@@ -110,7 +110,7 @@ def _possible_groups(checks: Checks, split: Indexed) -> dict[str, Any]:
     """Without a `label`, an entry such as `speaker` may be the target, unless it is chosen."""
     known = "label" in split.sample or current().group_by != Loading.group_by
     names = [k for k, x in split.sample.items() if known and x.size == 1 and k != "label"]
-    source = split.source.source if isinstance(split.source, PaddedExamples) else split.source
+    source = _source(split)
     for name in filter(checks.names_groups, names):
         if isinstance(source, Arrays | StoredArrays):
             return {name: np.ravel(source.arrays[name][:])}
@@ -144,9 +144,14 @@ def _comparable(values: np.ndarray) -> np.ndarray:
     return values.astype(np.int64) if values.dtype.kind in "iu" and values.ndim < 2 else values
 
 
-def _is_list(split: Split) -> bool:
+def _source(split: Split) -> Any:
+    """The indexable source as the workload gave it, before any padding."""
     source = split.source if isinstance(split, Indexed) else None
-    return isinstance(source.source if isinstance(source, PaddedExamples) else source, list | tuple)
+    return source.source if isinstance(source, PaddedExamples) else source
+
+
+def _is_list(split: Split) -> bool:
+    return isinstance(_source(split), list | tuple)
 
 
 def _are_plain(splits: list[Any], contents: np.ndarray) -> bool:

@@ -42,6 +42,7 @@ _BESIDE = re.compile(
 _VALIDATION = re.compile(
     rf"(?i)({'|'.join(SPLITS['validation'])})\.(txt|json|[ct]sv|np[yz]|pt|pkl)"
 )
+_SKIPPED = "Files that `splits` skips"
 _MANY_FILES = 20
 
 
@@ -78,7 +79,7 @@ class Intake(Checks):
             names = {file.name for file in self.files}
             twice = [x for x in self.files if x.name.endswith(".gz") and x.name[:-3] in names]
             self.set_aside(twice, "Files that are also there unpacked")
-            self.set_aside(self.splits.whole_files(self.files), "Files that `splits` skips")
+            self.set_aside(self.splits.whole_files(self.files), _SKIPPED)
             self.files = [x for x in self.files if x.place not in self._known]
         return self
 
@@ -127,7 +128,7 @@ class Intake(Checks):
         found: Files = {split: [] for split in (*SPLITS, SKIP)}
         for file, split in zip(files, splits, strict=True):
             found[split].append(file)
-        self.set_aside(found.pop(SKIP), "Files that `splits` skips")
+        self.set_aside(found.pop(SKIP), _SKIPPED)
         self.reads(files)
         if not self.single:
             self._check_shards([*found["train"], *found["validation"]])
@@ -156,9 +157,7 @@ class Intake(Checks):
 
     def account(self, could_be_data: Callable[[File], object] = lambda file: False) -> None:
         """Names the files that no reader has taken, and refuses any that could be data."""
-        self.set_aside(
-            self.unread(lambda x: self.splits.skips(_names(x))), "Files that `splits` skips"
-        )
+        self.set_aside(self.unread(lambda x: self.splits.skips(_names(x))), _SKIPPED)
         left = self.unread()
         many = len(left) > max(len(self._known), _MANY_FILES)
         for file in () if self.skips else left:

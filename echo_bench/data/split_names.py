@@ -139,16 +139,15 @@ class SplitNames:
 
     def may_be_column(self, column: str, first: str) -> bool:
         """A quick test before `is_column`, given a column's first value."""
-        return first.lower() in SPLIT_OF or any(x in COLUMNS for x in words(column))
+        return first.lower() in SPLIT_OF or _hints_at_splits(column)
 
     def is_column(self, column: str, values: Collection[str]) -> bool:
         """Whether a column with these distinct values gives the splits."""
         values = [x for x in values if x]
         usual = {SPLIT_OF.get(x) for value in values for x in words(value)[:1] or [""]}
-        hinted = any(x in COLUMNS for x in words(column))
         return not self.ignored and (
             column.lower() in COLUMNS[:2]
-            or (hinted and any(x.lower() in SPLIT_OF for x in values))
+            or (_hints_at_splits(column) and any(x.lower() in SPLIT_OF for x in values))
             or ({"train"} < usual and all(map(self.named, values)))
         )
 
@@ -195,6 +194,10 @@ def words(name: str) -> list[str]:
         word = re.sub("[-_ ]", "", word.lower())
         found += filter(None, joined.groups()) if (joined := _JOINED.fullmatch(word)) else [word]
     return found
+
+
+def _hints_at_splits(column: str) -> bool:
+    return any(x in COLUMNS for x in words(column))
 
 
 def _subject(parts: Iterable[str]) -> tuple[str, ...]:

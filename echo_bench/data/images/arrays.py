@@ -178,21 +178,18 @@ def _divide(intake: Intake, loaded: dict[str, Any], beside: list[_Array]) -> dic
     x, y = loaded["train"]
     columns = {each.column: _load(each).astype(str) for each in beside}
     columns = {name: values for name, values in columns.items() if values.shape == (len(x),)}
-    for name, values in columns.items():
-        if len(x) == len(y) and intake.splits.is_column(
-            name, distinct := np.unique(values).tolist()
-        ):
-            named = np.array(
-                [intake.splits.of_value(name, each, intake.place) for each in distinct]
-            )
-            if "train" not in (splits := named[np.searchsorted(distinct, values)]):
-                raise InputError(f"{intake.place} has no training split in {name!r}.")
-            rows = {k: np.flatnonzero(splits == k) for k in SPLITS}
-            loaded |= {k: (x[each], y[each]) for k, each in rows.items() if len(each)}
-            intake.sources |= dict.fromkeys(loaded, intake.sources["train"])
-            intake.notes.append(f"The array {name!r} gives the splits.")
-            return {k: v[np.append(rows["train"], rows["validation"])] for k, v in columns.items()}
-    return columns
+    name = next((k for k, v in columns.items() if intake.splits.is_column(k, {*v.tolist()})), None)
+    if name is None or len(x) != len(y):
+        return columns
+    distinct, codes = np.unique(columns[name], return_inverse=True)
+    splits = [intake.splits.of_value(name, each, intake.place) for each in distinct.tolist()]
+    if "train" not in splits:
+        raise InputError(f"{intake.place} has no training split in {name!r}.")
+    rows = {k: np.flatnonzero((np.array(splits) == k)[codes]) for k in SPLITS}
+    loaded |= {k: (x[each], y[each]) for k, each in rows.items() if len(each)}
+    intake.sources |= dict.fromkeys(loaded, intake.sources["train"])
+    intake.notes.append(f"The array {name!r} gives the splits.")
+    return {k: v[np.append(rows["train"], rows["validation"])] for k, v in columns.items()}
 
 
 def _with_companions(intake: Intake, files: list[File]) -> list[File]:

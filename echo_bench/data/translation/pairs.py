@@ -113,7 +113,8 @@ def _matched(sources: list[File], targets: list[File], codes: list[str]) -> list
     if len(ours) + len(theirs) > 2 and list(map(rest, ours)) != list(map(rest, theirs)):
         names = [", ".join(file.name for file in side) for side in (ours, theirs)]
         raise InputError(f"Each of {names[0]} needs one of {names[1]}. Keep only pairs.")
-    return sorted(zip(ours, theirs, strict=True), key=lambda pair: sources.index(pair[0]))
+    target_of = dict(zip(ours, theirs, strict=True))
+    return [(source, target_of[source]) for source in sources]
 
 
 def _add(intake: Intake, pairs: Pairs, table: Table, columns: Sequence[str]) -> None:
