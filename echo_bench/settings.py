@@ -163,7 +163,10 @@ class Settings(_Group):
     target: float | None = setting(optional(number), WORKLOADS, "The value of the metric to reach.")
     stop_at: float | None = setting(optional(number), None, "A harder value to stop trials at.")
     budget: int = setting(whole(1, 10**12), WORKLOADS, "Fresh examples for each trial.")
-    halving: bool = setting(flag, False, "Stop the trials that are behind early on.")
+    drop_behind: bool = setting(
+        flag, True, "Stop trials that are far behind, and looks that cannot meet the target."
+    )
+    halving: bool = setting(flag, False, "Stop the worse half of the trials, three times.")
     batch_size: int = setting(whole(1), WORKLOADS, "Examples in a step.", compiled=True)
     buffer_size: int = setting(whole(1), WORKLOADS, "Examples in the shuffle buffer.")
     batch_buffer_size: int = setting(

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import jax
@@ -108,7 +109,9 @@ def replay(asked: options.Replay) -> Answer:
     if tolerance is None:
         tolerance = _GPU_TOLERANCE if devices.platform() == "gpu" else 0.0
     compared = {name: x for name, x in trial.curve.items() if not name.endswith("seconds")}
-    gaps = {name: _gap(stored, curve.get(name, [])) for name, stored in compared.items()}
+    # Every look of a replay is full.
+    full = [not cell.full_looks or step in trial.curve["step"] for step in curve["step"]]
+    gaps = {k: _gap(x, list(compress(curve.get(k, []), full))) for k, x in compared.items()}
     different, equal = (
         [k for k, gap in gaps.items() if not gap <= tolerance],
         not any(gaps.values()),

@@ -136,6 +136,7 @@ def _completed(workload: Workload, given: Settings, config: Config, hardware: Ha
         shards=given.shards or hardware.hosts,
         eval_batch_size=given.eval_batch_size or at_once,
         precision=precision,
+        drop_behind=given.drop_behind and given.objective == "fresh_examples" and not given.halving,
         space=without(given.space, pinned),
     )
 

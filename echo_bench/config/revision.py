@@ -120,7 +120,7 @@ def _continued(request: Request, stored: Study, where: str) -> Config:
     return replace(config, extent=extent, shared={**config.shared, **options}).changed(
         shards=now.shards or was.shards,
         placement=stored.cells[0].settings.placement if now.placement == "auto" else now.placement,
-        guard=now.guard if config.was_given("guard") else was.guard,
+        **{x: getattr(now if config.was_given(x) else was, x) for x in ("guard", "drop_behind")},
     )
 
 
@@ -175,7 +175,10 @@ def merged(study: Study, stored: Study, where: str) -> Study:
     for old, new in pairs:
         notes = new.data_notes or old.data_notes
         cells[new.name] = replace(
-            new, computations=new.computations | old.computations, data_notes=notes
+            new,
+            computations=new.computations | old.computations,
+            data_notes=notes,
+            full_looks=old.full_looks,
         )
     return replace(
         study,
@@ -227,6 +230,8 @@ def difference(old: Cell, new: Cell) -> str | None:
             return f"it evaluates {'by steps' if was else 'at equal looks'}"
         unset = key == "stop_at" and old.settings.stop_at is new.settings.stop_at
         return f"its {'target' if unset else key} is {json.dumps(was)}, not {json.dumps(now)}"
+    if old.full_looks and old.settings.target != new.settings.target:
+        return f"its looks ended once they could not meet the target of {old.settings.target:g}"
     if old.evaluations != new.evaluations:
         return "it evaluates at other counts of fresh examples"
     if change := changed_source(old.fingerprints, new.fingerprints):

@@ -1,5 +1,6 @@
 """What a reader should know before trusting a study, each with what to change."""
 
+import bisect
 import json
 import math
 import re
@@ -17,7 +18,7 @@ from echo_bench.report.comparison import Comparison, comparisons, fits_in_memory
 from echo_bench.report.results import CellResult, Results, grouped
 from echo_bench.settings import GOALS, Space
 from echo_bench.study.records import Trial
-from echo_bench.tuning.rule import Rule
+from echo_bench.tuning.rule import Rule, Winner
 
 # A name in the space, and "min" or "max".
 Edge = tuple[str, str]
@@ -199,11 +200,17 @@ def _tuning(result: CellResult) -> Iterator[str]:
 
 
 def _too_coarse(result: CellResult) -> Iterator[str]:
-    gaps = sum(x.at("step") - x.trial.curve["step"][x.row - 1] for x in result.winners)
+    cell, gaps = result.cell, sum(_gap_before(result, x) for x in result.winners)
     if any(winner.row == 0 for winner in result.winners):
         yield (
             "a winner met the target at its first evaluation, so nobody knows how much sooner it "
             "got there. Check the metric and its goal, choose a harder target, or lower the budget."
+        )
+    elif cell.full_looks and result.winners and result.rule.target != cell.settings.target:
+        yield (
+            f"looks that could not meet {cell.settings.target:g} ended early, so this target is "
+            "timed only by the full ones, which lie 20% apart. For finer figures, run a new study "
+            "with this target."
         )
     elif gaps > _MOST_BETWEEN_EVALUATIONS * sum(result.column("step")):
         finer = "Lower eval_every" if result.cell.settings.eval_every else "Use a smaller batch"
@@ -217,6 +224,14 @@ def _too_coarse(result: CellResult) -> Iterator[str]:
             "out, so the gain overstates what is saved. Quote the read gain, lower buffer_size, "
             "or choose a harder target."
         )
+
+
+def _gap_before(result: CellResult, winner: Winner) -> float:
+    """The steps since the look before the one that won, which may have left no row."""
+    step, fresh, counts = winner.at("step"), winner.at("fresh_examples"), result.cell.evaluations
+    if not result.cell.full_looks:
+        return step - winner.trial.curve["step"][winner.row - 1]
+    return step * (1 - counts[max(bisect.bisect(counts, fresh) - 2, 0)] / fresh)
 
 
 def _doubtful_gain(results: Results, result: CellResult) -> Iterator[str]:

@@ -12,6 +12,7 @@ from fractions import Fraction
 
 _FIRST_SHARE = 0.01
 _RATIO = 1.03
+_RUNG_RATIO = 1.2
 
 
 def equal_looks(budget: int, batch_size: int) -> list[int]:
@@ -25,6 +26,19 @@ def equal_looks(budget: int, batch_size: int) -> list[int]:
     batches = {math.ceil(round(first * _RATIO**n, 9)) for n in rises}
     # The baseline's last whole batch is its look at the budget.
     return [n * batch_size for n in sorted(batches) if n < budget // batch_size] + [budget]
+
+
+def rungs(budget: int, batch_size: int) -> list[int]:
+    """Those of the equal looks at which trials are compared. They rise by at least a fifth.
+
+    >>> rungs(2000, 200)
+    [200, 400, 600, 800, 1000, 1200, 1600, 2000]
+    """
+    counts: list[int] = []
+    for count in equal_looks(budget, batch_size):
+        if not counts or count >= _RUNG_RATIO * counts[-1]:
+            counts.append(count)
+    return counts
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 from zipfile import ZipFile
 
 from echo_bench.credentials import is_credential
-from echo_bench.settings import ALL_SETTINGS, CELL_SETTINGS, Settings, ours
+from echo_bench.settings import ALL_SETTINGS, CELL_SETTINGS, Settings, key_of, ours
 from echo_bench.storage import files
 from echo_bench.study.records import Trial
 
@@ -55,9 +55,9 @@ _FORMAT_1 = """
 # The keys that each later format brought, and the settings whose default is not "as before".
 _BROUGHT = {
     2: "memory placement halving spill tensorboard wandb policy_files schedule_files",
-    3: "guard",
+    3: "guard drop_behind",
 }
-_EARLIER_SETTINGS = {"placement": "all_devices", "guard": False}
+_EARLIER_SETTINGS = {"placement": "all_devices", "guard": False, "drop_behind": False}
 
 
 def upgraded_study(stored: dict[str, Any], version: int) -> dict[str, Any]:
@@ -67,8 +67,9 @@ def upgraded_study(stored: dict[str, Any], version: int) -> dict[str, Any]:
     if version < FORMAT_VERSION or "own_names" not in stored:
         stored["own_names"] = [x for x in config if x not in known or ours(x) in config]
     for values in [config, *(cell["settings"] for cell in stored["cells"])]:
-        for name in _EARLIER_SETTINGS.keys() - set(known):
-            values[ours(name) if name in stored["own_names"] else name] = _EARLIER_SETTINGS[name]
+        for name, earlier in _EARLIER_SETTINGS.items():
+            if (key := key_of(name, stored["own_names"])) not in values or name not in known:
+                values[key] = earlier
         # A later setting gets its default, also where the workload has its name.
         for name, setting in (ALL_SETTINGS if values is config else CELL_SETTINGS).items():
             if name in stored["own_names"]:

@@ -49,6 +49,7 @@ class Cell:
         settings: Everything but the arm and the point that decides a trial's result.
         fingerprints: Hashes of the code and the data that its trials depend on.
         evaluations: The counts of fresh examples to evaluate at, unless `eval_every` is set.
+        full_looks: If looks end once they cannot meet the target, the counts at which none does.
         train_examples: The size of the training split, if it is known.
         example_bytes: The size of one example as it is read, if it is known.
         data_notes: How the data was understood, and what its checks found.
@@ -64,6 +65,7 @@ class Cell:
     example_bytes: int | None = None
     computations: dict[str, Computation] = field(default_factory=dict)
     data_notes: list[str] = field(default_factory=list)
+    full_looks: list[int] = field(default_factory=list)
 
     @property
     def looks(self) -> Looks:
@@ -120,7 +122,7 @@ class Trial:
     """One finished training run.
 
     Attributes:
-        curve: One list for each recorded quantity, with an entry for each evaluation.
+        curve: One list for each recorded quantity, with an entry for each full look.
         cohort_size: How many trials shared its input stream and its clock.
         environment: The name of the record of the versions and hardware that it ran on.
         compile_seconds: The time to compile its step, for the first trial that ended with it.

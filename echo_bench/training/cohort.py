@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -20,6 +20,7 @@ from echo_bench.study.records import Curve, Point, metric_column
 from echo_bench.training import devices, hosts
 from echo_bench.training.evaluation import Measured, Metrics
 from echo_bench.training.input.transfer import sender, stacks
+from echo_bench.training.partial_looks import PartialLooks, Reference
 from echo_bench.training.program import Program
 from echo_bench.training.trainer import Trainer, step_count
 
@@ -38,7 +39,8 @@ class RunningTrial:
 
     Attributes:
         state: Its `State` on the devices, once its cohort has started.
-        losses: Those of the steps since its last evaluation.
+        curve: A row for each of its full looks.
+        losses: Those of the steps since its last look. `loss` is the mean of those before it.
     """
 
     program: Program
@@ -48,6 +50,8 @@ class RunningTrial:
     losses: list[float] = field(default_factory=list)
     loss_limit: float | None = None
     diverged: bool = False
+    loss: float = math.nan
+    reference: Reference | None = None
 
     @property
     def measured(self) -> Measured:
@@ -57,14 +61,17 @@ class RunningTrial:
     def values(self, metric: str) -> list[float]:
         return self.curve.get(metric_column(metric), [])
 
-    def record(self, progress: Mapping[str, float], metrics: Metrics, metric: str) -> None:
+    def end_interval(self) -> None:
+        """Takes the mean loss of the steps since the last look."""
         if self.loss_limit is None:
             self.loss_limit = BLOW_UP * max(abs(self.losses[0]), 1)
-        loss, self.losses = sum(self.losses) / len(self.losses), []
-        finite = math.isfinite(loss) and math.isfinite(metrics[metric])
-        self.diverged = not finite or loss > self.loss_limit
+        self.loss, self.losses = sum(self.losses) / len(self.losses), []
+        self.diverged = not math.isfinite(self.loss) or self.loss > self.loss_limit
+
+    def record(self, progress: Mapping[str, float], metrics: Metrics, metric: str) -> None:
+        self.diverged |= not math.isfinite(metrics[metric])
         measured = {metric_column(name): value for name, value in metrics.items()}
-        for name, value in {**progress, "train_loss": loss, **measured}.items():
+        for name, value in {**progress, "train_loss": self.loss, **measured}.items():
             self.curve.setdefault(name, []).append(value if math.isfinite(value) else None)
 
 
@@ -75,14 +82,16 @@ class Cohort:
 
     Attributes:
         size: How many trials shared the stream at first.
-        fresh_examples: The count at the last evaluation.
+        fresh_examples: The count at the last look.
+        partial_looks: If it is set, a look may end early, and then leaves no row in the curve.
         learning_plans: The plans of this host's shards, if their policy needs the losses.
         saved_plans: The states that all shards' plans are to start from.
     """
 
     def __init__(self, trainer: Trainer, seed: int, trials: dict[int, RunningTrial]) -> None:
         self.trainer, self.seed, self.trials, self.size = trainer, seed, trials, len(trials)
-        self.step = self.fresh_examples = 0
+        self.step = self.fresh_examples = self._reads = 0
+        self.partial_looks: PartialLooks | None = None
         self.clock, self.paces = Clock(), trainer.pipeline.paces()
         self.learning_plans: list[PacedPlan] = []
         self.saved_plans: list[dict[str, object]] = []
@@ -100,9 +109,20 @@ class Cohort:
         return max(self.step, self.step * trainer.budget // fresh) if fresh else trainer.steps
 
     def values(self) -> dict[int, float]:
-        """The metric at the last evaluation, for each trial that has had one and not diverged."""
-        sound = {i: x for i, x in self.trials.items() if x.curve and not x.diverged}
+        """The metric, for each trial that has had a full look at this step and not diverged."""
+        sound = {i: x for i, x in self.looked().items() if not x.diverged}
         return {index: trial.values(self.trainer.metric)[-1] for index, trial in sound.items()}
+
+    def looked(self) -> dict[int, RunningTrial]:
+        """The trials that have had a full look at this step."""
+        return {
+            i: x for i, x in self.trials.items() if x.curve and x.curve["step"][-1] == self.step
+        }
+
+    def finish_looks(self, indices: Iterable[int]) -> None:
+        """Gives these trials a full look at this step, unless they have had one."""
+        looked = self.looked()
+        self._record(self._look_at([self.trials[i] for i in indices if i not in looked]))
 
     def pace_records(self) -> list[str] | None:
         """What timing decided for each data shard, if anything. All hosts must ask."""
@@ -217,21 +237,47 @@ class Cohort:
         return Fraction(sum(hosts.gather(own)) * self.trainer.pipeline.shard_batch_size)
 
     def _evaluate(self, fresh: Fraction, own_reads: int) -> None:
-        trainer, trials = self.trainer, self.trials.values()
+        self.fresh_examples, self._reads = math.ceil(fresh), sum(hosts.gather(own_reads))
+        trials, partial = list(self.trials.values()), self.partial_looks
+        for trial in trials:
+            trial.end_interval()
+        if not partial or self.spent:
+            self._record(self._look_at(trials))
+            return
+        due = (x for x in trials if x.diverged or partial.is_full(x.curve, self.fresh_examples))
+        self._record(self._look_at(list(due)))
+        looked = self.looked()
         with self.clock.counting("evaluation_seconds"):
-            results = trainer.evaluator([each.measured for each in trials])
-        self.fresh_examples = math.ceil(fresh)
+            others = (x for index, x in self.trials.items() if index not in looked)
+            near = [
+                x for x in others if not x.reference or partial.may_meet(x.measured, x.reference)
+            ]
+        # A miss leaves no row, so a curve does not depend on how far its looks went.
+        self._record(
+            [(x, found) for x, found in self._look_at(near) if partial.meets(found[partial.metric])]
+        )
+
+    def _look_at(self, trials: list[RunningTrial]) -> list[tuple[RunningTrial, Metrics]]:
+        if not trials:
+            return []
+        with self.clock.counting("evaluation_seconds"):
+            rows = self.trainer.evaluator.rows([each.measured for each in trials])
+            for trial, own in zip(trials, rows, strict=True):
+                trial.reference = self.partial_looks and self.partial_looks.reference(own)
+            return list(zip(trials, self.trainer.evaluator.metrics(rows), strict=True))
+
+    def _record(self, results: list[tuple[RunningTrial, Metrics]]) -> None:
         progress = {
             "step": self.step,
             "fresh_examples": self.fresh_examples,
-            "reads": sum(hosts.gather(own_reads)),
-            "examples": self.step * trainer.pipeline.batch_size,
+            "reads": self._reads,
+            "examples": self.step * self.trainer.pipeline.batch_size,
             "seconds": round(self.clock.seconds, 6),
             "input_wait_seconds": round(self.clock.input_wait_seconds, 6),
             "evaluation_seconds": round(self.clock.evaluation_seconds, 6),
         }
-        for trial, metrics in zip(trials, results, strict=True):
-            trial.record(progress, metrics, trainer.metric)
+        for trial, metrics in results:
+            trial.record(progress, metrics, self.trainer.metric)
 
 
 @dataclass

@@ -8,13 +8,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from typing import IO
 
 import jax
 import numpy as np
 
 from echo_bench.data.cache import cache_folder
-from echo_bench.data.dataset import Batch
+from echo_bench.data.dataset import Batch, pick
 from echo_bench.data.splits import Indexed, Split
 from echo_bench.echoing.buffer import rebatch, row_bytes
 from echo_bench.models.task import DeviceBatch
@@ -26,6 +27,8 @@ _MOST_KEPT_BYTES = 256_000_000
 # A larger one stays decoded on the disk, if it takes at most this share of the free room.
 _DISK_SHARE = 0.5
 _LONG_PASS_SECONDS = 300
+# A partial look takes the split in at least this many parts.
+_PARTS = 8
 _log = logging.getLogger(__name__)
 
 Measured = tuple[Callable[[DeviceBatch, State], DeviceBatch], State]
@@ -43,8 +46,8 @@ class Evaluator:
         workers: int,
     ) -> None:
         self.split, self._summarize, self._workers = split, summarize, workers
-        wanted = min(batch_size, split.size or batch_size)
-        self.batch_size = -(-wanted // devices.count()) * devices.count() // hosts.count()
+        self.batch_size = _own_share(min(batch_size, split.size or batch_size))
+        self.part_size = min(self.batch_size, _own_share(-(-(split.size or 1) // _PARTS)))
         self._kept: list[tuple[DeviceBatch, int]] = []
         # The file has no name, and goes with the process.
         self._file: IO[bytes] | None = None
@@ -52,31 +55,53 @@ class Evaluator:
 
     def __call__(self, trials: Sequence[Measured], batches: int | None = None) -> list[Metrics]:
         """Each trial's metrics, over the whole split or its first `batches`."""
+        return self.metrics(self.rows(trials, batches))
+
+    def rows(self, trials: Sequence[Measured], batches: int | None = None) -> list[Batch]:
+        """What each trial's `measure` gives on this host's share of the split."""
         parts: list[list[Batch]] = [[] for _ in trials]
         for batch, count in itertools.islice(self._kept or self._on_devices(), batches):
             # Everything is queued before anything is fetched, so the devices stay busy.
             results = [devices.settle(measure(batch, state)) for measure, state in trials]
-            for rows, result in zip(parts, jax.device_get(results), strict=True):
-                rows.append({name: devices.collect(x)[:count] for name, x in result.items()})
-        by_trial = zip(*hosts.gather(parts), strict=True)
-        return [self._metrics([part for host in shares for part in host]) for shares in by_trial]
+            jax.copy_to_host_async(results)
+            for rows, result in zip(parts, results, strict=True):
+                rows.append(_fetched(result, count))
+        return list(map(_joined, parts))
+
+    def metrics(self, rows: list[Batch]) -> list[Metrics]:
+        """Each trial's, from the `rows` of all hosts."""
+        return [self._metrics(_joined(x)) for x in zip(*hosts.gather(rows), strict=True)]
 
     def of_batch(self, trial: Measured, batch: Batch) -> Metrics:
         """A trial's metrics over `batch_size` examples, on this host alone."""
         measure, state = trial
-        return self._metrics([jax.tree.map(devices.collect, measure(devices.spread(batch), state))])
+        return self._metrics(_fetched(measure(devices.spread(batch), state), self.batch_size))
+
+    def of_examples(self, trial: Measured, indices: np.ndarray) -> Batch:
+        """The rows of up to `part_size` of this host's examples, after a pass that kept them."""
+        measure, state = trial
+        batch = pick(self._examples, np.resize(indices, self.part_size))
+        return _fetched(measure(devices.spread(batch), state), len(indices))
+
+    @property
+    def own_size(self) -> int:
+        """How many examples this host has kept."""
+        return sum(count for _, count in self._kept)
+
+    @cached_property
+    def _examples(self) -> Batch:
+        return _joined([_fetched(batch, count) for batch, count in self._kept])
 
     def first_batch(self) -> list[DeviceBatch]:
         """A list of one batch, or of none if this host has no share of the split."""
         return [batch for batch, _ in itertools.islice(self._kept or self._on_devices(), 1)]
 
-    def _metrics(self, parts: list[Batch]) -> Metrics:
-        rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    def _metrics(self, rows: Batch) -> Metrics:
         with in_field("task.summarize"), np.errstate(all="ignore"):
             return {name: float(value) for name, value in self._summarize(rows).items()}
 
     def _on_devices(self) -> Iterator[tuple[DeviceBatch, int]]:
-        room, kept = _MOST_KEPT_BYTES // row_bytes(self.split.sample.values()), []
+        room, kept = _room(self.split), []
         for batch, count in full_batches(self._chunks(), list(self.split.sample), self.batch_size):
             yield (sent := (devices.spread(batch), count))
             kept.append(sent)
@@ -111,6 +136,31 @@ class Evaluator:
                     _log.info("Still evaluating. A validation iterable must end: do not repeat it.")
             if self._worth_a_file:
                 self._file, _ = file, unfinished.pop_all()
+
+
+def stays_on_devices(split: Split, batch_size: int) -> bool:
+    """Whether an evaluator keeps the split, on any number of hosts."""
+    return split.size is not None and split.size + 2 * batch_size <= _room(split)
+
+
+def _room(split: Split) -> int:
+    return _MOST_KEPT_BYTES // row_bytes(split.sample.values())
+
+
+def _own_share(examples: int) -> int:
+    """This host's part of so many examples, once they are rounded up to fill all devices."""
+    return -(-examples // devices.count()) * devices.count() // hosts.count()
+
+
+def _fetched(batch: DeviceBatch, count: int) -> Batch:
+    return {name: devices.collect(x)[:count] for name, x in batch.items()}
+
+
+def _joined(parts: Sequence[Batch]) -> Batch:
+    first, *others = [part for part in parts if part] or [{}]
+    if not others:
+        return first
+    return {name: np.concatenate([x[name] for x in (first, *others)]) for name in first}
 
 
 def full_batches(

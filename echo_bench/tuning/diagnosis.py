@@ -46,8 +46,8 @@ class Diagnosis:
 
     def check_cohort(self, cohort: Cohort) -> None:
         """For a cohort that has just been evaluated."""
-        trainer, trials = cohort.trainer, cohort.trials.values()
-        sound = {x.program for x in trials if x.curve["train_loss"][-1] is not None}
+        trainer, trials = cohort.trainer, cohort.looked().values()
+        sound = {x.program for x in cohort.trials.values() if math.isfinite(x.loss)}
         for program, trial in {x.program: x for x in trials}.items():
             # A bad example spoils every trial that trains on it.
             if program not in sound and (program, trainer.train) not in self._done:

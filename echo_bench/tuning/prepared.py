@@ -19,12 +19,14 @@ from echo_bench.data.workload_data import checked_split, describe
 from echo_bench.echoing.buffer import row_bytes
 from echo_bench.errors import InputError, format_bytes, unknown
 from echo_bench.models.padding import Buckets
+from echo_bench.models.task import weighted_means
 from echo_bench.settings import CELL_SETTINGS, Settings, Values
+from echo_bench.study.looks import rungs
 from echo_bench.study.records import Cell, Computation, Point, Study
 from echo_bench.training import devices, hosts, tracing
 from echo_bench.training.cohort import Cohort, RunningTrial
 from echo_bench.training.devices import Function
-from echo_bench.training.evaluation import Evaluator
+from echo_bench.training.evaluation import Evaluator, stays_on_devices
 from echo_bench.training.placement import ALL_DEVICES, ONE_DEVICE
 from echo_bench.training.program import Program, augment_stack
 from echo_bench.training.step import FieldError, Learner, in_field
@@ -156,8 +158,20 @@ class PreparedWorkload:
             train_examples=data.train.size,
             example_bytes=size,
             data_notes=list(map(redacted, describe(data))),
+            full_looks=self._full_looks(settings, data.validation),
         )
         return replace(cell, computations=self._computations(cell))
+
+    def _full_looks(self, x: Settings, validation: Split) -> list[int]:
+        """There are none if no look can end early, or if that would save nothing."""
+        wanted = x.drop_behind and not x.eval_every and x.stop_value == x.target is not None
+        # A submission is told its evaluations, and may act on them.
+        means = self._workload.task.summarize is weighted_means
+        possible = means and not algorithms.submission(x, self._files)
+        large = stays_on_devices(validation, x.eval_batch_size) and (
+            (validation.size or 0) > 2 * x.eval_batch_size
+        )
+        return rungs(x.budget, x.batch_size) if wanted and possible and large else []
 
     def _hashes(self, data: Data) -> dict[str, str]:
         with self._reading():

@@ -4,8 +4,8 @@ A search is the shortest prefix of its points that holds N trials which had not 
 prefix's best result. A trial is pruned only by trials that are in every prefix that it is in. So
 each prefix can be judged exactly from stored trials, whatever their order and whatever N was.
 
-With halving, a trial counts only up to the rung at which it is behind. That too is judged from the
-stored trials, so one that a worker stopped without knowing all the others may be due again.
+A trial counts only up to the rung at which it is behind. That too is judged from the stored trials,
+so one that a worker stopped without knowing all the others may be due again.
 """
 
 import bisect
@@ -14,12 +14,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from echo_bench.config.space import point_count
+from echo_bench.study import looks
 from echo_bench.study.records import Cell, Curve, Position, Study, Trial, metric_column
 
 _NEVER = (math.inf, math.inf)
 # Halving's rungs are at these shares of the steps that the budget pays for without echoing.
-_RUNGS = (1 / 16, 1 / 8, 1 / 4)
+_HALVINGS = (1 / 16, 1 / 8, 1 / 4)
 _FEWEST_KEPT = 2
+# A trial is far behind if it is worse than the best had been on this share of its fresh examples.
+FAR_BEHIND = 1 / 3
+_ALWAYS_KEPT = 3
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,8 @@ class Rule:
 
     Attributes:
         target: It is None under the objective best_metric.
-        rungs: The steps at which the trials are halved.
+        rungs: Where trials are compared: at counts of fresh examples, or under halving at steps.
+        far_behind: The share that says which trials are dropped there. Under halving it is None.
     """
 
     metric: str
@@ -37,15 +42,21 @@ class Rule:
     trials: int
     max_trials: int
     rungs: tuple[int, ...] = ()
+    far_behind: float | None = None
 
     @classmethod
     def of(cls, study: Study, cell: Cell, target: float | None) -> "Rule":
         settings = cell.settings
         most = min(study.max_trials, point_count(settings.space) or study.max_trials)
         target = None if settings.objective == "best_metric" else target
-        steps = settings.budget // settings.batch_size
-        rungs = tuple(math.ceil(steps * share) for share in _RUNGS) if settings.halving else ()
-        return cls(settings.metric, settings.goal, target, min(study.trials, most), most, rungs)
+        rule = cls(settings.metric, settings.goal, target, min(study.trials, most), most)
+        if settings.halving:
+            steps = settings.budget // settings.batch_size
+            return replace(rule, rungs=tuple(math.ceil(steps * share) for share in _HALVINGS))
+        if settings.drop_behind:
+            counts = looks.rungs(settings.budget, settings.batch_size)
+            return replace(rule, rungs=tuple(counts), far_behind=FAR_BEHIND)
+        return rule
 
     def merit(self, value: float) -> float:
         """The metric with its sign set so that more is better."""
@@ -82,24 +93,37 @@ class Rule:
         rivals = max(index + 1, self.trials)
         return min((at for other, at in hits.items() if other < rivals), default=_NEVER)
 
+    def rungs_passed(self, at: Position) -> int:
+        return bisect.bisect(self.rungs, at[0] if self.far_behind else at[1])
+
     def behind(self, trials: Mapping[int, Trial]) -> dict[int, int]:
-        """The trials that halving stops, each with the row of its evaluation at that rung."""
+        """The trials that are behind at a rung, each with the row of its look there."""
         stopped: dict[int, int] = {}
-        for halvings, rung in enumerate(self.rungs, 1):
-            rows, ranks = {}, {}
-            for index, trial in trials.items():
-                row, values = bisect.bisect_left(trial.curve["step"], rung), self.values(trial)
-                if index in stopped or (trial.status == "diverged" and row >= len(values)):
-                    continue
-                # A trial that is short of the rung would be at least this good there.
-                ranks[index] = -max(map(self.merit, values[: row + 1])), index
-                if row < len(values):
+        column, leading = "fresh_examples" if self.far_behind else "step", []
+        living = {i: (x.curve[column], self.values(x)) for i, x in trials.items() if self.rungs}
+        costs = dict.fromkeys(living, math.inf)
+        for number, rung in enumerate(self.rungs, 1):
+            rows, rivals = {}, []
+            for index, (counts, values) in living.items():
+                if (row := bisect.bisect_left(counts, rung)) < len(values):
                     rows[index] = row
-            rivals = sorted(rank for index, rank in ranks.items() if index < self.trials)
-            kept = max(math.ceil(self.trials / 2**halvings), _FEWEST_KEPT)
-            stopped |= {
-                i: x for i, x in rows.items() if bisect.bisect_left(rivals, ranks[i]) >= kept
-            }
+                elif trials[index].status == "diverged":
+                    continue
+                # Looks between the rungs may have ended early, so only halving counts those.
+                # A trial that is short of the rung would be at least this good there.
+                for value in values[row if self.far_behind else 0 : row + 1]:
+                    costs[index] = min(costs[index], -self.merit(value))
+                rivals += [(costs[index], index)] * (index < self.trials)
+            rivals.sort()
+            leading.append(rivals[0][0] if rivals else math.inf)
+            kept, bar = max(math.ceil(self.trials / 2**number), _FEWEST_KEPT), -math.inf
+            if self.far_behind:
+                earlier = bisect.bisect(self.rungs, self.far_behind * rung)
+                kept, bar = _ALWAYS_KEPT, leading[earlier - 1] if earlier else math.inf
+            for index, row in rows.items() if len(rivals) >= kept else ():
+                if costs[index] > bar and (costs[index], index) > rivals[kept - 1]:
+                    stopped[index] = row
+                    del living[index]
         return stopped
 
 

@@ -119,7 +119,7 @@ class Runner:
             latest = max(saved, key=lambda each: each.step, default=None)
             wanted = {i: points[i] for i in due if latest is None or i in latest.indices}
             cohort = self.workload.cohort(cell, seed, wanted)
-            search.restart(list(cohort.trials))
+            search.restart(cohort)
             self._run_cohort(search, search, cohort, latest)
             search.refresh()
             search.tidy()
@@ -138,12 +138,13 @@ class Runner:
                 if saved:
                     checkpoint.restore(work.checkpoints, saved.name, cohort)
             worker.start_interval()
-            self._show(search, work.rerun, cohort, None)
+            self._show(search, work.rerun, cohort, best := None)
             with devices.fitting(cohort.size), cohort.reading(), closing(saver):
                 while cohort.trials:
                     if evaluated := cohort.advance(worker.wants_pause):
                         self.workload.diagnosis.check_cohort(cohort)
-                    best = search.rule.best(list(cohort.values().values()))
+                    if values := cohort.values():
+                        best = search.rule.best(list(values.values()))
                     agreed = worker.agree()
                     if agreed.refresh and work is search:
                         search.refresh()
@@ -171,7 +172,8 @@ class Runner:
 
     def _judge(self, search: Search, work: Work, cohort: Cohort) -> None:
         """Ends the trials that end at this evaluation. They are stored before a callback hears."""
-        trials, ended = dict(cohort.trials), work.judge(cohort)
+        ended = work.judge(cohort)
+        trials = cohort.looked()
         for index, status in ended.items():
             self._end_trial(search, work, cohort, index, status)
         if not isinstance(work, Retraining):

@@ -13,6 +13,7 @@ from echo_bench.study.folder import Folder, Trials
 from echo_bench.study.records import Cell, Point, Position, Status, Study, Trial
 from echo_bench.training import hosts, weights
 from echo_bench.training.cohort import Cohort, RunningTrial
+from echo_bench.training.partial_looks import PartialLooks
 from echo_bench.training.step import derive
 from echo_bench.tuning.rule import Outcome, Rule, Winner, first_hits, kept_trial, settle
 
@@ -43,6 +44,8 @@ class Search:
         self.checkpoints = folder.checkpoints(cell, number)
         self._trials, self._execution = trials, study.config.execution
         self._hits: dict[int, Position] = {}
+        self._stopped: dict[int, int] = {}
+        self._rungs_passed = 0
         # A trial may train on after the evaluation that makes it the winner, so the weights of the
         # best evaluation so far wait here. If a restart loses them, the winner is trained again.
         self._best: tuple[int, int, weights.Weights] | None = None
@@ -94,17 +97,22 @@ class Search:
         news = hosts.on_first(self.folder.read_trials, self.cell, self.number, self.done())
         self._trials.update(news)
         self._hits.update(first_hits(news, self.rule))
+        self._rungs_passed = 0 if news else self._rungs_passed
 
-    def restart(self, indices: list[int]) -> None:
-        """These trials are about to run, so what is stored of them prunes no other."""
+    def restart(self, cohort: Cohort) -> None:
+        """Its trials are about to run, so what is stored of them prunes no other."""
         hits = first_hits(self._trials, self.rule)
-        self._hits = {index: at for index, at in hits.items() if index not in indices}
+        self._hits = {index: at for index, at in hits.items() if index not in cohort.trials}
+        self._stopped, self._rungs_passed = {}, 0
+        rule, counts = self.rule, self.cell.full_looks
+        # A single trial is run for its curve.
+        if counts and rule.target is not None and rule.trials > 1:
+            evaluator, sign = cohort.trainer.evaluator, int(rule.merit(1))
+            cohort.partial_looks = PartialLooks(evaluator, rule.metric, sign, rule.target, counts)
 
     def judge(self, cohort: Cohort) -> dict[int, Status]:
-        """The trials that end at the evaluation that was just made."""
+        """The trials that end at the look that was just made. For them it is a full one."""
         position = cohort.fresh_examples, cohort.step
-        if self._execution.keep_weights:
-            self._copy_best_weights(cohort)
         # Winners come first, so that no stored trial was pruned by one that was not stored.
         reached = [i for i, value in cohort.values().items() if self.rule.meets(value)]
         self._hits |= dict.fromkeys(reached, position)
@@ -119,6 +127,9 @@ class Search:
                 ended.setdefault(index, "exhausted")
             elif self._execution.prune and lost:
                 ended.setdefault(index, "pruned")
+        cohort.finish_looks(ended)
+        if self._execution.keep_weights:
+            self._copy_best_weights(cohort)
         return ended
 
     def store(self, trial: Trial, running: RunningTrial) -> None:
@@ -152,14 +163,16 @@ class Search:
             self._best = rank[-1], step, weights.evaluated(cohort.trials[rank[-1]])
 
     def _behind(self, cohort: Cohort) -> dict[int, int]:
-        """The trials that halving stops, for all that is known now, each with its last step."""
-        if not self.rule.rungs:
-            return {}
-        known = {i: trial for i, trial in self._trials.items() if trial.status != "failed"}
-        for index, x in cohort.trials.items():
-            status: Status = "diverged" if x.diverged else "pruned"
-            known[index] = Trial(self.number, index, status, x.hparams, x.curve)
-        return {i: known[i].curve["step"][row] for i, row in self.rule.behind(known).items()}
+        """The trials that are behind, by what was known at the last rung, with their last steps."""
+        passed = self.rule.rungs_passed((cohort.fresh_examples, cohort.step))
+        if passed > self._rungs_passed:
+            known = {i: trial for i, trial in self._trials.items() if trial.status != "failed"}
+            for index, x in cohort.trials.items():
+                status: Status = "diverged" if x.diverged else "pruned"
+                known[index] = Trial(self.number, index, status, x.hparams, x.curve)
+            rows, self._rungs_passed = self.rule.behind(known), passed
+            self._stopped = {i: known[i].curve["step"][row] for i, row in rows.items()}
+        return self._stopped
 
 
 def sample(space: Space, count: int, seed: int) -> list[Point]:
