@@ -1,8 +1,8 @@
 """Searches as one would write them without echo-bench, for benchmarks/tuning.py.
 
 Optuna's QMC sampler, a NumPy generator and a jitted Optax loop. They have the workload's model,
-data, space, budget and evaluations, and a trial stops when it reaches the target or its loss is
-not finite.
+loss, augmentation, optimizer, data, space, budget and evaluations. A trial stops when it reaches
+the target or its loss is not finite.
 """
 
 import math
@@ -18,12 +18,17 @@ import optax
 import optuna
 from numpy.lib.stride_tricks import sliding_window_view
 
-from echo_bench import Data
-from echo_bench.models.pure import Model
-from echo_bench.settings import Settings
+from echo_bench.config.cells import expand
+from echo_bench.config.request import Request
+from echo_bench.data.dataset import Batch
+from echo_bench.models.task import as_function
 from echo_bench.study.looks import equal_looks
+from echo_bench.study.records import Point
+from echo_bench.training.optimizers import OPTIMIZERS
+from echo_bench.training.schedules import SCHEDULES
 
-Point = tuple[float, float]
+# Their augmentation is quicker in NumPy, beside the step, than inside it.
+_SHIFTED = ("digits", "fashion_mnist")
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Peer:
     pruner: Callable[[], optuna.pruners.BasePruner] = optuna.pruners.NopPruner
     compiles_once: bool = True
     stops_losers: bool = False
+    jobs: int = 1
 
 
 PEERS = {
@@ -40,98 +46,135 @@ PEERS = {
     "median": Peer(optuna.pruners.MedianPruner),
     "hyperband": Peer(optuna.pruners.HyperbandPruner),
     "median_stopping_losers": Peer(optuna.pruners.MedianPruner, stops_losers=True),
+    "median_stopping_losers_two_jobs": Peer(optuna.pruners.MedianPruner, stops_losers=True, jobs=2),
 }
 
 
 class Loop:
-    """Trains with Nesterov momentum. A point is a learning rate and a momentum."""
+    """Trains a built-in workload whose metric is a mean. Its data is in memory."""
 
-    def __init__(self, model: Model, data: Data, settings: Settings) -> None:
-        self.settings, self._model, self._train = settings, model, data.train.arrays
-        self._validation = jax.device_put(data.validation.arrays)
-        self._init, self._accuracy = jax.jit(model.init), jax.jit(self._accuracy_on)
+    def __init__(self, request: Request) -> None:
+        workload, self._shifts = request.workload, request.name in _SHIFTED
+        self.settings = x = expand(workload, request.config)[0].settings
+        data = workload.load_data(request.config.execution.data, x.named)
+        self._model, self._task = workload.build_model(data, x.named, "float32"), workload.task
+        self._inputs = as_function(self._task.inputs)
+        self._augment = None if self._shifts or not workload.augment else workload.augment
+        self._optimizer, self._schedule = OPTIMIZERS[x.optimizer], SCHEDULES[x.schedule]
+        layers = self._task.hparams, self._optimizer.hparams, self._schedule.hparams
+        defaults = [each for layer in (*layers, workload.hparams) for each in layer.items()]
+        self._defaults = {name: value for name, value in defaults if value is not None}
+        self._train = data.train.take(np.arange(data.train.size))
+        self._validation = jax.device_put(list(data.validation.one_pass(x.eval_batch_size)))
+        self._init, self._sums = jax.jit(self._initial), jax.jit(self._sums_on)
         self._step = jax.jit(self._update, donate_argnums=1)
 
     def curve(self, point: Point, seed: int, once: bool = True) -> Iterator[tuple[int, float]]:
-        """The fresh examples and the accuracy at each evaluation."""
+        """The fresh examples and the metric at each evaluation."""
         size, budget = self.settings.batch_size, self.settings.budget
         step: Any = partial(self._step, jax.device_put(point))
         if not once:
             step = jax.jit(partial(self._update, point), donate_argnums=0)
         looks = {fresh // size for fresh in equal_looks(budget, size)}
-        params, _ = self._init(jax.random.key(seed), self._train["image"][:1])
-        state = params, optax.sgd(*point).init(params)
-        batches = _shifted_batches(self._train, size, seed)
-        for count in range(1, budget // size + 1):
-            state, loss = step(state, *next(batches))
+        state = self._init(seed, self._validation[0])
+        for count, batch in zip(range(1, budget // size + 1), self._batches(seed), strict=False):
+            state, loss = step(state, batch)
             if count in looks:
                 if not math.isfinite(loss):
                     return
-                yield count * size, float(self._accuracy(state[0], self._validation))
+                sums = [self._sums(*state[:2], each) for each in self._validation]
+                total, weight = np.sum(jax.device_get(sums), axis=0)
+                yield count * size, float(total / weight)
 
-    def meets(self, accuracy: float) -> bool:
-        return self.settings.target is not None and accuracy >= self.settings.target
+    def cost(self, value: float) -> float:
+        return -value if self.settings.goal == "max" else value
+
+    def meets(self, value: float) -> bool:
+        target = self.settings.target
+        return target is not None and self.cost(value) <= self.cost(target)
 
     def to_target(self, point: Point, seed: int) -> int:
         """The fresh examples that a run needs. One that misses the target counts as the budget."""
         hits = (fresh for fresh, x in self.curve(point, seed) if self.meets(x))
         return next(hits, self.settings.budget)
 
-    def _logits(self, params: Any, images: Any) -> jax.Array:
-        return self._model.apply(params, {}, images, train=False, key=None, hparams={})[0]
+    def _batches(self, seed: int) -> Iterator[Batch]:
+        random, size = np.random.default_rng(seed), self.settings.batch_size
+        while True:
+            order = random.permutation(len(next(iter(self._train.values()))))
+            for rows in order[: len(order) // size * size].reshape(-1, size):
+                batch = {name: x[rows] for name, x in self._train.items()}
+                yield batch | {"image": _shifted(batch["image"], random)} if self._shifts else batch
 
-    def _accuracy_on(self, params: Any, batch: dict[str, jax.Array]) -> jax.Array:
-        return (self._logits(params, batch["image"]).argmax(-1) == batch["label"]).mean()
+    def _transformation(self, point: Point) -> optax.GradientTransformation:
+        hparams, steps = self._defaults | point, self.settings.budget // self.settings.batch_size
+        return self._optimizer.build(lambda x: self._schedule.rate(x, steps, hparams), hparams)
 
-    def _update(self, point: Any, state: Any, images: Any, labels: Any) -> tuple[Any, jax.Array]:
-        def loss(params: Any) -> jax.Array:
-            logits = self._logits(params, images)
-            return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+    def _initial(self, seed: int, batch: Batch) -> Any:
+        params, statistics = self._model.init(key := jax.random.key(seed), self._inputs(batch))
+        return params, statistics, self._transformation({}).init(params), key
 
-        value, gradients = jax.value_and_grad(loss)(state[0])
-        updates, momenta = optax.sgd(*point, nesterov=True).update(gradients, state[1])
-        return (optax.apply_updates(state[0], updates), momenta), value
+    def _apply(self, params: Any, statistics: Any, batch: Batch, train: bool) -> Any:
+        mode = {"train": train, "key": jax.random.key(0), "hparams": self._defaults}
+        return self._model.apply(params, statistics, self._inputs(batch), **mode)
+
+    def _sums_on(self, params: Any, statistics: Any, batch: Batch) -> Any:
+        rows = self._task.measure(self._apply(params, statistics, batch, False)[0], batch)
+        values = rows[self.settings.metric]
+        return values.sum(), rows["weight"].sum() if "weight" in rows else len(values)
+
+    def _update(self, point: Point, state: Any, batch: Batch) -> tuple[Any, jax.Array]:
+        params, statistics, moments, key = state
+        if self._augment:
+            keys = jax.random.split(key, self.settings.batch_size + 1)
+            key, batch = keys[0], jax.vmap(self._augment)(keys[1:], batch)
+
+        def loss(params: Any) -> Any:
+            outputs, new = self._apply(params, statistics, batch, True)
+            found = self._task.loss(outputs, batch, self._defaults)
+            return found[0].sum() / found[1].sum() if type(found) is tuple else found.mean(), new
+
+        (value, statistics), gradients = jax.value_and_grad(loss, has_aux=True)(params)
+        updates, moments = self._transformation(point).update(gradients, moments, params)
+        return (optax.apply_updates(params, updates), statistics, moments, key), value
 
 
 def search(peer: Peer, loop: Loop, trials: int, seed: int) -> Point | None:
     """The point that met the target with the fewest fresh examples, if any did."""
-    space, hits = loop.settings.space, dict[Point, int]()
+    space, hits = loop.settings.space, dict[int, Point]()
     assert isinstance(space, dict)
 
     def objective(trial: optuna.Trial) -> float:
-        rates, momenta = space["learning_rate"], space["momentum"]
-        rate = trial.suggest_float("learning_rate", rates["min"], rates["max"], log=True)
-        gap = trial.suggest_float("gap", 1 - momenta["max"], 1 - momenta["min"], log=True)
-        point, error = (rate, 1 - gap), 1.0
-        for look, (fresh, accuracy) in enumerate(loop.curve(point, seed, peer.compiles_once)):
-            if loop.meets(accuracy):
-                hits[point] = fresh
-                return 1 - accuracy
-            trial.report(error := 1 - accuracy, look)
+        point, cost = {name: _suggested(trial, name, x) for name, x in space.items()}, math.inf
+        for look, (fresh, value) in enumerate(loop.curve(point, seed, peer.compiles_once)):
+            cost = loop.cost(value)
+            if loop.meets(value):
+                hits.setdefault(fresh, point)
+                break
+            trial.report(cost, look)
             if trial.should_prune():
                 raise optuna.TrialPruned
-            if peer.stops_losers and fresh >= min(hits.values(), default=math.inf):
+            if peer.stops_losers and fresh >= min(hits, default=math.inf):
                 break
-        return error
+        return cost
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
     sampler = optuna.samplers.QMCSampler(scramble=True, seed=seed)
     # Hyperband assigns trials to brackets by the study's name.
     study = optuna.create_study(study_name=str(seed), sampler=sampler, pruner=peer.pruner())
-    study.optimize(objective, n_trials=trials)
-    return min(hits, key=hits.__getitem__, default=None)
+    study.optimize(objective, n_trials=trials, n_jobs=peer.jobs)
+    return hits[min(hits)] if hits else None
 
 
-def _shifted_batches(
-    train: dict[str, np.ndarray], size: int, seed: int
-) -> Iterator[tuple[Any, Any]]:
-    images, random = train["image"], np.random.default_rng(seed)
+def _suggested(trial: optuna.Trial, name: str, spec: dict[str, Any]) -> float:
+    if spec["scaling"] == "one_minus_log":
+        return 1 - trial.suggest_float(name, 1 - spec["max"], 1 - spec["min"], log=True)
+    return trial.suggest_float(name, spec["min"], spec["max"], log=spec["scaling"] == "log")
+
+
+def _shifted(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
     padding = [(0, 0), (1, 1), (1, 1)] + [(0, 0)] * (images.ndim - 3)
-    while True:
-        order = random.permutation(len(images))
-        for rows in order[: len(order) // size * size].reshape(-1, size):
-            windows = sliding_window_view(np.pad(images[rows], padding), images.shape[1:3], (1, 2))
-            down, right = random.integers(3, size=(2, size))
-            batch = windows[np.arange(size), down, right].reshape(size, *images.shape[1:])
-            yield batch, train["label"][rows]
+    windows = sliding_window_view(np.pad(images, padding), images.shape[1:3], (1, 2))
+    down, right = random.integers(3, size=(2, len(images)))
+    return windows[np.arange(len(images)), down, right].reshape(images.shape)

@@ -16,6 +16,7 @@ from echo_bench import options
 from echo_bench.api.answer import Answer, marked
 from echo_bench.errors import InputError
 from echo_bench.profiling import remedies
+from echo_bench.profiling.chunks import chunked_reads
 from echo_bench.profiling.own_loader import LoaderSubject
 from echo_bench.profiling.stages import STAGE_NAMES, LoaderTiming
 from echo_bench.report.outputs import check_outputs, output_folder
@@ -52,6 +53,7 @@ def profile(asked: options.Profile) -> Answer:
     remedy = remedies.nothing("Echoing cannot help here: the device hardly waits for its input.")
     if guess := remedies.echo(stages):
         faster = remedies.faster_reading(subject.with_more_workers(), stages, compared, brief)
+        faster += remedies.whole_chunks(stages, chunked_reads(subject.reader(), brief))
         caching = subject.how_to_cache()
         cached = [remedies.cache(stages, caching, subject.most_epochs)] if caching else []
         little = "The device waits so little that no remedy is likely to repay you."

@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import random
 import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -84,6 +85,13 @@ class LoaderSubject:
             usual = getattr(self.loader, "num_workers", self.parameters[name].default)
             for more in more_workers(usual if isinstance(usual, int) else 0):
                 yield f"Read with {name}={more}.", partial(self.sizes, **{name: more})
+
+    def reader(self) -> Callable[[], object]:
+        """What reads a little more in this thread, at each call."""
+        examples = getattr(self.loader, "dataset", None)
+        if getattr(self.loader, "num_workers", 0) and hasattr(examples, "__len__"):
+            return lambda: examples[random.randrange(len(examples))]
+        return partial(next, self.sizes())
 
     def how_to_cache(self) -> str | None:
         size = (count(self.loader) or 0) * size_of(self._first)

@@ -10,6 +10,7 @@ from echo_bench.echoing.pace import as_pace
 from echo_bench.echoing.policies import POLICIES
 from echo_bench.errors import format_bytes
 from echo_bench.machine import host_memory, threads
+from echo_bench.profiling.chunks import ChunkedReads
 from echo_bench.profiling.stages import LoaderTiming, Sizes, Stages, seconds_per_example
 
 # Less than this is within the noise of a short measurement.
@@ -24,6 +25,8 @@ _AMPLE_SAVING = 4
 _USUAL_POWER = {Where.BEFORE_AUGMENT: 0.75, Where.AFTER_AUGMENT: 0.5, Where.BATCH: 0.3}
 # Where a run's epochs are not known: the fewest that a cache can help, a usual count, and many.
 _EPOCHS = (2, 10, 100)
+_FIXES = {"chunks": "Reading whole chunks", "workers": "Faster reading"}
+_CALLED = _FIXES | {"cache": "A cache", "echo": "Echoing"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Remedy:
     """Training is expected to take `gain` times less time, and from `low` to `high`.
 
     Attributes:
-        action: "workers", "cache", "echo" or "nothing".
+        action: "chunks", "workers", "cache", "echo" or "nothing".
         what: The sentence that says what to do.
         arm: The arm, if the action is to echo.
         arguments: Those of `echo` after the loader, if a study has measured the arm.
@@ -88,6 +91,22 @@ def faster_reading(
     return [x for x in found if x.gain * LEAST_SAVING > best][:1]
 
 
+def whole_chunks(stages: Stages, found: ChunkedReads | None) -> list[Remedy]:
+    if not found:
+        return []
+    read = (1 - found.share) * stages.source + found.row_seconds * stages.batch_size
+    gain = stages.plain / replace(stages, read=read, decode=0).plain
+    what = (
+        f"Read whole chunks of {found.rows:,} rows, and shuffle many chunks together. A workload "
+        "does that if `Data` is given the stored arrays themselves."
+    )
+    why = (
+        "Each read of a row decodes its whole chunk. By chunks, a batch would come in about "
+        f"{1000 * read:.3g} ms, against {1000 * stages.source:.3g}."
+    )
+    return [Remedy("chunks", what, why, gain, gain, gain)]
+
+
 def in_memory(size: int, how: str) -> str | None:
     """The sentence that recommends a cache, if so many bytes fit one."""
     fits = 0 < size <= host_memory() / 2
@@ -133,14 +152,21 @@ def echo(stages: Stages) -> Remedy | None:
 
 
 def choose(remedies: Sequence[Remedy], otherwise: Remedy) -> Remedy:
-    """The one that saves most. Repeats change what is learnt, so echoing must win by a margin."""
+    """The one that saves most, but for echoing, which changes what is learnt.
+
+    That must win by a margin, and waits until the loader has no fix that was measured to help.
+    """
 
     def worth(remedy: Remedy) -> float:
-        return remedy.gain / (LEAST_SAVING if remedy.action == "echo" else 1)
+        if remedy.action != "echo":
+            return remedy.gain
+        return 0 if any(x.action in _FIXES for x in useful) else remedy.gain / LEAST_SAVING
 
     useful = [x for x in remedies if x.gain >= LEAST_SAVING or (x.action == "echo" and x.low > 1)]
     best, *others = sorted(useful, key=worth, reverse=True) or [otherwise]
     if not others:
         return best
-    second = {"workers": "Faster reading", "cache": "A cache", "echo": "Echoing"}[others[0].action]
-    return replace(best, why=f"{best.why} {second} would save about {1 - 1 / others[0].gain:.0%}.")
+    second = max(others, key=lambda each: each.gain)
+    why = f"{best.why} {_CALLED[second.action]} would save about {1 - 1 / second.gain:.0%}."
+    again = " Do this first, and then profile again." * (second.gain > best.gain)
+    return replace(best, why=why + again)

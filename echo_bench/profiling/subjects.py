@@ -118,6 +118,10 @@ class WorkloadSubject:
         for count in more_workers(pipeline.workers) if train.streamed or one_by_one else ():
             yield f"Read with more workers: --set workers={count}.", partial(self._sizes, count)
 
+    def reader(self) -> Callable[[], object]:
+        """What reads a little more in this thread, at each call."""
+        return partial(next, self._sizes(0))
+
     def how_to_cache(self) -> str | None:
         """The sentence that says where the data fits, if it does."""
         train, data = self.trainer.train, self.execution.data or ""

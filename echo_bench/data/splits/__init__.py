@@ -1,7 +1,6 @@
 """The two kinds of split, and which of them a workload's data is."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from echo_bench.data.dataset import as_batch
 from echo_bench.data.splits.indexed import Arrays, InBlocks, Indexed, Source
 from echo_bench.data.splits.ragged import MaxLengths, PaddedExamples, padded, ragged
 from echo_bench.data.splits.split import Batches, Chunks, Marks, OnClock, Reading, Split
+from echo_bench.data.splits.stored import StoredArrays
 from echo_bench.errors import InputError
 
 __all__ = [
@@ -22,26 +22,6 @@ __all__ = [
     "StoredArrays",
     "as_split",
 ]
-
-
-class StoredArrays:
-    """Arrays that are not in memory, as those of HDF5 or Zarr, read an example at a time."""
-
-    def __init__(self, arrays: Mapping[str, Any]) -> None:
-        # Labels are small, and all of them are needed to count the classes.
-        small = {k: x for k, x in arrays.items() if k == "label" and len(np.shape(x)) == 1}
-        self.arrays = {**arrays, **{name: np.asarray(x[:]) for name, x in small.items()}}
-        self.labels_in_memory = self.arrays["label"] if small else None
-        lengths = {name: np.shape(x)[:1] for name, x in arrays.items()}
-        if len(set(lengths.values())) > 1 or () in lengths.values():
-            raise InputError(f"its arrays must share their first axis, but have {lengths}.")
-        self._size = max(lengths.values())[0]
-
-    def __len__(self) -> int:
-        return self._size
-
-    def __getitem__(self, index: int) -> dict[str, object]:
-        return {name: values[index] for name, values in self.arrays.items()}
 
 
 def as_split(source: object, max_lengths: MaxLengths | None = None) -> Split:

@@ -11,6 +11,7 @@ import numpy as np
 from echo_bench.data import processes
 from echo_bench.data.dataset import Batch, as_batch, count, stack
 from echo_bench.data.splits.split import Chunks, Reading, Split, select
+from echo_bench.data.splits.stored import Chunking
 
 _FINGERPRINT_SAMPLE = 16
 _SHUFFLED_AT_ONCE = 1 << 20
@@ -84,8 +85,8 @@ class Decoding(ABC):
 class Indexed(Split):
     """The examples of an indexable source, or those at `rows`. Their order is known beforehand.
 
-    With a `block`, they are shuffled as arrays are, so many neighbours at a time. Otherwise any
-    position of their stream can be looked up, and threads call the source in parallel.
+    With a `block`, they are shuffled as arrays are, so many neighbours at a time. A store too
+    large to keep is shuffled by its chunks. Otherwise any place of their stream can be looked up.
     """
 
     size: int
@@ -95,6 +96,9 @@ class Indexed(Split):
         self.size = len(source if rows is None else rows)
         self.block = source.block if self.gathers else block
         self.in_place = getattr(source, "in_place", False)
+        found = getattr(source, "chunking", None)
+        large = isinstance(found, Chunking) and len(source) > found.rows * found.mixed
+        self._chunking: Chunking | None = found if large else None
         self._foreign = not isinstance(source, Gathering | Decoding)
 
     def subset(self, rows: np.ndarray) -> "Indexed":
@@ -122,12 +126,14 @@ class Indexed(Split):
 
     def order(self, reading: Reading) -> Iterator[np.ndarray]:
         """The indices of one shard's stream, in parts of any size."""
+        if self._chunking:
+            return self._by_chunks(self._chunking, reading)
         return self._in_blocks(reading) if self.block else self._at(reading, np.empty(0, int), 0)
 
     def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
-        if not self.block:
+        if not (self.block or self._chunking):
             return self._chunks(self._at(reading, earlier, start), reading)
-        chosen = select(({"row": rows} for rows in self._in_blocks(reading)), earlier, start)
+        chosen = select(({"row": rows} for rows in self.order(reading)), earlier, start)
         return self._chunks((x["row"] for x in chosen), reading)
 
     def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Chunks:
@@ -182,6 +188,12 @@ class Indexed(Split):
                 rows = (own[:, None] * self.block + np.arange(self.block)).ravel()
                 yield rows[rows < self.size]
                 seen += len(order)
+
+    def _by_chunks(self, chunking: Chunking, reading: Reading) -> Iterator[np.ndarray]:
+        rows = self._in_source(np.arange(self.size))
+        for epoch in itertools.count():
+            own = slice((reading.shard + epoch) % reading.shards, None, reading.shards)
+            yield chunking.order(rows, np.random.default_rng([reading.seed, epoch]), own)
 
     def _identity(self) -> Iterable[np.ndarray]:
         if self.gathers:

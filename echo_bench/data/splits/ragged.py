@@ -89,6 +89,7 @@ def ragged(columns: Mapping[str, Any], max_lengths: MaxLengths) -> Ragged:
 class PaddedExamples:
     def __init__(self, source: Source, max_lengths: MaxLengths) -> None:
         self.source, self._max_lengths = source, max_lengths
+        self.chunking = getattr(source, "chunking", None)
 
     def __len__(self) -> int:
         return len(self.source)
