@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 import echo_bench
 from echo_bench.report.results import CellResult, Results
 from echo_bench.study.folder import Folder, Trials
-from echo_bench.study.looks import rungs
 from echo_bench.tuning.rule import FAR_BEHIND, Rule, settle
 
 _LINEAR = {"schedule": "linear"}
@@ -101,9 +100,8 @@ def targets(results: Results) -> Iterator[float]:
 
 
 def both_ways(result: CellResult, target: float, share: float) -> list[tuple[Judged, Judged]]:
-    exact, settings = replace(result.rule, target=target), result.cell.settings
-    counts = tuple(rungs(settings.budget, settings.batch_size))
-    dropping = replace(exact, rungs=counts, far_behind=share)
+    exact = replace(result.rule, target=target)
+    dropping = exact.dropping(result.cell.settings, share)
     return [(judged(trials, exact), judged(trials, dropping)) for trials in result.searches]
 
 

@@ -21,7 +21,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from echo_bench.config.cells import expand
 from echo_bench.config.request import Request
 from echo_bench.data.dataset import Batch
-from echo_bench.models.task import as_function
+from echo_bench.models.task import DeviceBatch, as_function
 from echo_bench.study.looks import equal_looks
 from echo_bench.study.records import Point
 from echo_bench.training.optimizers import OPTIMIZERS
@@ -63,7 +63,7 @@ class Loop:
         self._optimizer, self._schedule = OPTIMIZERS[x.optimizer], SCHEDULES[x.schedule]
         layers = self._task.hparams, self._optimizer.hparams, self._schedule.hparams
         defaults = [each for layer in (*layers, workload.hparams) for each in layer.items()]
-        self._defaults = {name: value for name, value in defaults if value is not None}
+        self._defaults: Any = {name: value for name, value in defaults if value is not None}
         self._train = data.train.take(np.arange(data.train.size))
         self._validation = jax.device_put(list(data.validation.one_pass(x.eval_batch_size)))
         self._init, self._sums = jax.jit(self._initial), jax.jit(self._sums_on)
@@ -107,23 +107,24 @@ class Loop:
                 yield batch | {"image": _shifted(batch["image"], random)} if self._shifts else batch
 
     def _transformation(self, point: Point) -> optax.GradientTransformation:
-        hparams, steps = self._defaults | point, self.settings.budget // self.settings.batch_size
+        hparams = self._defaults | point
+        steps: Any = self.settings.budget // self.settings.batch_size
         return self._optimizer.build(lambda x: self._schedule.rate(x, steps, hparams), hparams)
 
-    def _initial(self, seed: int, batch: Batch) -> Any:
+    def _initial(self, seed: int, batch: DeviceBatch) -> Any:
         params, statistics = self._model.init(key := jax.random.key(seed), self._inputs(batch))
         return params, statistics, self._transformation({}).init(params), key
 
-    def _apply(self, params: Any, statistics: Any, batch: Batch, train: bool) -> Any:
+    def _apply(self, params: Any, statistics: Any, batch: DeviceBatch, train: bool) -> Any:
         mode = {"train": train, "key": jax.random.key(0), "hparams": self._defaults}
         return self._model.apply(params, statistics, self._inputs(batch), **mode)
 
-    def _sums_on(self, params: Any, statistics: Any, batch: Batch) -> Any:
+    def _sums_on(self, params: Any, statistics: Any, batch: DeviceBatch) -> Any:
         rows = self._task.measure(self._apply(params, statistics, batch, False)[0], batch)
         values = rows[self.settings.metric]
         return values.sum(), rows["weight"].sum() if "weight" in rows else len(values)
 
-    def _update(self, point: Point, state: Any, batch: Batch) -> tuple[Any, jax.Array]:
+    def _update(self, point: Point, state: Any, batch: DeviceBatch) -> tuple[Any, jax.Array]:
         params, statistics, moments, key = state
         if self._augment:
             keys = jax.random.split(key, self.settings.batch_size + 1)
@@ -131,7 +132,7 @@ class Loop:
 
         def loss(params: Any) -> Any:
             outputs, new = self._apply(params, statistics, batch, True)
-            found = self._task.loss(outputs, batch, self._defaults)
+            found: Any = self._task.loss(outputs, batch, self._defaults)
             return found[0].sum() / found[1].sum() if type(found) is tuple else found.mean(), new
 
         (value, statistics), gradients = jax.value_and_grad(loss, has_aux=True)(params)

@@ -29,7 +29,8 @@ def chunked_reads(read: Callable[[], object], seconds: float) -> ChunkedReads | 
         if event == "return" and frame is inside:
             inside, in_stores = None, in_stores + time.perf_counter() - since
         elif event == "call" and not inside and frame.f_code.co_name == "__getitem__":
-            start, store = time.perf_counter(), frame.f_locals.get("self")
+            store: Any = frame.f_locals.get("self")
+            start = time.perf_counter()
             if chunks := _chunks(store):
                 if (key := (store.shape, chunks)) not in by_chunk:
                     by_chunk[key] = _row_seconds(store, chunks[0])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from echo_bench import user_code
 from echo_bench.echoing.batches import as_array, size_of
@@ -88,7 +88,7 @@ class LoaderSubject:
 
     def reader(self) -> Callable[[], object]:
         """What reads a little more in this thread, at each call."""
-        examples = getattr(self.loader, "dataset", None)
+        examples: Any = getattr(self.loader, "dataset", None)
         if getattr(self.loader, "num_workers", 0) and hasattr(examples, "__len__"):
             return lambda: examples[random.randrange(len(examples))]
         return partial(next, self.sizes())

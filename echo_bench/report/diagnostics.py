@@ -200,15 +200,16 @@ def _tuning(result: CellResult) -> Iterator[str]:
 
 
 def _too_coarse(result: CellResult) -> Iterator[str]:
-    cell, gaps = result.cell, sum(_gap_before(result, x) for x in result.winners)
+    cell, rule, target = result.cell, result.rule, result.cell.settings.target
+    gaps = sum(_gap_before(result, x) for x in result.winners)
     if any(winner.row == 0 for winner in result.winners):
         yield (
             "a winner met the target at its first evaluation, so nobody knows how much sooner it "
             "got there. Check the metric and its goal, choose a harder target, or lower the budget."
         )
-    elif cell.full_looks and result.winners and result.rule.target != cell.settings.target:
+    elif cell.full_looks and result.winners and rule.trials > 1 and rule.target != target:
         yield (
-            f"looks that could not meet {cell.settings.target:g} ended early, so this target is "
+            f"looks that could not meet {target:g} ended early, so this target is "
             "timed only by the full ones, which lie 20% apart. For finer figures, run a new study "
             "with this target."
         )

@@ -262,8 +262,9 @@ class Cohort:
             return []
         with self.clock.counting("evaluation_seconds"):
             rows = self.trainer.evaluator.rows([each.measured for each in trials])
-            for trial, own in zip(trials, rows, strict=True):
-                trial.reference = self.partial_looks and self.partial_looks.reference(own)
+            if self.partial_looks:
+                for trial, own in zip(trials, rows, strict=True):
+                    trial.reference = self.partial_looks.reference(own)
             return list(zip(trials, self.trainer.evaluator.metrics(rows), strict=True))
 
     def _record(self, results: list[tuple[RunningTrial, Metrics]]) -> None:

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from echo_bench.config.space import point_count
+from echo_bench.settings import Settings
 from echo_bench.study import looks
 from echo_bench.study.records import Cell, Curve, Position, Study, Trial, metric_column
 
@@ -21,9 +22,9 @@ _NEVER = (math.inf, math.inf)
 # Halving's rungs are at these shares of the steps that the budget pays for without echoing.
 _HALVINGS = (1 / 16, 1 / 8, 1 / 4)
 _FEWEST_KEPT = 2
-# A trial is far behind if it is worse than the best had been on this share of its fresh examples.
-FAR_BEHIND = 1 / 3
-_ALWAYS_KEPT = 3
+# A trial is far behind if it is worse than the leader was on this share of its fresh examples.
+# Slow starters often win, so none is dropped in the first share of the budget.
+FAR_BEHIND, _GRACE, _ALWAYS_KEPT = 1 / 4, 1 / 20, 3
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Rule:
         target: It is None under the objective best_metric.
         rungs: Where trials are compared: at counts of fresh examples, or under halving at steps.
         far_behind: The share that says which trials are dropped there. Under halving it is None.
+        grace: The fresh examples before which none is.
     """
 
     metric: str
@@ -43,6 +45,7 @@ class Rule:
     max_trials: int
     rungs: tuple[int, ...] = ()
     far_behind: float | None = None
+    grace: float = 0
 
     @classmethod
     def of(cls, study: Study, cell: Cell, target: float | None) -> "Rule":
@@ -53,10 +56,11 @@ class Rule:
         if settings.halving:
             steps = settings.budget // settings.batch_size
             return replace(rule, rungs=tuple(math.ceil(steps * share) for share in _HALVINGS))
-        if settings.drop_behind:
-            counts = looks.rungs(settings.budget, settings.batch_size)
-            return replace(rule, rungs=tuple(counts), far_behind=FAR_BEHIND)
-        return rule
+        return rule.dropping(settings) if settings.drop_behind else rule
+
+    def dropping(self, settings: Settings, share: float = FAR_BEHIND) -> "Rule":
+        counts = tuple(looks.rungs(settings.budget, settings.batch_size))
+        return replace(self, rungs=counts, far_behind=share, grace=_GRACE * settings.budget)
 
     def merit(self, value: float) -> float:
         """The metric with its sign set so that more is better."""
@@ -99,9 +103,10 @@ class Rule:
     def behind(self, trials: Mapping[int, Trial]) -> dict[int, int]:
         """The trials that are behind at a rung, each with the row of its look there."""
         stopped: dict[int, int] = {}
-        column, leading = "fresh_examples" if self.far_behind else "step", []
+        column = "fresh_examples" if self.far_behind else "step"
         living = {i: (x.curve[column], self.values(x)) for i, x in trials.items() if self.rungs}
-        costs = dict.fromkeys(living, math.inf)
+        # Each trial's best value so far, signed so that less is better, and that at each rung.
+        costs, history = dict.fromkeys(living, math.inf), []
         for number, rung in enumerate(self.rungs, 1):
             rows, rivals = {}, []
             for index, (counts, values) in living.items():
@@ -114,12 +119,13 @@ class Rule:
                 for value in values[row if self.far_behind else 0 : row + 1]:
                     costs[index] = min(costs[index], -self.merit(value))
                 rivals += [(costs[index], index)] * (index < self.trials)
+            history.append(dict(costs))
             rivals.sort()
-            leading.append(rivals[0][0] if rivals else math.inf)
             kept, bar = max(math.ceil(self.trials / 2**number), _FEWEST_KEPT), -math.inf
-            if self.far_behind:
-                earlier = bisect.bisect(self.rungs, self.far_behind * rung)
-                kept, bar = _ALWAYS_KEPT, leading[earlier - 1] if earlier else math.inf
+            if self.far_behind and rivals:
+                earlier = bisect.bisect(self.rungs, self.far_behind * rung) * (rung >= self.grace)
+                kept = _ALWAYS_KEPT
+                bar = history[earlier - 1][rivals[0][1]] if earlier else math.inf
             for index, row in rows.items() if len(rivals) >= kept else ():
                 if costs[index] > bar and (costs[index], index) > rivals[kept - 1]:
                     stopped[index] = row

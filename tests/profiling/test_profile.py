@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import h5py
+import numpy as np
 import pytest
 
 import echo_bench
@@ -140,6 +142,26 @@ def test_more_workers_go_before_echoing_where_they_end_the_wait(tmp_path, monkey
     assert (advised["action"], document["call"]) == ("workers", None)
     assert advised["share_saved"] == pytest.approx(5 / 6)
     assert advised["what"].startswith("Read with workers=")
+
+
+ROWS = """import h5py, numpy as np
+def batches():
+    images, random = h5py.File("data.h5", rdcc_nbytes=0)["x"], np.random.default_rng(0)
+    for _ in range(100):
+        yield {"x": np.stack([images[i] for i in random.integers(len(images), size=8)])}
+"""
+
+
+def test_a_store_that_is_read_by_the_row_gets_whole_chunks_before_an_echo(tmp_path, monkeypatch):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        values = np.random.default_rng(0).integers(9, size=(4096, 512), dtype=np.uint8)
+        file.create_dataset("x", data=values, chunks=(1024, 512), compression="gzip")
+    (tmp_path / "mine.py").write_text(ROWS)
+    monkeypatch.chdir(tmp_path)
+    document = run("profile", "mine:batches", "--seconds", 0.2, "--step-time", 0.001, "--json").json
+    advised = document["recommendation"]
+    assert (advised["action"], document["call"]) == ("chunks", None)
+    assert advised["what"].startswith("Read whole chunks of 1,024 rows")
 
 
 def test_your_own_loader_is_profiled_against_a_step_time(tmp_path, monkeypatch):

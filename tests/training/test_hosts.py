@@ -13,7 +13,7 @@ import pytest
 
 from echo_bench.study.looks import equal_looks
 from tests.echoing.test_own_policy import HARDEST
-from tests.running import BLOBS, curves, finish, run, sets, start, start_hosts, wait_for
+from tests.running import BLOBS, curves, finish, run, sets, start, start_hosts, verdict, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -79,6 +79,18 @@ def test_two_hosts_give_the_curves_of_one_for_every_arm_and_validation_size(tmp_
     assert (second.code, second.stdout) == (0, "")
     assert finish(start(*command, "--out", tmp_path / "one", devices=4)).code == 0
     assert_close(curves(tmp_path / "two"), curves(tmp_path / "one"))
+
+
+def test_two_hosts_end_looks_early_and_find_the_winners_of_one(tmp_path):
+    command = ["sweep", BLOBS, "--arms", "none", "--trials", 4, "--searches", 2, "--json"]
+    command += sets(eval_every="null", validation_size=1001, shards=2, target=0.87)
+    command += ["--grid", "seed=0,1"]
+    first, _ = map(finish, start_hosts(2, *command, "--out", tmp_path / "two"))
+    command += sets(placement="all_devices")
+    one = finish(start(*command, "--out", tmp_path / "one", devices=2))
+    assert [cell["reached"] for cell in first.json["cells"]] == [2, 2]
+    assert_close(curves(tmp_path / "two"), curves(tmp_path / "one"))
+    assert verdict(first.json) == verdict(one.json)
 
 
 def test_two_hosts_resume_fair_and_a_policy_that_needs_losses_as_one_would(tmp_path):

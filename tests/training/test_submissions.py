@@ -116,7 +116,8 @@ def test_an_older_study_is_refused_only_if_buckets_now_apply(workload, code, tmp
     assert train(tmp_path, JIT, BLOBS.with_stem(workload)).code == 0
     study = json.loads((tmp_path / "study.json").read_text()) | {"format_version": 2}
     study["cells"][0]["fingerprints"].pop("padding", None)
-    del study["config"]["guard"], study["cells"][0]["settings"]["guard"]
+    for values in (study["config"], study["cells"][0]["settings"]):
+        del values["guard"], values["drop_behind"]
     (tmp_path / "study.json").write_text(json.dumps(study))
     again = train(tmp_path, JIT, BLOBS.with_stem(workload))
     assert (again.code, "batches are padded has changed" in again.stderr) == (code, bool(code))

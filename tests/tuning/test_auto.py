@@ -92,7 +92,7 @@ def test_a_study_of_format_2_keeps_its_rule(tmp_path, option):
     run(*command, "--arms", "fair:auto", "--trials", 1, "--set", f"{key}=false", "--out", out)
     study = json.loads((out / "study.json").read_text())
     for values in (study["config"], study["cells"][0]["settings"]):
-        del values[key]
+        del values[key], values["drop_behind"]
     study["config"]["given"].remove(key)
     (out / "study.json").write_text(json.dumps(study | {"format_version": 2}))
     for folder, guarded in ((out, False), (tmp_path / "new", True)):

@@ -130,7 +130,8 @@ def test_a_workloads_own_option_called_memory_keeps_its_name_also_in_a_released_
     assert run(*command, "--arms", "none", "--grid", "memory=0.5,2").code == 0
     study = json.loads((path := tmp_path / "out/study.json").read_text())
     for values in (study["config"], *(cell["settings"] for cell in study["cells"])):
-        del values["echo.memory"], values["placement"], values["halving"], values["guard"]
+        for later in ("echo.memory", "placement", "halving", "guard", "drop_behind"):
+            del values[later]
     path.write_text(json.dumps(study | {"format_version": 1}))
     assert run(*command, "--arms", "cache", "--set", "echo.memory=400").code == 0
     found = {path.parts[1]: curve for path, curve in curves(tmp_path / "out").items()}
