@@ -107,7 +107,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         # Killed workers leave their temporary files behind, so those go here too.
         os.environ |= {"TMPDIR": name, "ECHO_BENCH_CACHE": name, "JAX_NUM_CPU_DEVICES": "2"}
-        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         write_digits(Path(name, "data"))
         expected = verdict(command(Path(name, "calm")))
         while left:

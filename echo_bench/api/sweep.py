@@ -9,7 +9,6 @@ from contextlib import closing, contextmanager
 from echo_bench import options, values
 from echo_bench.api.answer import Answer, Position, Signalled, marked
 from echo_bench.api.planning import estimate
-from echo_bench.api.report import Report, write
 from echo_bench.config import policies
 from echo_bench.config.request import Changes, resolve
 from echo_bench.credentials import redacted
@@ -43,6 +42,9 @@ def sweep(asked: options.Sweep) -> Answer | None:
         return estimate(asked)
     if not (results := run_study(asked, {})):
         return None
+    # Matplotlib is slow to import, and the first step need not wait for it.
+    from echo_bench.api.report import Report, write
+
     if not results.finished and Shard.parse(asked.shard).count > 1:
         # An early worker's report could overwrite the last one's.
         note = "This worker is done. The last one to finish writes the report."

@@ -24,6 +24,7 @@ from echo_bench.cli.parsing import add_command, options_of
 from echo_bench.cli.terminal import follow, note, print_answer, progress_shown, stdout_reserved
 from echo_bench.credentials import HIDDEN, is_credential, redacted
 from echo_bench.errors import InputError, OutOfMemory, RunFailed
+from echo_bench.storage.files import collector_paused
 
 # Each command's function in api/. It is imported when it runs, so that `--help` answers at once.
 _COMMANDS: dict[type[options.Command], str] = {
@@ -68,7 +69,9 @@ def _add(command: type[options.Command], function: str) -> None:
             asked = command(
                 changes=flags.changes(), written=_written.get(), show_progress=show, **given
             )
-            answer = pkgutil.resolve_name(f"echo_bench.api.{function}")(asked)
+            with collector_paused():
+                answer_to = pkgutil.resolve_name(f"echo_bench.api.{function}")
+            answer = answer_to(asked)
         if isinstance(answer, Iterator):
             follow(answer, as_json)
         elif answer is not None:

@@ -20,7 +20,6 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 
 import jax
 import numpy as np
-import pandas as pd
 
 from echo_bench.credentials import HIDDEN, is_credential, is_remembered
 from echo_bench.study.migration import STORED_HASHES, STORED_MODULES
@@ -128,7 +127,7 @@ def _of_instance(value: object) -> Iterator[object]:
         yield value.fget
     elif isinstance(value, functools.cached_property):
         yield value.func
-    elif isinstance(value, pd.DataFrame):
+    elif (pd := sys.modules.get("pandas")) and isinstance(value, pd.DataFrame):
         yield from (value.index, *value.items())
     elif _library_of(type(value)) and hasattr(type(value), "__array__"):
         yield from _of_array(value)

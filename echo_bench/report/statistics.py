@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
-from scipy.special import stdtrit
+import scipy
 
 
 class Estimate(NamedTuple):
@@ -74,5 +74,6 @@ def mean_with_interval(values: Sequence[float]) -> Estimate:
     centre, count = statistics.fmean(values), len(values)
     if count < 2:
         return Estimate(centre)
-    half = float(stdtrit(count - 1, 0.975)) * statistics.stdev(values) / math.sqrt(count)
+    error = statistics.stdev(values) / math.sqrt(count)
+    half = float(scipy.special.stdtrit(count - 1, 0.975)) * error
     return Estimate(centre, [centre - half, centre + half])

@@ -123,7 +123,7 @@ def names_in(folder: Location) -> list[str]:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Documents hold no cycles, and looking for some would take as long as parsing them."""
+    """For parsing and importing, which leave no garbage and would spend much on looking for it."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -223,8 +223,11 @@ def _create(partial: Path, path: Path) -> None:
 
 
 def _read_json(path: Location) -> object:
-    with suppress(FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError):
-        return json.loads(path.read_bytes())
+    # It is four times as fast as json, and the light install, which reads no study, lacks it.
+    import orjson
+
+    with suppress(FileNotFoundError, orjson.JSONDecodeError):
+        return orjson.loads(path.read_bytes())
     return None
 
 

@@ -15,7 +15,8 @@ import numpy as np
 from echo_bench.data.splits import Marks
 from echo_bench.study.checkpoints import Checkpoint, Checkpoints, Contents
 from echo_bench.training import devices, hosts
-from echo_bench.training.cohort import Clock, Cohort, RunningTrial
+from echo_bench.training.clock import Clock
+from echo_bench.training.cohort import Cohort, RunningTrial
 
 _SAVED = ("curve", "losses", "loss_limit")
 _PLANS, _MARKS, _LAYOUT = "plans.npz", "marks.json", "layout.json"

@@ -1,13 +1,14 @@
-"""The training loop: trials that advance together on one input stream, and their clock."""
+"""The training loop: trials that advance together on one input stream."""
 
 import math
-import threading
-import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
+from itertools import compress
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -16,14 +17,18 @@ from echo_bench.echoing.driver import PacedPlan
 from echo_bench.echoing.pace import Auto
 from echo_bench.echoing.prefetch import Prefetch
 from echo_bench.models.pure import PyTree
+from echo_bench.models.task import DeviceBatch
 from echo_bench.study.records import Curve, Point, metric_column
 from echo_bench.training import devices, hosts
+from echo_bench.training.clock import Clock
 from echo_bench.training.evaluation import Measured, Metrics
 from echo_bench.training.input.transfer import sender, stacks
 from echo_bench.training.partial_looks import PartialLooks, Reference
 from echo_bench.training.program import Program
 from echo_bench.training.trainer import Trainer, step_count
 
+T = TypeVar("T")
+U = TypeVar("U")
 # A mean training loss this many times the first step's (or 1, if that is more) has blown up.
 BLOW_UP = 100
 _PREFETCHED_CALLS = 2
@@ -61,6 +66,12 @@ class RunningTrial:
     def values(self, metric: str) -> list[float]:
         return self.curve.get(metric_column(metric), [])
 
+    def advance(self, batches: DeviceBatch, count: jax.Array) -> jax.Array:
+        """Starts a call, and returns its losses."""
+        self.state, losses = devices.settle(self.program.advance(batches, count, self.state))
+        losses.copy_to_host_async()
+        return losses
+
     def end_interval(self) -> None:
         """Takes the mean loss of the steps since the last look."""
         if self.loss_limit is None:
@@ -82,6 +93,7 @@ class Cohort:
 
     Attributes:
         size: How many trials shared the stream at first.
+        threads: How many of them work at once. A CPU runs one thread's calls one after another.
         fresh_examples: The count at the last look.
         partial_looks: If it is set, a look may end early, and then leaves no row in the curve.
         learning_plans: The plans of this host's shards, if their policy needs the losses.
@@ -91,6 +103,7 @@ class Cohort:
     def __init__(self, trainer: Trainer, seed: int, trials: dict[int, RunningTrial]) -> None:
         self.trainer, self.seed, self.trials, self.size = trainer, seed, trials, len(trials)
         self.step = self.fresh_examples = self._reads = 0
+        self.threads = 1
         self.partial_looks: PartialLooks | None = None
         self.clock, self.paces = Clock(), trainer.pipeline.paces()
         self.learning_plans: list[PacedPlan] = []
@@ -155,7 +168,8 @@ class Cohort:
         self._input = Prefetch(calls, 0 if trainer.needs_losses else _PREFETCHED_CALLS)
         clock.lap(counted=False)
         try:
-            yield
+            with ThreadPoolExecutor(self.threads, "echo-bench trial") as self._pool:
+                yield
         finally:
             clock.release()
             self._input.close()
@@ -179,15 +193,11 @@ class Cohort:
                 with self.clock.counting("input_wait_seconds"):
                     stack = next(self._input)
                 batches = trainer.augmented(stack, self.step, self.paces.values())
-                count, by_trial = step_count(stack.steps), []
-                for trial in trials:
-                    stepped = trial.program.advance(batches, count, trial.state)
-                    trial.state, losses = devices.settle(stepped)
-                    losses.copy_to_host_async()
-                    by_trial.append(losses)
-                calls.append((self.step, stack.steps, by_trial))
+                step = partial(RunningTrial.advance, batches=batches, count=step_count(stack.steps))
+                calls.append((self.step, stack.steps, by_trial := self._each(step, trials)))
                 if self.learning_plans:
-                    for plan, part in zip(self.learning_plans, self._by_shard(losses), strict=True):
+                    parts = self._by_shard(by_trial[0])
+                    for plan, part in zip(self.learning_plans, parts, strict=True):
                         plan.record_losses(part)
                 if len(calls) > _CALLS_IN_FLIGHT:
                     self._wait_for(*calls[-1 - _CALLS_IN_FLIGHT])
@@ -210,6 +220,11 @@ class Cohort:
             self._evaluate(fresh, stack.reads)
         self.clock.lap()
         return self.step == stop
+
+    def _each(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
+        if min(self.threads, len(items)) <= 1:
+            return list(map(function, items))
+        return list(self._pool.map(lambda x: jax.block_until_ready(function(x)), items))
 
     def _wait_for(self, step: int, steps: int, by_trial: list[jax.Array]) -> None:
         """Then the guards get the call's losses. A guarded trial runs alone, a step at a time."""
@@ -238,30 +253,27 @@ class Cohort:
 
     def _evaluate(self, fresh: Fraction, own_reads: int) -> None:
         self.fresh_examples, self._reads = math.ceil(fresh), sum(hosts.gather(own_reads))
-        trials, partial = list(self.trials.values()), self.partial_looks
+        trials, early = list(self.trials.values()), self.partial_looks
         for trial in trials:
             trial.end_interval()
-        if not partial or self.spent:
+        if not early or self.spent:
             self._record(self._look_at(trials))
             return
-        due = (x for x in trials if x.diverged or partial.is_full(x.curve, self.fresh_examples))
-        self._record(self._look_at(list(due)))
+        due = [x for x in trials if x.diverged or early.is_full(x.curve, self.fresh_examples)]
+        self._record(self._look_at(due))
         looked = self.looked()
+        others = [x for index, x in self.trials.items() if index not in looked]
         with self.clock.counting("evaluation_seconds"):
-            others = (x for index, x in self.trials.items() if index not in looked)
-            near = [
-                x for x in others if not x.reference or partial.may_meet(x.measured, x.reference)
-            ]
+            near = self._each(lambda x: early.may_meet(x.measured, x.reference), others)
         # A miss leaves no row, so a curve does not depend on how far its looks went.
-        self._record(
-            [(x, found) for x, found in self._look_at(near) if partial.meets(found[partial.metric])]
-        )
+        results = self._look_at(list(compress(others, near)))
+        self._record([(x, found) for x, found in results if early.meets(found[early.metric])])
 
     def _look_at(self, trials: list[RunningTrial]) -> list[tuple[RunningTrial, Metrics]]:
         if not trials:
             return []
         with self.clock.counting("evaluation_seconds"):
-            rows = self.trainer.evaluator.rows([each.measured for each in trials])
+            rows = self.trainer.evaluator.rows([x.measured for x in trials], each=self._each)
             if self.partial_looks:
                 for trial, own in zip(trials, rows, strict=True):
                     trial.reference = self.partial_looks.reference(own)
@@ -279,83 +291,3 @@ class Cohort:
         }
         for trial, metrics in results:
             trial.record(progress, metrics, self.trainer.metric)
-
-
-@dataclass
-class Clock:
-    """Counts where a cohort's time goes.
-
-    Attributes:
-        seconds: The time spent training, which is waiting for input and stepping.
-        elapsed_seconds: All time up to the last `lap`, with checkpoints and bookkeeping.
-    """
-
-    seconds: float = 0.0
-    input_wait_seconds: float = 0.0
-    evaluation_seconds: float = 0.0
-    elapsed_seconds: float = 0.0
-
-    def __post_init__(self) -> None:
-        self._lap_start, self._changed = time.perf_counter(), threading.Condition()
-        self._running = self._released = False
-        # When the clock would have shown 0, had it never stopped. Each start has a later one.
-        self._origin = math.inf
-        self._under_way: Counter[tuple[str, float]] = Counter()
-
-    def lap(self, counted: bool = True) -> None:
-        """Adds the time since the last lap to the elapsed time."""
-        start, self._lap_start = self._lap_start, time.perf_counter()
-        self.elapsed_seconds += counted * (self._lap_start - start)
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        with self.counting("seconds"):
-            with self._changed:
-                self._origin = time.perf_counter() - self.seconds
-                self._running, self._released = True, False
-                self._changed.notify_all()
-            try:
-                yield
-            finally:
-                self._running = False
-
-    @contextmanager
-    def counting(self, reading: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        setattr(self, reading, getattr(self, reading) + time.perf_counter() - start)
-
-    @contextmanager
-    def on_clock(self, stage: str = "read") -> Iterator[None]:
-        """Keeps a read on the clock, or readers would catch up during evaluation.
-
-        The read starts only while the clock runs. If the clock stops meanwhile, its result is
-        held back until as much time has passed on the clock as the read took. Until then the
-        stage starts no other read, which would find a shared link free when it should be busy.
-        """
-
-        def may_start() -> bool:
-            earlier = any(x == stage and origin != self._origin for x, origin in self._under_way)
-            return self._released or (self._running and not earlier)
-
-        with self._changed:
-            self._changed.wait_for(may_start)
-            self._under_way[stage, (origin := self._origin)] += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                due = time.perf_counter() - origin
-                while due > 0 and not self._released:
-                    left = self._origin + due - time.perf_counter()
-                    if self._running and (left <= 0 or origin == self._origin):
-                        break
-                    self._changed.wait(left if self._running else None)
-                self._under_way -= Counter([(stage, origin)])
-                self._changed.notify_all()
-
-    def release(self) -> None:
-        """Lets readers go on although the clock is not running."""
-        with self._changed:
-            self._released = True
-            self._changed.notify_all()

@@ -6,16 +6,16 @@ import pickle
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import IO
 
 import jax
 import numpy as np
 
 from echo_bench.data.cache import cache_folder
-from echo_bench.data.dataset import Batch, pick
+from echo_bench.data.dataset import Batch, concatenate, pick
 from echo_bench.data.splits import Indexed, Split
 from echo_bench.echoing.buffer import rebatch, row_bytes
 from echo_bench.models.task import DeviceBatch
@@ -27,12 +27,11 @@ _MOST_KEPT_BYTES = 256_000_000
 # A larger one stays decoded on the disk, if it takes at most this share of the free room.
 _DISK_SHARE = 0.5
 _LONG_PASS_SECONDS = 300
-# A partial look takes the split in at least this many parts.
-_PARTS = 8
 _log = logging.getLogger(__name__)
 
 Measured = tuple[Callable[[DeviceBatch, State], DeviceBatch], State]
 Metrics = dict[str, float]
+Each = Callable[[Callable[[Measured], DeviceBatch], Sequence[Measured]], Iterable[DeviceBatch]]
 
 
 class Evaluator:
@@ -46,8 +45,8 @@ class Evaluator:
         workers: int,
     ) -> None:
         self.split, self._summarize, self._workers = split, summarize, workers
-        self.batch_size = _own_share(min(batch_size, split.size or batch_size))
-        self.part_size = min(self.batch_size, _own_share(-(-(split.size or 1) // _PARTS)))
+        wanted = min(batch_size, split.size or batch_size)
+        self.batch_size = -(-wanted // devices.count()) * devices.count() // hosts.count()
         self._kept: list[tuple[DeviceBatch, int]] = []
         # The file has no name, and goes with the process.
         self._file: IO[bytes] | None = None
@@ -57,31 +56,31 @@ class Evaluator:
         """Each trial's metrics, over the whole split or its first `batches`."""
         return self.metrics(self.rows(trials, batches))
 
-    def rows(self, trials: Sequence[Measured], batches: int | None = None) -> list[Batch]:
-        """What each trial's `measure` gives on this host's share of the split."""
+    def rows(
+        self, trials: Sequence[Measured], batches: int | None = None, each: Each = map
+    ) -> list[Batch]:
+        """What the trials' `measure` gives on this host's share of the split. `each` maps them."""
         parts: list[list[Batch]] = [[] for _ in trials]
         for batch, count in itertools.islice(self._kept or self._on_devices(), batches):
             # Everything is queued before anything is fetched, so the devices stay busy.
-            results = [devices.settle(measure(batch, state)) for measure, state in trials]
+            results = list(each(partial(_measured, batch), trials))
             jax.copy_to_host_async(results)
             for rows, result in zip(parts, results, strict=True):
                 rows.append(_fetched(result, count))
-        return list(map(_joined, parts))
+        return list(map(concatenate, parts))
 
     def metrics(self, rows: list[Batch]) -> list[Metrics]:
         """Each trial's, from the `rows` of all hosts."""
-        return [self._metrics(_joined(x)) for x in zip(*hosts.gather(rows), strict=True)]
+        return [self._metrics(concatenate(x)) for x in zip(*hosts.gather(rows), strict=True)]
 
     def of_batch(self, trial: Measured, batch: Batch) -> Metrics:
         """A trial's metrics over `batch_size` examples, on this host alone."""
-        measure, state = trial
-        return self._metrics(_fetched(measure(devices.spread(batch), state), self.batch_size))
+        return self._metrics(_fetched(_measured(devices.spread(batch), trial), self.batch_size))
 
     def of_examples(self, trial: Measured, indices: np.ndarray) -> Batch:
-        """The rows of up to `part_size` of this host's examples, after a pass that kept them."""
-        measure, state = trial
-        batch = pick(self._examples, np.resize(indices, self.part_size))
-        return _fetched(measure(devices.spread(batch), state), len(indices))
+        """The rows of up to `batch_size` of this host's examples, after a pass that kept them."""
+        batch = pick(self._examples, np.resize(indices, self.batch_size))
+        return _fetched(_measured(devices.spread(batch), trial), len(indices))
 
     @property
     def own_size(self) -> int:
@@ -90,7 +89,7 @@ class Evaluator:
 
     @cached_property
     def _examples(self) -> Batch:
-        return _joined([_fetched(batch, count) for batch, count in self._kept])
+        return concatenate([_fetched(batch, count) for batch, count in self._kept])
 
     def first_batch(self) -> list[DeviceBatch]:
         """A list of one batch, or of none if this host has no share of the split."""
@@ -147,20 +146,13 @@ def _room(split: Split) -> int:
     return _MOST_KEPT_BYTES // row_bytes(split.sample.values())
 
 
-def _own_share(examples: int) -> int:
-    """This host's part of so many examples, once they are rounded up to fill all devices."""
-    return -(-examples // devices.count()) * devices.count() // hosts.count()
+def _measured(batch: DeviceBatch, trial: Measured) -> DeviceBatch:
+    measure, state = trial
+    return devices.settle(measure(batch, state))
 
 
 def _fetched(batch: DeviceBatch, count: int) -> Batch:
     return {name: devices.collect(x)[:count] for name, x in batch.items()}
-
-
-def _joined(parts: Sequence[Batch]) -> Batch:
-    first, *others = [part for part in parts if part] or [{}]
-    if not others:
-        return first
-    return {name: np.concatenate([x[name] for x in (first, *others)]) for name in first}
 
 
 def full_batches(

@@ -75,13 +75,15 @@ class PartialLooks:
             doubts = rows.get("cross_entropy", merits).reshape(len(merits), -1)[:, 0]
             order, worst = np.lexsort((-doubts, merits)), len(merits)
         else:
-            worst = int(_WORST_SHARE * self.evaluator.part_size)
+            worst = int(_WORST_SHARE * self.evaluator.batch_size)
             first = np.argsort(merits - self.sign * self.target * weights)[:worst]
             order = np.concatenate([first, self._shuffled[~np.isin(self._shuffled, first)]])
         return Reference(order, worst, merits[order], weights[order], is_share)
 
-    def may_meet(self, trial: Measured, last: Reference) -> bool:
-        size, merits = self.evaluator.part_size, np.zeros(0)
+    def may_meet(self, trial: Measured, last: Reference | None) -> bool:
+        if last is None:
+            return True
+        size, merits = self.evaluator.batch_size, np.zeros(0)
         needed = self.sign * self.target * last.weights.sum()
         for start in itertools.count(0, size):
             if len(part := last.order[start : start + size]):

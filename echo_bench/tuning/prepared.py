@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from echo_bench import user_code
+from echo_bench import machine, user_code
 from echo_bench.config import algorithms, fingerprints, names, own, policies
 from echo_bench.config.request import Request
 from echo_bench.credentials import redacted
@@ -42,6 +42,7 @@ T = TypeVar("T")
 _COMPILED = [name for name, each in CELL_SETTINGS.items() if each.compiled]
 # The trials' states may take this share of a device; the rest is for the step and the batches.
 _COHORT_MEMORY_SHARE = 0.25
+_TRIALS_A_CORE = 2
 _UNREPEATABLE = (
     "Warning: the training data differs from one reading to the next, so searches are not paired, "
     "and a change of data goes unnoticed. Shuffle by the `seed` that a split's function is given, "
@@ -102,7 +103,9 @@ class PreparedWorkload:
         size = min(hosts.gather(self._execution.cohort_size or max(room // largest, 1) * places))
         # Timing follows the speed of the step, which a cohort would multiply, and losses one trial.
         size = 1 if trainer.follows_timing or trainer.needs_losses else size
-        return Cohort(trainer, seed, dict(list(trials.items())[:size]))
+        cohort = Cohort(trainer, seed, dict(list(trials.items())[:size]))
+        cohort.threads = min(self._threads(cell, x, cohort.size) for x in cohort.trials.values())
+        return cohort
 
     def trial(self, cell: Cell, point: Point) -> RunningTrial:
         """A point's compiled program, and its hyperparameters with every default filled in."""
@@ -220,6 +223,14 @@ class PreparedWorkload:
                 if not self._program(learner, settings, sample).is_small:
                     return False
         return True
+
+    def _threads(self, cell: Cell, trial: RunningTrial, trials: int) -> int:
+        """A small step keeps few of a CPU's cores busy. A submission's is Python."""
+        program, one_cpu = trial.program, devices.platform() == "cpu" and devices.count() == 1
+        if not (one_cpu and trials > 1 and type(program) is Program and program.is_small):
+            return 1
+        room = int(devices.memory() * _COHORT_MEMORY_SHARE) // (self._step_bytes(cell, trial) + 1)
+        return max(min(_TRIALS_A_CORE * machine.cores(), trials, room), 1)
 
     def _step_bytes(self, cell: Cell, trial: RunningTrial) -> int:
         measure = partial(self.trainer(cell).step_bytes, trial.program, trial.hparams)

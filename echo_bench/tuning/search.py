@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from scipy.stats import qmc
+import scipy
 
 from echo_bench.config.space import is_constant
 from echo_bench.settings import Space
@@ -181,7 +181,8 @@ def sample(space: Space, count: int, seed: int) -> list[Point]:
         return [dict(point) for point in space[:count]]
     varied = [name for name, spec in space.items() if not is_constant(spec)]
     # SciPy draws a power of two without a warning.
-    units = qmc.Sobol(max(len(varied), 1), rng=seed).random_base2((count - 1).bit_length())
+    sobol = scipy.stats.qmc.Sobol(max(len(varied), 1), rng=seed)
+    units = sobol.random_base2((count - 1).bit_length())
     coordinates = [dict(zip(varied, row, strict=False)) for row in units[:count].tolist()]
     return [
         {name: _scale(spec, unit.get(name, 0.0)) for name, spec in space.items()}

@@ -5,7 +5,7 @@ share no such folder, so there the study holds a copy. Losing any of it only cos
 """
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -54,7 +54,11 @@ def compilation_cache(folder: Folder) -> Iterator[None]:
     if shared:
         _copy_missing(shared, local)
     # With XLA's own caches, the folder's path would be part of each entry's key.
-    wanted = {"jax_compilation_cache_dir": str(local), "jax_persistent_cache_enable_xla_caches": ""}
+    wanted = {
+        "jax_compilation_cache_dir": str(local),
+        "jax_persistent_cache_enable_xla_caches": "",
+        "jax_persistent_cache_min_compile_time_secs": 0.0,
+    }
     before = {name: jax.config.values[name] for name in wanted}
     _configure(wanted)
     try:
@@ -66,7 +70,7 @@ def compilation_cache(folder: Folder) -> Iterator[None]:
         _copy_missing(local, shared)
 
 
-def _configure(options: dict[str, str]) -> None:
+def _configure(options: Mapping[str, object]) -> None:
     for name, value in options.items():
         jax.config.update(name, value)
     jax_cache.reset_cache()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from echo_bench.training import devices
-from echo_bench.training.cohort import Clock
+from echo_bench.training.clock import Clock
 from tests.running import BLOBS, finish, run, sets, start
 
 

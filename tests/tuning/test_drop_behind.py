@@ -42,12 +42,12 @@ def test_the_winners_stay_and_every_stored_value_is_a_full_looks(study, tmp_path
 def test_far_fewer_examples_are_evaluated(study, tmp_path, monkeypatch):
     counts, rows, part = [], Evaluator.rows, Evaluator.of_examples
 
-    def counted_rows(self, trials, batches=None):
+    def counted_rows(self, trials, batches=None, **more):
         counts[-1] += self.split.size * len(trials) * (batches is None)
-        return rows(self, trials, batches)
+        return rows(self, trials, batches, **more)
 
     def counted_part(self, trial, indices):
-        counts[-1] += self.part_size
+        counts[-1] += self.batch_size
         return part(self, trial, indices)
 
     monkeypatch.setattr(Evaluator, "rows", counted_rows)
@@ -122,7 +122,9 @@ def looks_at(metric, now, target, sign):
         taken.append(len(indices))
         return {metric: now[indices]}
 
-    evaluator = SimpleNamespace(part_size=len(now) // 8, own_size=len(now), of_examples=of_examples)
+    evaluator = SimpleNamespace(
+        batch_size=len(now) // 8, own_size=len(now), of_examples=of_examples
+    )
     return PartialLooks(evaluator, metric, sign, target, ()), taken
 
 
