@@ -65,7 +65,7 @@ class Judged(NamedTuple):
     steps: int
 
 
-def run(data: Path, folder: Path, names: list[str]) -> None:
+def run(data: Path, folder: Path, names: list[str], seed: int) -> None:
     for name in names or CASES:
         case = CASES[name]
         for kind in ("constant", "decaying"):
@@ -77,6 +77,7 @@ def run(data: Path, folder: Path, names: list[str]) -> None:
                 searches=case.searches,
                 arms=["none", "fair:2"],
                 objective="best_metric",
+                seed=seed,
                 **getattr(case, kind),
             )
 
@@ -101,7 +102,7 @@ def targets(results: Results) -> Iterator[float]:
 
 def both_ways(result: CellResult, target: float, share: float) -> list[tuple[Judged, Judged]]:
     exact = replace(result.rule, target=target)
-    dropping = exact.dropping(result.cell.settings, share)
+    dropping = exact.dropping(result.cell.settings, target, share)
     return [(judged(trials, exact), judged(trials, dropping)) for trials in result.searches]
 
 
@@ -132,11 +133,12 @@ def main() -> None:
     running.add_argument("data", type=Path)
     for command in (running, replaying):
         command.add_argument("folder", type=Path)
+    running.add_argument("--seed", type=int, default=0)
     running.add_argument("names", nargs="*")
     replaying.add_argument("--share", type=float, default=FAR_BEHIND)
     given = parser.parse_args()
     if given.command == "run":
-        run(given.data, given.folder, given.names)
+        run(given.data, given.folder, given.names, given.seed)
     else:
         replay(given.folder, given.share)
 

@@ -23,8 +23,9 @@ _NEVER = (math.inf, math.inf)
 _HALVINGS = (1 / 16, 1 / 8, 1 / 4)
 _FEWEST_KEPT = 2
 # A trial is far behind if it is worse than the leader was on this share of its fresh examples.
-# Slow starters often win, so none is dropped in the first share of the budget.
-FAR_BEHIND, _GRACE, _ALWAYS_KEPT = 1 / 4, 1 / 20, 3
+FAR_BEHIND, _ALWAYS_KEPT = 1 / 5, 3
+# An early lead is often luck, so it counts only this far from the median first look to the aim.
+_LEAST_PROGRESS = 3 / 4
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Rule:
         target: It is None under the objective best_metric.
         rungs: Where trials are compared: at counts of fresh examples, or under halving at steps.
         far_behind: The share that says which trials are dropped there. Under halving it is None.
-        grace: The fresh examples before which none is.
+        aim: The value that trials were trained towards, whatever `target` they are judged by.
     """
 
     metric: str
@@ -45,7 +46,7 @@ class Rule:
     max_trials: int
     rungs: tuple[int, ...] = ()
     far_behind: float | None = None
-    grace: float = 0
+    aim: float = 0.0
 
     @classmethod
     def of(cls, study: Study, cell: Cell, target: float | None) -> "Rule":
@@ -56,11 +57,12 @@ class Rule:
         if settings.halving:
             steps = settings.budget // settings.batch_size
             return replace(rule, rungs=tuple(math.ceil(steps * share) for share in _HALVINGS))
-        return rule.dropping(settings) if settings.drop_behind else rule
+        aim = settings.stop_value
+        return rule.dropping(settings, aim) if settings.drop_behind and aim is not None else rule
 
-    def dropping(self, settings: Settings, share: float = FAR_BEHIND) -> "Rule":
+    def dropping(self, settings: Settings, aim: float, share: float = FAR_BEHIND) -> "Rule":
         counts = tuple(looks.rungs(settings.budget, settings.batch_size))
-        return replace(self, rungs=counts, far_behind=share, grace=_GRACE * settings.budget)
+        return replace(self, rungs=counts, far_behind=share, aim=aim)
 
     def merit(self, value: float) -> float:
         """The metric with its sign set so that more is better."""
@@ -106,7 +108,7 @@ class Rule:
         column = "fresh_examples" if self.far_behind else "step"
         living = {i: (x.curve[column], self.values(x)) for i, x in trials.items() if self.rungs}
         # Each trial's best value so far, signed so that less is better, and that at each rung.
-        costs, history = dict.fromkeys(living, math.inf), []
+        costs, history, start = dict.fromkeys(living, math.inf), [], math.nan
         for number, rung in enumerate(self.rungs, 1):
             rows, rivals = {}, []
             for index, (counts, values) in living.items():
@@ -123,9 +125,12 @@ class Rule:
             rivals.sort()
             kept, bar = max(math.ceil(self.trials / 2**number), _FEWEST_KEPT), -math.inf
             if self.far_behind and rivals:
-                earlier = bisect.bisect(self.rungs, self.far_behind * rung) * (rung >= self.grace)
+                start = rivals[len(rivals) // 2][0] if number == 1 else start
+                lead, leader = rivals[0]
+                counted = lead <= start + _LEAST_PROGRESS * (-self.merit(self.aim) - start)
+                earlier = bisect.bisect(self.rungs, self.far_behind * rung)
                 kept = _ALWAYS_KEPT
-                bar = history[earlier - 1][rivals[0][1]] if earlier else math.inf
+                bar = history[earlier - 1][leader] if counted and earlier else math.inf
             for index, row in rows.items() if len(rivals) >= kept else ():
                 if costs[index] > bar and (costs[index], index) > rivals[kept - 1]:
                     stopped[index] = row

@@ -50,14 +50,18 @@ def halved(curves, trials, rungs):
     return curves
 
 
-def dropped(curves, trials, share, grace):
+def dropped(curves, trials, share, aim):
     """The same for the trials that are far behind, with a rung at every step."""
     whole, curves, going = list(curves), list(curves), set(range(CAP))
     for rung in range(1, STEPS + 1):
         going = {i for i in going if None not in whole[i][:rung]}
         ranked = sorted(going, key=lambda i: (-max(whole[i][:rung]), i))
         rivals = [i for i in ranked if i < trials]
-        if len(rivals) < 3 or rung < max(grace, 1 / share):
+        if rivals and rung == 1:
+            start = whole[rivals[len(rivals) // 2]][0]
+        if len(rivals) < 3 or rung < 1 / share:
+            continue
+        if max(whole[rivals[0]][:rung]) < start + 0.75 * (aim - start):
             continue
         for index in ranked[ranked.index(rivals[2]) + 1 :]:
             if max(whole[index][:rung]) < max(whole[rivals[0]][: int(share * rung)]):
@@ -124,15 +128,15 @@ def test_with_halving_order_workers_and_raising_n_change_no_winner(seed, trials,
 
 
 @settings(max_examples=400)
-@given(st.integers(0, 10**6), st.integers(1, 8), st.integers(0, 3), st.sampled_from([0, 3]))
-def test_with_dropping_order_workers_and_raising_n_change_no_winner(seed, trials, more, grace):
+@given(st.integers(0, 10**6), st.integers(1, 8), st.integers(0, 3), st.sampled_from([19, 21]))
+def test_with_dropping_order_workers_and_raising_n_change_no_winner(seed, trials, more, aim):
     random, stored, counts = Random(seed), {}, tuple(range(8, 8 * STEPS + 1, 8))
     curves = [random.choices([*range(20), None], k=STEPS) for _ in range(CAP)]
     for count in (trials, trials + more):
-        judge = Rule("m", "max", 19, count, CAP, counts, far_behind=0.5, grace=8 * grace)
+        judge = Rule("m", "max", 19, count, CAP, counts, far_behind=0.5, aim=aim)
         stored = complete(curves, judge, stored, random)
         for target in (19, 17):
-            expected = by_definition(dropped(curves, count, 0.5, grace), count, target)
+            expected = by_definition(dropped(curves, count, 0.5, aim), count, target)
             assert result(stored, dataclasses.replace(judge, target=target)) == expected
 
 

@@ -34,8 +34,8 @@ class Stack(NamedTuple):
 
 def send_all(group: list[Echoed], depth: int) -> Callable[[], Sent]:
     def pile(*arrays: np.ndarray) -> np.ndarray:
-        sliced = [devices.by_device(array) for array in arrays]
-        return sliced[0][:, None] if depth == 1 else np.stack(sliced, axis=1)
+        steps = arrays[0][None] if depth == 1 else np.array(arrays)
+        return steps.reshape(depth, jax.local_device_count(), -1, *steps.shape[2:]).swapaxes(0, 1)
 
     padded = _padded(group, depth)
     batches = {name: pile(*(each.batch[name] for each in padded)) for name in group[0].batch}
