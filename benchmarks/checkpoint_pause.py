@@ -31,6 +31,9 @@ class ModelledBucket:
     def write(self, key: str, file: IO[bytes], size: int, *, exclusive: bool) -> None:
         time.sleep(bucket_seconds(len(file.read(size))))
 
+    def delete(self, key: str) -> None:
+        time.sleep(bucket_seconds(0))
+
     def list(self, prefix: str, **options: object) -> Iterator[Entry]:
         time.sleep(bucket_seconds(0))
         return iter(())
@@ -54,6 +57,7 @@ def main() -> None:
         cohort.reading(),
         closing(Saver(store, "checkpoint-000-000.zip")) as saver,
     ):
+        saver.find_memory(cohort)
         usual = statistics.median(step() for _ in range(5))
         for _ in range(5):
             start = time.perf_counter()

@@ -2,8 +2,9 @@
 
 python -m benchmarks.prediction IDX_FOLDER STUDY
 
-The study is one of `policies_fashion_mnist`. Its winners run again on their own seeds, so the
-counts are the predicted ones and only the time is in question.
+The IDX files must be unpacked, or they do not stream. The study is one of `policies_fashion_mnist`.
+Its winners run again on their own seeds, so the counts are the predicted ones and only the
+time is in question.
 """
 
 import argparse
@@ -48,10 +49,13 @@ def main() -> None:
     with serving(asked.data) as server, tempfile.TemporaryDirectory() as cache:
         asking = {"data": server.url, "cache": cache}
         subject = WorkloadSubject(resolve("policies_fashion_mnist", asking))
+        if not subject.trainer.train.streamed:
+            parser.error("the data does not stream")
         for ratio in (2, 6):
             server.limit(BATCH_BYTES / (ratio * subject.measure(1).downstream))
             stages = subject.measure(2)
-            predicted = predict(results, stages, partial(subject.device_seconds, seconds=1))
+            timings = (partial(x, seconds=2) for x in (subject.device_seconds, subject.in_training))
+            predicted = predict(results, stages, *timings)
             times = {cell.label: cell.time for cell in predicted.cells if cell.time}
             for result in (x for x in results.cells if x.label in LABELS):
                 measured = statistics.fmean(seconds(subject, result, x) for x in result.winners)

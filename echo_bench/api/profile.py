@@ -64,7 +64,9 @@ def profile(asked: options.Profile) -> Answer:
     if results:
         from echo_bench.profiling.prediction import predict, remedy_of
 
-        predicted = predict(results, stages, partial(subject.device_seconds, seconds=asked.seconds))
+        timings = [subject.device_seconds]
+        timings += [] if isinstance(subject, LoaderSubject) else [subject.in_training]
+        predicted = predict(results, stages, *(partial(x, seconds=asked.seconds) for x in timings))
         times = {cell.label: cell.time for cell in predicted.cells}
         now = times[predicted.plain] if predicted.plain else None
         if guess and now:

@@ -8,24 +8,31 @@ from echo_bench.echoing.policy import PolicyFile, name_of
 from echo_bench.profiling.remedies import LEAST_SAVING, Remedy, nothing
 from echo_bench.profiling.stages import Stages
 from echo_bench.report.predicted_time import Prediction, Speeds
-from echo_bench.report.results import CellResult, Results
+from echo_bench.report.results import Results
 from echo_bench.study.records import Cell
 
 
 def predict(
-    results: Results, stages: Stages, device_seconds: Callable[[Cell], tuple[float, float]]
+    results: Results,
+    stages: Stages,
+    device_seconds: Callable[[Cell], tuple[float, float]],
+    in_training: Callable[[Cell], tuple[float, float]] | None = None,
 ) -> Prediction:
+    """`in_training` gives a step's seconds and reads in a short run, where the stages compete."""
     devices: dict[str, tuple[float, float]] = {}
-
-    def speeds(result: CellResult) -> Speeds:
+    speeds: dict[str, Speeds] = {}
+    for result in (x for x in results.cells if x.complete):
         if (group := results.group(result, but="buffer_size")) not in devices:
             devices[group] = device_seconds(result.cell)
         own = stages.at_batch_size(result.cell.settings.batch_size)
         own = replace(own, read=0, decode=0, augment=devices[group][0], step=devices[group][1])
-        step = own.step_seconds(result.arm.where, result.factor)
-        return Speeds(stages.source / stages.batch_size, step)
-
-    return Prediction.of(results, speeds)
+        read = stages.source / stages.batch_size
+        step, slowing = own.step_seconds(result.arm.where, result.factor), 1.0
+        if in_training:
+            seconds, reads = in_training(result.cell)
+            slowing = seconds / max(reads * read, step)
+        speeds[result.cell.name] = Speeds(slowing * read, slowing * step)
+    return Prediction.of(results, lambda result: speeds[result.cell.name])
 
 
 def remedy_of(results: Results, predicted: Prediction, caching: str) -> Remedy:

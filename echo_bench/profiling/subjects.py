@@ -2,10 +2,12 @@
 
 import itertools
 import shutil
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from math import inf
 
 import jax
 import numpy as np
@@ -27,12 +29,14 @@ from echo_bench.storage.bucket import BucketPath
 from echo_bench.storage.files import is_url
 from echo_bench.study.records import Cell
 from echo_bench.training import devices
+from echo_bench.training.cohort import Cohort, RunningTrial
 from echo_bench.training.input.pipeline import HostAugment
 from echo_bench.training.input.transfer import to_stack
 from echo_bench.training.trainer import step_count
 from echo_bench.tuning.prepared import PreparedWorkload
 
 _BUFFERED_BATCHES = 16
+_ENDLESS, _LEAST_SHARE = 10**12, 0.1
 
 
 class WorkloadSubject:
@@ -89,14 +93,33 @@ class WorkloadSubject:
         augmenting = min(augmenting, both) if trainer.augment else 0.0
         return augmenting / depth, (both - augmenting) / depth
 
+    def in_training(self, cell: Cell, seconds: float) -> tuple[float, float]:
+        """A step's seconds and reads, in a short run with a small buffer and no evaluation."""
+        trainer, size = self.workload.trainer(cell, timed=True), cell.settings.batch_size
+        pipeline = replace(trainer.pipeline, buffer_size=min(cell.settings.buffer_size, size))
+        endless = replace(trainer.looks, every=_ENDLESS, last_step=_ENDLESS)
+        trainer = replace(trainer, pipeline=pipeline, looks=endless)
+        cohort, marks = Cohort(trainer, 0, {0: self._still(cell)}), []
+        # After one pass, a memory would stand in for the source.
+        most_reads = trainer.train.size if cell.echo.sized_by == "memory" else None
+
+        def is_over(share: float, start: float) -> bool:
+            spent = (time.perf_counter() - start) / (share * seconds)
+            return spent > (_LEAST_SHARE if cohort.own_reads >= share * (most_reads or inf) else 1)
+
+        cohort.start()
+        with cohort.reading():
+            for share in (1 / 4, 1):
+                cohort.advance(partial(is_over, share, time.perf_counter()))
+                marks.append((cohort.clock.seconds, cohort.own_reads, cohort.step))
+        elapsed, reads, steps = np.subtract(marks[1], marks[0]).tolist()
+        return elapsed / steps, reads / steps
+
     def stepper(self, cell: Cell) -> Callable[[], object]:
         """One compiled call on input that is already there, with as many queued as in training."""
         trainer, depth = self.workload.trainer(cell), cell.settings.steps_per_call
-        trial = self.workload.trial(cell, {})
-        program, hparams = trial.program, trial.hparams
-        # At a learning rate of 0, no weight overflows however often it sees this one batch.
-        still = {name: 0 if name == "learning_rate" else x for name, x in hparams.items()}
-        (state,) = program.start(0, trainer.schedule_length, [still])
+        program = (trial := self._still(cell)).program
+        (state,) = program.start(0, trainer.schedule_length, [trial.hparams])
         stack, queued = to_stack([trainer.blank] * depth, depth), None
 
         def step() -> None:
@@ -133,6 +156,12 @@ class WorkloadSubject:
             if 0 < size <= shutil.disk_usage(cache_folder()).free:
                 return f"Keep the data ({format_bytes(size)}) on a local disk, as --cache DIR does."
         return None
+
+    def _still(self, cell: Cell) -> RunningTrial:
+        """At a learning rate of 0, no weight overflows however often it sees one batch."""
+        trial = self.workload.trial(cell, {})
+        still = {name: 0 if name == "learning_rate" else x for name, x in trial.hparams.items()}
+        return replace(trial, hparams=still)
 
     def _sizes(self, workers: int) -> Sizes:
         reading = Reading(0, self.trainer.pipeline.batch_size, workers=workers)

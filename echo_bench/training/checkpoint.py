@@ -40,6 +40,18 @@ class Saver:
         self._writing: Future[None] | None = None
         self._states: dict[int, list[np.ndarray]] = {}
 
+    def find_memory(self, cohort: Cohort) -> None:
+        """Touches the first copy's memory beside training. That takes longer than the copy."""
+        if devices.platform() != "cpu" or hosts.index():
+            return
+        leaves = {i: x.program.saved(x.state) or [] for i, x in cohort.trials.items()}
+        kinds = {i: [(x.shape, x.dtype) for x in each] for i, each in leaves.items()}
+
+        def touch() -> None:
+            self._states = {i: [np.ones(*x) for x in each] for i, each in kinds.items()}
+
+        self._writing = self._thread.submit(touch)
+
     def save(self, cohort: Cohort, done: set[int]) -> None:
         """Waits only for the arrays to reach the host, and for any write before this one.
 

@@ -1,6 +1,7 @@
 """The training loop: trials that advance together on one input stream."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -17,7 +18,6 @@ from echo_bench.echoing.driver import PacedPlan
 from echo_bench.echoing.pace import Auto
 from echo_bench.echoing.prefetch import Prefetch
 from echo_bench.models.pure import PyTree
-from echo_bench.models.task import DeviceBatch
 from echo_bench.study.records import Curve, Point, metric_column
 from echo_bench.training import devices, hosts
 from echo_bench.training.clock import Clock
@@ -66,12 +66,6 @@ class RunningTrial:
     def values(self, metric: str) -> list[float]:
         return self.curve.get(metric_column(metric), [])
 
-    def advance(self, batches: DeviceBatch, count: jax.Array) -> jax.Array:
-        """Starts a call, and returns its losses."""
-        self.state, losses = devices.settle(self.program.advance(batches, count, self.state))
-        losses.copy_to_host_async()
-        return losses
-
     def end_interval(self) -> None:
         """Takes the mean loss of the steps since the last look."""
         if self.loss_limit is None:
@@ -95,6 +89,7 @@ class Cohort:
         size: How many trials shared the stream at first.
         threads: How many of them work at once. A CPU runs one thread's calls one after another.
         fresh_examples: The count at the last look.
+        own_reads: This host's reads so far.
         partial_looks: If it is set, a look may end early, and then leaves no row in the curve.
         learning_plans: The plans of this host's shards, if their policy needs the losses.
         saved_plans: The states that all shards' plans are to start from.
@@ -102,7 +97,7 @@ class Cohort:
 
     def __init__(self, trainer: Trainer, seed: int, trials: dict[int, RunningTrial]) -> None:
         self.trainer, self.seed, self.trials, self.size = trainer, seed, trials, len(trials)
-        self.step = self.fresh_examples = self._reads = 0
+        self.step = self.fresh_examples = self.own_reads = self._reads = 0
         self.threads = 1
         self.partial_looks: PartialLooks | None = None
         self.clock, self.paces = Clock(), trainer.pipeline.paces()
@@ -193,15 +188,19 @@ class Cohort:
                 with self.clock.counting("input_wait_seconds"):
                     stack = next(self._input)
                 batches = trainer.augmented(stack, self.step, self.paces.values())
-                step = partial(RunningTrial.advance, batches=batches, count=step_count(stack.steps))
-                calls.append((self.step, stack.steps, by_trial := self._each(step, trials)))
+                count, by_trial = step_count(stack.steps), []
+                due = [partial(x.program.advance, batches, count, x.state) for x in trials]
+                for trial, stepped in zip(trials, self._each(operator.call, due), strict=True):
+                    trial.state, losses = devices.settle(stepped)
+                    losses.copy_to_host_async()
+                    by_trial.append(losses)
+                calls.append((self.step, stack.steps, by_trial))
                 if self.learning_plans:
-                    parts = self._by_shard(by_trial[0])
-                    for plan, part in zip(self.learning_plans, parts, strict=True):
+                    for plan, part in zip(self.learning_plans, self._by_shard(losses), strict=True):
                         plan.record_losses(part)
                 if len(calls) > _CALLS_IN_FLIGHT:
                     self._wait_for(*calls[-1 - _CALLS_IN_FLIGHT])
-                self.step += stack.steps
+                self.step, self.own_reads = self.step + stack.steps, stack.reads
                 if self.step == stop:
                     # Where steps were repeats, the evaluation is not yet due.
                     stop += looks.steps_to(look, self.step, fresh := self._fresh_examples())
@@ -217,14 +216,14 @@ class Cohort:
             for trial, losses in zip(trials, by_trial, strict=True):
                 trial.losses += np.asarray(losses)[:steps].tolist()
         if self.step == stop:
-            self._evaluate(fresh, stack.reads)
+            self._evaluate(fresh)
         self.clock.lap()
         return self.step == stop
 
-    def _each(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    def _each(self, function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
         if min(self.threads, len(items)) <= 1:
-            return list(map(function, items))
-        return list(self._pool.map(lambda x: jax.block_until_ready(function(x)), items))
+            return map(function, items)
+        return self._pool.map(lambda x: jax.block_until_ready(function(x)), items)
 
     def _wait_for(self, step: int, steps: int, by_trial: list[jax.Array]) -> None:
         """Then the guards get the call's losses. A guarded trial runs alone, a step at a time."""
@@ -251,8 +250,8 @@ class Cohort:
         own = sum(pace.fresh_batches(self.step) for pace in self.paces.values())
         return Fraction(sum(hosts.gather(own)) * self.trainer.pipeline.shard_batch_size)
 
-    def _evaluate(self, fresh: Fraction, own_reads: int) -> None:
-        self.fresh_examples, self._reads = math.ceil(fresh), sum(hosts.gather(own_reads))
+    def _evaluate(self, fresh: Fraction) -> None:
+        self.fresh_examples, self._reads = math.ceil(fresh), sum(hosts.gather(self.own_reads))
         trials, early = list(self.trials.values()), self.partial_looks
         for trial in trials:
             trial.end_interval()
@@ -264,7 +263,7 @@ class Cohort:
         looked = self.looked()
         others = [x for index, x in self.trials.items() if index not in looked]
         with self.clock.counting("evaluation_seconds"):
-            near = self._each(lambda x: early.may_meet(x.measured, x.reference), others)
+            near = list(self._each(lambda x: early.may_meet(x.measured, x.reference), others))
         # A miss leaves no row, so a curve does not depend on how far its looks went.
         results = self._look_at(list(compress(others, near)))
         self._record([(x, found) for x, found in results if early.meets(found[early.metric])])

@@ -140,6 +140,8 @@ class Runner:
             worker.start_interval()
             self._show(search, work.rerun, cohort, best := None)
             with devices.fitting(cohort.size), cohort.reading(), closing(saver):
+                if not timed:
+                    saver.find_memory(cohort)
                 while cohort.trials:
                     if evaluated := cohort.advance(worker.wants_pause):
                         self.workload.diagnosis.check_cohort(cohort)

@@ -71,9 +71,22 @@ def test_the_best_arm_of_a_study_depends_on_r(tmp_path, read, seconds, best):
     assert ([cell.time for cell in found.cells], found.best) == (seconds, best)
 
 
+def test_a_short_run_that_is_slower_than_its_stages_slows_the_prediction(tmp_path):
+    results = Results.read(store_study(tmp_path, {"none": [100], "batch:8": [400]}))
+    runs = {"none": (9, 10), "batch:8": (2, 1.25)}
+    found = predict(results, replace(IDLE, read=6), lambda _: (0.25, 0.75), lambda x: runs[x.arm])
+    assert [cell.time for cell in found.cells] == pytest.approx([1.5 * 600, 2 * 400])
+
+
 @pytest.fixture
 def starved(tmp_path, monkeypatch):
-    measure = WorkloadSubject.measure
+    measure, in_training = WorkloadSubject.measure, WorkloadSubject.in_training
+
+    def as_modelled(self, cell, seconds):
+        step, reads = in_training(self, cell, seconds)
+        assert step > 0
+        assert reads == 16 or cell.arm != "none"
+        return max(3 * reads / 16, 1), reads
 
     def slow(self, seconds):
         stages = measure(self, seconds)
@@ -82,6 +95,7 @@ def starved(tmp_path, monkeypatch):
 
     monkeypatch.setattr(WorkloadSubject, "measure", slow)
     monkeypatch.setattr(WorkloadSubject, "device_seconds", lambda *_, **__: (0.25, 0.75))
+    monkeypatch.setattr(WorkloadSubject, "in_training", as_modelled)
     monkeypatch.chdir(tmp_path)
     return ["profile", BLOBS, "--seconds", 0.02, "--set", "target=0.8"]
 

@@ -1,12 +1,14 @@
 import json
 import logging
 import shutil
+import threading
 
 import jax
 import pandas as pd
 import pytest
 
 from echo_bench.training.program import Program
+from echo_bench.training.trainer import Trainer
 from tests.running import BLOBS, contents, curves, finish, run, sets, start, verdict, wait_for
 
 STUDY = ["sweep", BLOBS, "--arms", "none,batch:2,example:2.5", "--trials", 5, "--searches", 2]
@@ -208,3 +210,18 @@ def test_a_policys_name_is_an_arm_and_equals_the_spaced_setting(tmp_path):
         dict(sorted(curves(tmp_path / x).items())).values() for x in ("named", "set", "shuffled")
     ]
     assert list(found[0]) == list(found[1]) != list(found[2])
+
+
+def test_trials_in_threads_have_the_curves_of_trials_that_run_alone(tmp_path, monkeypatch):
+    names, rehearse = set(), Trainer.rehearse
+
+    def noting_threads(self, program, hparams):
+        found, step = rehearse(self, program, hparams), program.advance
+        program.advance = lambda *x: names.add(threading.current_thread().name) or step(*x)
+        return found
+
+    monkeypatch.setattr(Trainer, "rehearse", noting_threads)
+    for size in (1, 5):
+        run(*STUDY, "--no-prune", *sets(cohort_size=size), "--out", tmp_path / str(size))
+        assert (len(names) > 1) == (size > 1 and jax.device_count() == 1)
+    assert curves(tmp_path / "1") == curves(tmp_path / "5")

@@ -4,8 +4,6 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
-from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -135,9 +133,6 @@ class Indexed(Split):
     def resume(self, reading: Reading, earlier: np.ndarray, start: int) -> Chunks:
         if not (self.block or self._chunking):
             return self._chunks(self._at(reading, earlier, start), reading)
-        if self.gathers and not self.streamed:
-            # A gather from memory costs little more than the call.
-            reading = replace(reading, chunk_size=max(reading.chunk_size, self._cheap_rows))
         chosen = select(({"row": rows} for rows in self.order(reading)), earlier, start)
         return self._chunks((x["row"] for x in chosen), reading)
 
@@ -166,10 +161,6 @@ class Indexed(Split):
         # Threads hide a network's latency, and only slow a gather from memory.
         threads = 0 if self.gathers and not self.streamed else reading.workers
         return processes.in_threads(read, pieces, threads)
-
-    @cached_property
-    def _cheap_rows(self) -> int:
-        return 65536 // sum(x.nbytes for x in self.sample.values())
 
     def _in_source(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.rows is None else self.rows[rows]

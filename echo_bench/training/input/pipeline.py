@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ import numpy as np
 from echo_bench.data.dataset import Batch, as_batch, count, stack
 from echo_bench.data.splits import Batches, Chunks, Indexed, OnClock, Reading, Split
 from echo_bench.echoing.arm import Arm
-from echo_bench.echoing.buffer import Buffer, Columns, Feed
+from echo_bench.echoing.buffer import Buffer, Columns, Feed, row_bytes
 from echo_bench.echoing.driver import Driver, PacedPlan, Rows
 from echo_bench.echoing.guard import Guard
 from echo_bench.echoing.pace import Auto, Fixed, Pace
@@ -29,6 +29,8 @@ from echo_bench.training.step import derive, in_field
 
 # The examples that are planned at once. A small model steps faster than one batch is planned.
 _PLANNED_AT_ONCE = 512
+# A gather of this much from memory costs little more than the call.
+_GATHERED_BYTES = 1 << 16
 _CHUNKS_AHEAD = 2
 # Under `auto`, enough that a burst of reads is not held up.
 _AUTO_AHEAD = 8
@@ -270,6 +272,10 @@ class Pipeline:
             cache = FirstPass(split, reading, memory)
             stream = Batches(cache.one_pass).resume(reading, *position)
             return plain, stream, lambda: cache.reads(driver.taken)
+        in_memory = isinstance(split, Indexed) and split.gathers and not split.streamed
+        if in_memory and not (self.arm.pace.follows_timing or self.host_augment):
+            few = _GATHERED_BYTES // (row_bytes(sample.values()) or 1)
+            reading = replace(reading, chunk_size=max(reading.chunk_size, few))
         return plain, split.resume(reading, *position), lambda: driver.taken
 
 
