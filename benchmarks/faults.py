@@ -3,12 +3,14 @@
 python -m benchmarks.faults [--kills 200]
 
 Three shards run two at a time. Every other kill waits until a file is being written. The study
-streams TFRecord files, decodes in processes, gives each trial one of two devices, halves its
-trials, and has checkpoints of several parts. Once it is finished, it is checked and begun again.
+gives each trial one of two devices, drops trials that are far behind, and has checkpoints of
+several parts. Once it is finished, it is checked and begun again. In turn, it streams TFRecord
+files and decodes in processes, or keeps its data and so can end looks early.
 """
 
 import argparse
 import io
+import itertools
 import json
 import os
 import random
@@ -22,11 +24,13 @@ from typing import Any
 from PIL import Image
 from sklearn.datasets import load_digits
 
+from echo_bench.report.results import Results
+from echo_bench.study.folder import Folder
 from tests.record_files import write_split
 
-SHARDS, TRIALS, SEARCHES = 3, 4, 5
+SHARDS, TRIALS, SEARCHES = 3, 8, 3
 SETTINGS = {"target": 0.93, "budget": 16_000, "batch_size": 64, "buffer_size": 256, "width": 1024}
-SETTINGS |= {"keep_decoded": False, "halving": True, "workers": 2, "shift": 2}
+SETTINGS |= {"eval_batch_size": 64, "workers": 2, "shift": 2}
 
 
 def write_digits(folder: Path) -> None:
@@ -45,6 +49,7 @@ def command(folder: Path, *more: str) -> list[str]:
     study = ["fashion_mnist", "--data", str(folder.parent / "data"), "--out", str(folder), "--json"]
     study += ["--arms", "none,before_augment:2", f"--trials={TRIALS}", f"--searches={SEARCHES}"]
     study += [f"--set={name}={value}" for name, value in SETTINGS.items()]
+    study += [f"--set=keep_decoded={folder.name.startswith('kept')}"]
     return [sys.executable, "-m", "echo_bench", "sweep", *study, *more]
 
 
@@ -54,6 +59,12 @@ def verdict(arguments: list[str]) -> list[Any]:
         (cell["gain"], [winner | {"seconds": None} for winner in cell["winners"]])
         for cell in summary["cells"]
     ]
+
+
+def uses_the_rule(folder: Path) -> bool:
+    cells = Results.read(Folder(folder)).cells
+    early = all(x.cell.full_looks for x in cells) or not folder.name.startswith("kept")
+    return early and all(any(map(x.rule.behind, x.searches)) for x in cells)
 
 
 def partial_files(folder: Path) -> set[Path]:
@@ -108,16 +119,18 @@ def main() -> None:
         # Killed workers leave their temporary files behind, so those go here too.
         os.environ |= {"TMPDIR": name, "ECHO_BENCH_CACHE": name, "JAX_NUM_CPU_DEVICES": "2"}
         write_digits(Path(name, "data"))
-        expected = verdict(command(Path(name, "calm")))
-        while left:
-            rough = Path(name, f"rough-{left}")
+        calm: dict[str, list[Any]] = {}
+        for kind in itertools.takewhile(lambda _: left, itertools.cycle(("kept", "streamed"))):
+            if kind not in calm:
+                calm[kind] = verdict(command(Path(name, kind)))
+                if not uses_the_rule(Path(name, kind)):
+                    sys.exit("In some cell no trial was dropped, or no look could end early.")
+            rough, expected = Path(name, f"{kind}-{left}"), calm[kind]
             left -= (kills := disturb(rough, draw, left))
             found = verdict(command(rough))
             if found != expected or expected[1][0] is None:
                 sys.exit(f"The results differ, or have no gain:\n{expected}\n{found}")
-            print(
-                f"After {kills} kills, the winners and gains are the undisturbed run's.", flush=True
-            )
+            print(f"After {kills} kills ({kind}), all is as in the undisturbed run.", flush=True)
 
 
 if __name__ == "__main__":
