@@ -120,8 +120,9 @@ def main() -> None:
         os.environ |= {"TMPDIR": name, "ECHO_BENCH_CACHE": name, "JAX_NUM_CPU_DEVICES": "2"}
         write_digits(Path(name, "data"))
         calm: dict[str, list[Any]] = {}
-        for kind in itertools.takewhile(lambda _: left, itertools.cycle(("kept", "streamed"))):
-            if kind not in calm:
+        kinds = itertools.cycle(("kept", "streamed"))
+        while left:
+            if (kind := next(kinds)) not in calm:
                 calm[kind] = verdict(command(Path(name, kind)))
                 if not uses_the_rule(Path(name, kind)):
                     sys.exit("In some cell no trial was dropped, or no look could end early.")
