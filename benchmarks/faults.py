@@ -12,18 +12,22 @@ import argparse
 import io
 import itertools
 import json
+import multiprocessing
 import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from PIL import Image
 from sklearn.datasets import load_digits
 
+from echo_bench.cli import app
 from echo_bench.report.results import Results
 from echo_bench.study.folder import Folder
 from tests.record_files import write_split
@@ -31,6 +35,7 @@ from tests.record_files import write_split
 SHARDS, TRIALS, SEARCHES = 3, 8, 3
 SETTINGS = {"target": 0.93, "budget": 16_000, "batch_size": 64, "buffer_size": 256, "width": 1024}
 SETTINGS |= {"eval_batch_size": 64, "workers": 2, "shift": 2}
+IMPORTED = ["echo_bench.tuning.runner", "echo_bench.api.report", "optax", "benchmarks.faults"]
 
 
 def write_digits(folder: Path) -> None:
@@ -50,11 +55,12 @@ def command(folder: Path, *more: str) -> list[str]:
     study += ["--arms", "none,before_augment:2", f"--trials={TRIALS}", f"--searches={SEARCHES}"]
     study += [f"--set={name}={value}" for name, value in SETTINGS.items()]
     study += [f"--set=keep_decoded={folder.name.startswith('kept')}"]
-    return [sys.executable, "-m", "echo_bench", "sweep", *study, *more]
+    return ["sweep", *study, *more]
 
 
 def verdict(arguments: list[str]) -> list[Any]:
-    summary = json.loads(subprocess.run(arguments, check=True, capture_output=True).stdout)
+    program = [sys.executable, "-m", "echo_bench", *arguments]
+    summary = json.loads(subprocess.run(program, check=True, capture_output=True).stdout)
     return [
         (cell["gain"], [winner | {"seconds": None} for winner in cell["winners"]])
         for cell in summary["cells"]
@@ -76,18 +82,37 @@ def partial_files(folder: Path) -> set[Path]:
     }
 
 
-def kill_one(worker: subprocess.Popen[str], folder: Path, delay: float, in_write: bool) -> bool:
+def work(arguments: list[str], errors: Connection) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    os.dup2(errors.fileno(), sys.stderr.fileno())
+    app.main(arguments)
+
+
+def start(arguments: list[str]) -> tuple[BaseProcess, TextIO]:
+    """A worker and its standard error. Importing anew would take half of the benchmark's time."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(IMPORTED)
+    reader, writer = context.Pipe(duplex=False)
+    with reader, writer:
+        (worker := context.Process(target=work, args=(arguments, writer))).start()
+        return worker, open(os.dup(reader.fileno()))
+
+
+def kill_one(
+    worker: BaseProcess, errors: TextIO, folder: Path, delay: float, in_write: bool
+) -> bool:
     """Returns whether the worker was still running."""
-    assert worker.stderr is not None
-    # Start-up writes nothing, so the moments are drawn from the time after it.
-    next((line for line in worker.stderr if line.startswith("Devices")), None)
-    time.sleep(delay)
-    old = partial_files(folder)
-    while in_write and worker.poll() is None and partial_files(folder) <= old:
-        pass
-    worker.kill()
-    if (code := worker.wait()) > 0:
-        sys.exit(f"A worker failed by itself:\n{worker.stderr.read()}")
+    with errors:
+        # Start-up writes nothing, so the moments are drawn from the time after it.
+        next((line for line in errors if line.startswith("Devices")), None)
+        time.sleep(delay)
+        old = partial_files(folder)
+        while in_write and worker.is_alive() and partial_files(folder) <= old:
+            pass
+        worker.kill()
+        worker.join()
+        if (code := worker.exitcode or 0) > 0:
+            sys.exit(f"A worker failed by itself:\n{errors.read()}")
     return code < 0
 
 
@@ -96,16 +121,11 @@ def disturb(folder: Path, draw: random.Random, most: int) -> int:
     kills = 0
     while kills < most and len(list(folder.glob("cells/*/*/trial-*"))) < 2 * TRIALS * SEARCHES:
         workers = [
-            subprocess.Popen(
-                command(folder, f"--shard={shard}/{SHARDS}", "--set=checkpoint_seconds=0"),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                text=True,
-            )
+            start(command(folder, f"--shard={shard}/{SHARDS}", "--set=checkpoint_seconds=0"))
             for shard in draw.choices(range(SHARDS), k=min(2, most - kills))
         ]
         kills += sum(
-            kill_one(worker, folder, draw.uniform(0, 3), in_write=(kills + n) % 2 == 0)
+            kill_one(*worker, folder, draw.uniform(0, 3), in_write=(kills + n) % 2 == 0)
             for n, worker in enumerate(workers)
         )
     return kills
