@@ -35,7 +35,7 @@ from tests.record_files import write_split
 SHARDS, TRIALS, SEARCHES = 3, 8, 3
 SETTINGS = {"target": 0.93, "budget": 16_000, "batch_size": 64, "buffer_size": 256, "width": 1024}
 SETTINGS |= {"eval_batch_size": 64, "workers": 2, "shift": 2}
-IMPORTED = ["echo_bench.tuning.runner", "echo_bench.api.report", "optax", "benchmarks.faults"]
+IMPORTED = ["echo_bench.tuning.runner", "echo_bench.api.report", "optax", "sklearn.datasets"]
 
 
 def write_digits(folder: Path) -> None:
@@ -95,7 +95,7 @@ def start(arguments: list[str]) -> tuple[BaseProcess, TextIO]:
     reader, writer = context.Pipe(duplex=False)
     with reader, writer:
         (worker := context.Process(target=work, args=(arguments, writer))).start()
-        return worker, open(os.dup(reader.fileno()))
+        return worker, os.fdopen(os.dup(reader.fileno()))
 
 
 def kill_one(
