@@ -89,7 +89,7 @@ def work(arguments: list[str], errors: Connection) -> None:
 
 
 def start(arguments: list[str]) -> tuple[BaseProcess, TextIO]:
-    """A worker and its standard error. Importing anew would take half of the benchmark's time."""
+    """A worker and its standard error. It is forked, so that the imports are made only once."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(IMPORTED)
     reader, writer = context.Pipe(duplex=False)
@@ -140,7 +140,7 @@ def main() -> None:
         os.environ |= {"TMPDIR": name, "ECHO_BENCH_CACHE": name, "JAX_NUM_CPU_DEVICES": "2"}
         write_digits(Path(name, "data"))
         calm: dict[str, list[Any]] = {}
-        kinds = itertools.cycle(("kept", "streamed"))
+        kinds = itertools.cycle(("streamed", "kept"))
         while left:
             if (kind := next(kinds)) not in calm:
                 calm[kind] = verdict(command(Path(name, kind)))
