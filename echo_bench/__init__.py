@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from echo_bench.api.calls import target as target
     from echo_bench.api.calls import train as train
     from echo_bench.data.dataset import Data as Data
+    from echo_bench.data.splits.generators import Examples as Examples
     from echo_bench.echoing.call import echo as echo
     from echo_bench.echoing.policy import Policy as Policy
     from echo_bench.errors import InputError as InputError
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that `echo` never imports JAX and `--help` imports next to nothing.
 _MODULES = {
     "Data": "echo_bench.data.dataset",
+    "Examples": "echo_bench.data.splits.generators",
     "InputError": "echo_bench.errors",
     "Model": "echo_bench.models.pure",
     "Optimizer": "echo_bench.training.optimizers",

@@ -25,6 +25,7 @@ from echo_bench.values import (
     memory,
     number,
     optional,
+    pattern,
     structured,
     text,
     whole,
@@ -213,6 +214,15 @@ class Settings(_Group):
         "Whether a trial runs on all devices, or each on one.",
         compiled=True,
         of_study=True,
+    )
+    weights: str | None = setting(
+        optional(text), WORKLOADS, "Pretrained weights: a hub name or a path.", compiled=True
+    )
+    freeze: str | None = setting(
+        optional(pattern),
+        WORKLOADS,
+        "A pattern in the names of what must not train.",
+        compiled=True,
     )
     # These three may name files, so config/request.py finishes reading them.
     optimizer: str = setting(text, WORKLOADS, "A built-in optimizer, or a file.", compiled=True)

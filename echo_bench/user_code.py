@@ -47,6 +47,13 @@ def load_module(path: Path, *, in_package: bool = False) -> ModuleType:
     return module
 
 
+def loaded_modules() -> list[ModuleType]:
+    """Those of the files that were run, and of the files beside them that they import."""
+    files = {str(file) for each in _loaded.values() for file in each}
+    modules = list(sys.modules.values())
+    return [x for x in modules if getattr(x, "__dict__", {}).get("__file__") in files]
+
+
 def check_unchanged(path: Path) -> None:
     """Refuses an edit since the file was loaded, after which its hash is not of what runs."""
     for file, text in _loaded.get(path, {}).items():

@@ -95,6 +95,15 @@ def text(name: str, value: object) -> str:
     return str(value)
 
 
+def pattern(name: str, value: object) -> str:
+    try:
+        return re.compile(text(name, value)).pattern
+    except re.error as error:
+        raise InputError(
+            f"{name} is {value!r}, which is no regular expression: {error}. Write .* for any text."
+        ) from error
+
+
 def choice(options: Collection[str]) -> Kind:
     def check(name: str, value: object) -> str:
         spelling = str(value).strip().lower().replace("-", "_")

@@ -38,12 +38,13 @@ _ARGUMENTS = {
     "augment": ("key", "example"),
     "host_augment": ("rng", "example"),
     "batch_augment": ("key", "batch"),
+    "eval_transform": ("example",),
 }
 _NOT_STREAMED = (
     "This data is read from a local copy, so no time spent on the network is measured. Unpacked "
     "IDX files (from a server that sends ranges), image files and large TFDS data on gs:// stream."
 )
-_SUPPLIED = ("rngs", "dtype")
+_SUPPLIED = ("rngs", "dtype", "weights_name")
 _MOST_COUNTED_CLASSES = 10_000_000
 # Options that every workload has. They reach the checks of its data, and any built-in reader.
 CHECKS_OPTIONS = {"group_by": "auto", "allow_overlap": False}
@@ -64,8 +65,9 @@ class Workload:
         data: `(path) -> Data`, where `path` is the text of `--data`, or None. For a URL
             it is the path of a local copy; see `local_data`.
         model: `(data, rngs) ->` an NNX module, or `(data) ->` a Linen module or a `Model`. With a
-            parameter `dtype`, it is given the type to compute in. A module is called on the
-            task's inputs, and also given `train`, `key` or `hparams` if it names them.
+            parameter `dtype`, it is given the type to compute in, and with `weights_name` the value
+            of `weights`. A module is called on the task's inputs, and also given `train`, `key` or
+            `hparams` if it names them.
         target: The value of `metric` to reach. `echo-bench target` proposes one.
         budget: The most fresh examples that a trial may use.
         task: The loss and the metrics; by default classification of `label`.
@@ -74,6 +76,10 @@ class Workload:
             is a `numpy.random.Generator`. It runs once a read, or under before_augment once a use.
         batch_augment: `(key, batch) -> batch`, in JAX, as for mixup. Like dropout it is part of the
             step, so it draws anew under every arm. Each device gets its part, and the same key.
+        eval_transform: `(example) -> example`, in NumPy, for validation and test examples. It is
+            their fixed crop, where a read is larger than the model's input.
+        weights: A hub name or a path of pretrained weights, which replace the initial ones.
+        freeze: A regular expression. Parameters in whose dotted names it is found do not train.
         metric: The name of one of the task's metrics; by default the task's `metric`.
         goal: "max" or "min": the direction in which `metric` improves. A built-in metric has
             its own, and any other needs one.
@@ -101,6 +107,9 @@ class Workload:
     augment: Callable[..., Any] | None = None
     host_augment: Callable[..., Any] | None = None
     batch_augment: Callable[..., Any] | None = None
+    eval_transform: Callable[..., Any] | None = None
+    weights: str | Path | None = None
+    freeze: str | None = None
     metric: str = _Implied("accuracy")
     goal: str = _Implied("max")
     batch_size: int = 128
@@ -127,7 +136,7 @@ class Workload:
             object.__setattr__(self, "goal", _Implied(GOALS.get(str(self.metric), "max")))
         for name, arguments in _ARGUMENTS.items():
             function = getattr(self, name)
-            if function is not None or not name.endswith("augment"):
+            if function is not None or name in ("data", "model"):
                 _check_signature(name, function, arguments)
         if self.buckets is not None:
             Buckets(self.buckets)
@@ -188,11 +197,15 @@ class Workload:
             classes = _checked_classes(classes, *_range(labels))
         return dataclasses.replace(data, classes=classes, notes=notes)
 
-    def build_model(self, data: Data, settings: Values, precision: str) -> Model:
+    def build_model(
+        self, data: Data, settings: Values, precision: str, weights: str | None = None
+    ) -> Model:
         """The model as pure functions. `precision` is "float32" or "bfloat16"."""
         build = partial(self.bind("model", settings), _with_numbered_classes(data))
         if self.takes_dtype:
             build = partial(build, dtype=jnp.dtype(precision))
+        if "weights_name" in inspect.signature(self.model).parameters:
+            build = partial(build, weights_name=weights)
         if "rngs" in inspect.signature(self.model).parameters:
             return from_nnx(lambda rngs: _expect(build(rngs=rngs), nnx.Module))
         model = _expect(build(), linen.Module | Model)

@@ -14,6 +14,8 @@ SETTINGS = {
     "metric": "accuracy",
     "goal": "max",
     "target": 0.9,
+    "weights": None,
+    "freeze": None,
     "batch_size": 10,
     "buffer_size": 20,
     "max_factor": None,

@@ -37,7 +37,7 @@ from echo_bench.tuning.prepared import PreparedWorkload
 # No part starts later than this, so that the whole can end within five minutes.
 _LAST_START_SECONDS = 200
 _SMALL: tuple[str, ...] = ("digits", "fashion_mnist", "flowers", "text", "bccd")
-_SMALL += ("census", "molecules", "flowers_vit", "mri", "spoken_digits", "tatoeba")
+_SMALL += ("census", "molecules", "flowers_vit", "mri", "spoken_digits", "tatoeba", "video")
 _VALIDATION, _ALL = 8, 72
 _CLASSES = {"fashion_mnist": 10, "cifar10": 10, "bccd": 3, "coco": 80}
 _CLASSES |= {"flowers": 5, "flowers_vit": 5, "imagenet": 1000, "imagenet_vit": 1000}
@@ -209,16 +209,20 @@ def with_random_data(request: Request) -> Request:
     if request.name == "digits":
         return request
     data: Callable[..., Data] = wraps(request.workload.data)(lambda *_, **__: _data(request))
-    return replace(request, workload=replace(request.workload, data=data))
+    workload, config = replace(request.workload, data=data), request.config.changed(weights=None)
+    return replace(request, workload=workload, config=config)
 
 
 def _data(request: Request) -> Data:
     options = request.config.settings.named
     match request.name:
-        case "text" | "lm1b" | "common_crawl":
+        case "text" | "lm1b" | "common_crawl" | "gpt2":
             info = {key: options[key] for key in ("vocabulary_size", "sequence_length")}
             tokens = _whole(1, info["vocabulary_size"], np.uint16, info["sequence_length"])
             return _divided({"tokens": tokens}, info)
+        case "video":
+            video = _whole(0, 256, np.uint8, 24, 40, 40, 3)
+            return _divided({"video": video, "label": np.arange(_ALL, dtype=np.int32) % 5})
         case "census":
             return _rows(6, 8, 110, np.int32)
         case "criteo1tb":

@@ -73,9 +73,10 @@ def load_model(
         **cell.settings.named,
         **{x: hparams[x] for x in names.choices(workload) & {*hparams}},
     }
-    model = workload.build_model(data, named, cell.settings.precision)
+    model = workload.build_model(data, named, cell.settings.precision, cell.settings.weights)
     inputs = as_function(workload.task.inputs)
-    like = tracing.trace(lambda x: model.init(jax.random.key(0), inputs(x)), data.validation.sample)
+    sample = prepared.evaluated(data.validation, cell.settings).sample
+    like = tracing.trace(lambda x: model.init(jax.random.key(0), inputs(x)), sample)
     store = folder.checkpoints(cell, winner.trial.search)
     params, state = jax.device_put(_weights(request, prepared, cell, winner, store, like[1]))
     given = {**algorithms.of_model(workload), **hparams, "batch_size": cell.settings.batch_size}

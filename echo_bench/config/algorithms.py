@@ -12,6 +12,7 @@ from echo_bench.config.own import Files
 from echo_bench.config.space import extremes, load_space, without
 from echo_bench.errors import InputError, unknown
 from echo_bench.settings import Settings, Space
+from echo_bench.training.additions import ADDITIONS
 from echo_bench.training.optimizers import OPTIMIZERS, Optimizer
 from echo_bench.training.schedules import SCHEDULES, Schedule
 from echo_bench.training.submissions.file import Submission, is_submission, load_submission
@@ -145,7 +146,15 @@ def defaults(workload: Workload, name: str, schedule: str, files: Files) -> dict
     left_out = {*hparams.training_names(), *its_own, *scheduled} - set(read)
     left_out |= set() if name == usual else its_own
     kept = {key: x for key, x in workload.hparams.items() if key not in left_out}
-    return read | {key: None if x is None else float(x) for key, x in kept.items()}
+    read |= {key: None if x is None else float(x) for key, x in kept.items()}
+    return read | {key: read.get(key) for key in additions(workload, name, schedule, files)}
+
+
+def additions(workload: Workload, name: str, schedule: str, files: Files) -> list[str]:
+    """Those whose names the user's own code does not declare for itself."""
+    own_names = [optimizer(name, files).hparams, find("schedule", schedule, files).hparams]
+    taken = set().union(*own_names, workload.task.hparams, workload.options())
+    return [key for key in ADDITIONS if key not in taken]
 
 
 def of_model(workload: Workload) -> dict[str, float]:

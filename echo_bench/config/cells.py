@@ -169,6 +169,8 @@ def _check_submission(arm: Arm, settings: Settings, hardware: Hardware) -> None:
         raise InputError(
             f"{name} needs its number of steps in advance, and {arm} has none. Give a fixed factor."
         )
+    if settings.freeze:
+        raise InputError(f"{name} updates all weights itself. Leave out `freeze`.")
     if hardware.hosts > 1 or settings.placement == "one_device":
         raise InputError(
             f"{name} maps its steps over all devices of one host. Run workers with one host each, "

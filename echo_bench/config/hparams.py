@@ -9,7 +9,15 @@ from echo_bench.errors import InputError
 from echo_bench.training.optimizers import OPTIMIZERS
 from echo_bench.training.schedules import SCHEDULES
 
-_FRACTIONS = ("momentum", "beta1", "beta2", "label_smoothing", "dropout_rate", "warmup_factor")
+_FRACTIONS: tuple[str, ...] = (
+    "momentum",
+    "beta1",
+    "beta2",
+    "label_smoothing",
+    "dropout_rate",
+    "warmup_factor",
+)
+_FRACTIONS += ("cooldown_factor",)
 _FIRST_MOMENT = {"beta1": "momentum", "momentum": "beta1"}
 
 

@@ -10,12 +10,13 @@ from echo_bench.config.space import extremes
 from echo_bench.errors import InputError, unknown
 from echo_bench.settings import CELL_SETTINGS, Settings
 from echo_bench.study.records import Point
+from echo_bench.training.additions import ADDITIONS, check_additions
 from echo_bench.workload import Workload
 
 
 def choices(workload: Workload) -> set[str]:
     """The settings that a space may vary. Each of their values is compiled on its own."""
-    shared = workload.options("data", "augment", "host_augment")
+    shared = workload.options("data", "augment", "host_augment", "eval_transform")
     return {*algorithms.KINDS, *(key for key in workload.options("model") if key not in shared)}
 
 
@@ -72,7 +73,9 @@ def check_point_names(
         corners = [{name: ends[0] for name, ends in tuned.items()}]
         corners += [{name: value} for name, ends in tuned.items() for value in ends]
         for point in settings.space if isinstance(settings.space, list) else corners:
-            hparams.translate(point, reader, steps)
+            found = hparams.translate(point, reader, steps)
+            found |= {k: x for k, x in settings.named.items() if k in reader and x is not None}
+            check_additions({k: x for k, x in found.items() if reader[k] is None})
     return read
 
 
@@ -81,7 +84,7 @@ def unread(workload: Workload, name: str, cells: list[Settings], files: Files) -
     if name in CELL_SETTINGS or name in workload.options():
         return InputError(f"A search space cannot vary {name}. Use --grid {name}=A,B.")
     known = {key for each in cells for reader in _readers(workload, each, files) for key in reader}
-    if hparams.own_name(name, dict.fromkeys(hparams.training_names())):
+    if hparams.own_name(name, dict.fromkeys([*hparams.training_names(), *ADDITIONS])):
         used = sorted({f"{each.optimizer} with the {each.schedule} schedule" for each in cells})
         return InputError(
             f"{name} is not read by {' or '.join(used)}. "

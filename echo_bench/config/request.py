@@ -26,6 +26,7 @@ from echo_bench.settings import (
     key_of,
     ours,
 )
+from echo_bench.training.additions import ADDITIONS
 from echo_bench.training.submissions.file import Submission
 from echo_bench.workload import CHECKS_OPTIONS, Workload
 
@@ -72,6 +73,7 @@ class Request:
         code += [task.loss, task.measure, task.summarize, task.inputs]
         # Only where they are given, so that a new field changes no stored hash.
         code += filter(None, [x.batch_augment, task.predict, x.buckets and dict(x.buckets)])
+        code += filter(None, [x.eval_transform])
         return {"workload": fingerprints.of_object([code, dict(x.hparams), dict(task.hparams)])}
 
     def with_files_of(self, stored: Config) -> "Request":
@@ -232,10 +234,12 @@ class _Reader:
 
     def _key(self, written: str) -> str:
         """A plain name is the workload's, if it has one of that name."""
+        # They come late, so that the user's own files have first call on these names.
+        self._add_hparams(ADDITIONS.keys() & {written})
         for key in (written, ours(written)):
             if key in self._kinds:
                 return key
-        raise unknown("setting", written, set(map(_name, self._kinds)))
+        raise unknown("setting", written, {*map(_name, self._kinds), *ADDITIONS})
 
     def _set(self, key: str, value: object) -> None:
         if self._holds_credential(key, value):

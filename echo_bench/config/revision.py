@@ -21,6 +21,8 @@ _FINGERPRINTED = {
     "examples": "the data",
     "optimizer": "the optimizer's source code",
     "padding": "the way that a submission's batches are padded",
+    "cropping": "what `host_augment` is given of padded examples",
+    "weights": "the content of the pretrained weights",
     "schedule": "the schedule's source code",
     "policy": "the policy's source code",
 }

@@ -77,7 +77,8 @@ class Data:
     """The splits of a data set. An example is a dict of arrays, or a pair `(input, label)`.
 
     A split is a dict or a pair of whole arrays, an indexable source of examples, a restartable
-    iterable of batches, or a function that returns an iterator of batches.
+    iterable, a function that returns an iterator, or `Examples`. An iterable or an iterator gives
+    batches or single examples.
     """
 
     train: Any

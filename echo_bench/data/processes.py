@@ -14,9 +14,9 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from io import BufferedRWPair
 from typing import Any, TypeVar
 
@@ -26,6 +26,8 @@ from echo_bench import machine
 
 T = TypeVar("T")
 R = TypeVar("R")
+# A process has one core, and leaves the accelerator to the trainer.
+_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
 _idle: list["_Process"] = []
 _cores = threading.Semaphore(machine.cores())
 
@@ -52,20 +54,33 @@ def call(workers: int, function: Callable[..., R], *arguments: object) -> R:
     """`function(*arguments)`, for one of `workers` threads. A single one needs no process."""
     if workers < 2:
         return function(*arguments)
-    with _cores:
-        process = _take()
+    with _cores, kept() as in_process:
+        return in_process(function, *arguments)
+
+
+@contextmanager
+def kept() -> Iterator[Callable[..., Any]]:
+    """`call`, always in one process, which can so hold something from one call to the next."""
+    process = _take()
+
+    def in_it(function: Callable[..., R], *arguments: object) -> R:
         result, error = process.call(function, arguments)
-        _idle.append(process)
-    if error:
-        raise error
-    return result
+        if error:
+            raise error
+        return result
+
+    try:
+        yield in_it
+    finally:
+        if not process.channel.closed:
+            _idle.append(process)
 
 
-def start(workers: int) -> None:
+def start(workers: int, warm_up: Callable[[], object] = bool) -> None:
     """Has the processes for so many threads ready, so that no clock counts their start."""
     if workers > 1:
         for process in [_take() for _ in range(min(workers, machine.cores()))]:
-            process.call(bool, ())
+            process.call(warm_up, ())
             _idle.append(process)
 
 
@@ -78,7 +93,7 @@ class _Process:
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
                 stdin=other.fileno(),
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+                env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,  # Ctrl-C is for the trainer, which may need more data.
             )
             self.channel = own.makefile("rwb")

@@ -137,8 +137,12 @@ def _from_flat(flat: Mapping[str, jax.Array], like: PyTree) -> PyTree:
     return jax.tree.map_with_path(lambda path, _: flat[_name(path)], like)
 
 
+def name_of(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
 def _name(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/").removesuffix("/value")
+    return name_of(path).removesuffix("/value")
 
 
 def _seeded(streams: PyTree, key: jax.Array) -> PyTree:

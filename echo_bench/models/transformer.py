@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from flax import nnx
 
 from echo_bench.errors import InputError
-from echo_bench.models.layers import Dropout, Layer, Network, activation, feature_norm, scaled
+from echo_bench.models.layers import Dropout, Layer, activation, feature_norm, scaled
+from echo_bench.models.pure import Hparams
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,11 +38,12 @@ class Design:
         return feature_norm(self.normalization, self.width, self.dtype, rngs)
 
 
-class Transformer(Network):
+class Transformer(nnx.Module):
     """Pre-norm blocks with learnt positions, and one matrix for tokens in and logits out.
 
     Called on tokens `(batch, length)`, it gives float32 logits `(batch, length, vocabulary)`.
-    Those at a position depend on the tokens up to it and on no later one.
+    Those at a position depend on the tokens up to it and on no later one. Given each token's
+    number in `documents`, they are those that its document would get in a row of its own.
     """
 
     def __init__(self, vocabulary_size: int, length: int, design: Design, rngs: nnx.Rngs) -> None:
@@ -53,16 +55,23 @@ class Transformer(Network):
         self.blocks = nnx.List([_Block(design, rngs) for _ in range(design.layers)])
         self.norm = design.norm(rngs)
 
-    def forward(self, tokens: jax.Array, dropout: Dropout) -> jax.Array:
-        table, dtype = self.tokens[...], self.design.dtype
-        x = table[tokens.astype(jnp.int32)] + self.positions[: tokens.shape[1]]
+    def __call__(
+        self,
+        tokens: jax.Array,
+        documents: jax.Array | None = None,
+        *,
+        train: bool = False,
+        key: jax.Array | None = None,
+        hparams: Hparams | None = None,
+    ) -> jax.Array:
+        table, dtype, dropout = self.tokens[...], self.design.dtype, Dropout(train, key, hparams)
+        x = table[tokens.astype(jnp.int32)] + self.positions[places(tokens, documents)]
         # The sum that runs through the blocks stays float32, whatever the blocks compute in.
         x = dropout(x * math.sqrt(self.design.width))
         for block in self.blocks:
-            x = x + dropout(block.attend(x))
+            x = x + dropout(block.attend(x, documents))
             x = x + dropout(block.feed_forward(x))
-        x, table = self.norm(x).astype(dtype), table.astype(dtype)
-        return jnp.einsum("blw,vw->blv", x, table, preferred_element_type=jnp.float32)
+        return tied_logits(self.norm(x), table, dtype)
 
 
 class _Block(nnx.Module):
@@ -76,11 +85,31 @@ class _Block(nnx.Module):
         self.hidden = design.linear(width, 4 * width, rngs)
         self.output = design.linear(4 * width, width, rngs)
 
-    def attend(self, x: jax.Array) -> jax.Array:
+    def attend(self, x: jax.Array, documents: jax.Array | None) -> jax.Array:
         projected = self.query_key_value(self.attention_norm(x))
-        query, key, value = jnp.unstack(projected.reshape(*x.shape[:2], 3, self.heads, -1), axis=2)
-        mixed = jax.nn.dot_product_attention(query, key, value, is_causal=True)
-        return self.attention_output(mixed.reshape(x.shape))
+        return self.attention_output(causal_attention(projected, self.heads, documents))
 
     def feed_forward(self, x: jax.Array) -> jax.Array:
         return self.output(self.activation(self.hidden(self.feed_forward_norm(x))))
+
+
+def places(tokens: jax.Array, documents: jax.Array | None) -> jax.Array | slice:
+    """An index of each token's position in its document."""
+    if documents is None:
+        return slice(tokens.shape[1])
+    at = jnp.arange(tokens.shape[1])
+    return at - jax.lax.cummax(jnp.where(documents != jnp.roll(documents, 1, 1), at, 0), axis=1)
+
+
+def causal_attention(projected: jax.Array, heads: int, documents: jax.Array | None) -> jax.Array:
+    """`projected` has each token's queries, keys and values, one after another."""
+    rows = projected.shape[:2]
+    query, key, value = jnp.unstack(projected.reshape(*rows, 3, heads, -1), axis=2)
+    same = None if documents is None else (documents[:, None] == documents[..., None])[:, None]
+    mixed = jax.nn.dot_product_attention(query, key, value, mask=same, is_causal=True)
+    return mixed.reshape(*rows, -1)
+
+
+def tied_logits(x: jax.Array, table: jax.Array, dtype: jax.typing.DTypeLike) -> jax.Array:
+    x, table = x.astype(dtype), table.astype(dtype)
+    return jnp.einsum("blw,vw->blv", x, table, preferred_element_type=jnp.float32)

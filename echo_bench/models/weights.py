@@ -1,72 +1,184 @@
-"""Fills a network from a safetensors or NPZ file that uses timm's and torchvision's names."""
+"""Fits pretrained weights, with PyTorch's names or with Flax's, to a model's arrays."""
 
+import hashlib
+import re
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors
 import safetensors.numpy
 from flax import nnx
 
-from echo_bench.errors import InputError, format_bytes
+from echo_bench.errors import InputError, format_bytes, listed
+from echo_bench.models.pure import PyTree, name_of
+from echo_bench.storage.hub import model_file
 
-MAX_WEIGHTS_BYTES = 2_000_000_000
-_TORCH_NAMES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
-_FIRST_LAYER = "conv1.weight"
+MAX_WEIGHTS_BYTES = 8_000_000_000
+_FILE = "model.safetensors"
+_TORCH_NAMES = dict.fromkeys(("kernel", "scale", "embedding"), "weight")
+_TORCH_NAMES |= {"mean": "running_mean", "var": "running_var"}
+# What a collection, one of our studies or a LoRA wrapper adds to a name.
+_WRAPPERS = re.compile(r"^((params|state|batch_stats)\.)+|base_module\.|\.value$")
+# PyTorch saves these with the weights.
+_BUFFERS = re.compile(r"\b(num_batches_tracked|attn\.(masked_)?bias|position_ids)$")
+_MOST_NESTED = 3
 _UNREADABLE = (OSError, ValueError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError)
+_REMEDY = "Give the weights of this architecture, with its layers' names."
 _CONVERT = (
     "Give a .safetensors or .npz file. To convert a PyTorch checkpoint, run "
     "safetensors.torch.save_file(torch.load(FILE), 'weights.safetensors')."
 )
 
 
+class Fitted(NamedTuple):
+    """An array for each leaf of a model, or None for those, named in `new`, that keep their own."""
+
+    arrays: list[Any]
+    new: Sequence[str] = ()
+    note: str = ""
+
+
 def load_weights(module: nnx.Module, path: str | Path) -> None:
-    """Sets every parameter and running statistic of `module` from the file at `path`.
-
-    The file may also hold parts that the module lacks altogether, such as a later stage or the
-    classifier, and its names may share a prefix such as `module.`.
-    """
-    path = Path(path).expanduser()
-    tensors = _without_prefix(_read(path))
+    """Sets every parameter and running statistic of `module`, but for a head of another size."""
     nodes = nnx.iter_graph(module)
-    variables = {_torch_name(at): x for at, x in nodes if isinstance(x, nnx.Param | nnx.BatchStat)}
-    remedy = "Give the weights of this architecture, with timm's or torchvision's names."
-    if missing := sorted(variables.keys() - tensors.keys()):
+    kept = {
+        ".".join(map(str, at)): x for at, x in nodes if isinstance(x, nnx.Param | nnx.BatchStat)
+    }
+    found = fitted({name: x.get_value() for name, x in kept.items()}, str(path), new_parts=False)
+    for name, array in zip(sorted(kept), found.arrays, strict=True):
+        if array is not None:
+            kept[name].set_value(jnp.asarray(array))
+
+
+def fitted(like: PyTree, source: str, *, new_parts: bool = True) -> Fitted:
+    """`like` has the shapes of a model's arrays, or is a pair of its parameters and its state.
+
+    A **part** is a layer or a stage at the top of the model. Either side may have whole parts that
+    the other lacks, and may be wrapped in a prefix such as `module.`. All else must fit.
+    """
+    sides = like if isinstance(like, tuple) else (like,)
+    leaves = [
+        x for side in sides for x in zip(dotted_names(side), jax.tree.leaves(side), strict=True)
+    ]
+    wanted = {_plain(name): x for name, x in leaves if jnp.issubdtype(x.dtype, jnp.floating)}
+    tensors = {_plain(name): x for name, x in _read(model_file(source, _FILE)).items()}
+    ours, theirs = _prefixes(wanted, tensors)
+    pairs = _pairs(wanted, ours, tensors, theirs)
+    unused = {
+        x.removeprefix(theirs) for x in tensors.keys() - pairs.values() if x.startswith(theirs)
+    }
+    _check_parts(wanted, pairs, ours, unused, source, new_parts)
+
+    found = {name: _laid_out(name, key, tensors[key], source) for name, key in pairs.items()}
+    others = sorted(name for name, x in found.items() if x.shape != wanted[name].shape)
+    layers = {name.rpartition(".")[0] for name in others}
+    for name in others:
+        shape, needed = found.pop(name).shape, wanted[name].shape
+        # Only a head may differ, and only in its number of outputs.
+        if len(layers) > 1 or shape[:-1] != needed[:-1]:
+            raise InputError(f"{name!r} in {source} has shape {shape}, not {needed}. {_REMEDY}")
+
+    new = [name for name, _ in leaves if _plain(name) in wanted.keys() - found.keys()]
+    count = sum(x.size for x in found.values())
+    note = f"Weights: {count:,} numbers in {len(found):,} arrays from {source}."
+    note += f" New: {listed(new)}." if new else ""
+    left = sorted({_part(name) for name in unused if not _BUFFERS.search(name)})
+    note += f" Not used: {listed(left)}." if left else ""
+    arrays = ((found.get(_plain(name)), x.dtype) for name, x in leaves)
+    return Fitted([x if x is None else x.astype(kind, copy=False) for x, kind in arrays], new, note)
+
+
+def fingerprint(source: str) -> str:
+    with model_file(source, _FILE).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def dotted_names(tree: PyTree) -> list[str]:
+    return [name_of(path).replace("/", ".") for path, _ in jax.tree.leaves_with_path(tree)]
+
+
+def _plain(name: str) -> str:
+    return _WRAPPERS.sub("", name.replace("/", "."))
+
+
+def _part(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _pairs(
+    wanted: Collection[str], ours: str, tensors: Collection[str], theirs: str
+) -> dict[str, str]:
+    """The name in the file, of each of the model's arrays that is there."""
+    found = {}
+    for name in (x for x in wanted if x.startswith(ours)):
+        layer, dot, leaf = (own := theirs + name.removeprefix(ours)).rpartition(".")
+        if (
+            key := own if own in tensors else layer + dot + _TORCH_NAMES.get(leaf, leaf)
+        ) in tensors:
+            found[name] = key
+    return found
+
+
+def _prefixes(wanted: Collection[str], tensors: Collection[str]) -> tuple[str, str]:
+    """Those of the model and of the file under which most names agree."""
+
+    def of(names: Collection[str]) -> list[str]:
+        starts = [x.split(".")[:-1][:depth] for x in names for depth in range(_MOST_NESTED)]
+        # One that ends in a number is an item of a list, and no wrapper.
+        found = {
+            "".join(f"{x}." for x in each)
+            for each in starts
+            if not re.search(r"\d$", "".join(each))
+        }
+        return sorted(found, key=lambda x: (len(x), x)) or [""]
+
+    tried = [(ours, theirs) for ours in of(wanted) for theirs in of(tensors)]
+    return max(tried, key=lambda x: len(_pairs(wanted, x[0], tensors, x[1])))
+
+
+def _check_parts(
+    wanted: Collection[str],
+    pairs: Mapping[str, str],
+    prefix: str,
+    unused: Collection[str],
+    source: str,
+    new_parts: bool,
+) -> None:
+    """A deeper network has all of a shallower one's names, so either would load into the other."""
+    parts = {_part(name.removeprefix(prefix)) for name in pairs}
+    kinds = {part.rstrip("0123456789") for part in parts}
+    missing = sorted(x for x in {*wanted} - {*pairs} if ".lora_" not in x)
+    inside = (x.removeprefix(prefix) for x in missing if x.startswith(prefix))
+    in_a_known_kind = [prefix + x for x in inside if _part(x).rstrip("0123456789") in kinds]
+    if lacking := in_a_known_kind if new_parts and len(pairs) >= len(missing) else missing:
         raise InputError(
-            f"{path} lacks {len(missing)} of the model's {len(variables)} arrays, "
-            f"such as {missing[0]!r}. {remedy}"
+            f"{source} lacks {len(lacking)} of the model's {len(wanted)} arrays, such as "
+            f"{lacking[0]!r}. {_REMEDY}"
         )
-    # A deeper network holds all of a shallower one's names, and would load without complaint.
-    parts = {name.partition(".")[0] for name in variables}
-    for name in sorted(tensors.keys() - variables.keys()):
-        if name.partition(".")[0] in parts and not name.endswith("num_batches_tracked"):
-            raise InputError(f"{path} holds {name!r}, for which the model has no place. {remedy}")
-    for name, variable in variables.items():
-        tensor = tensors[name]
-        # A kernel is (outputs, inputs, *window) in PyTorch; in Flax, (*window, inputs, outputs).
-        axes = (3, 2, 0, 1) if variable.ndim == 4 else tuple(reversed(range(variable.ndim)))
-        shape = tuple(variable.shape[axis] for axis in axes)
-        if tensor.shape != shape:
-            raise InputError(f"{name!r} in {path} has shape {tensor.shape}, not {shape}. {remedy}")
-        if not jnp.issubdtype(tensor.dtype, jnp.floating) or not np.isfinite(tensor).all():
-            raise InputError(
-                f"{name!r} in {path} does not hold finite floating-point numbers. "
-                "Give weights that are neither quantised nor from a run that diverged."
-            )
-        variable[...] = jnp.asarray(tensor.transpose(np.argsort(axes)).astype(np.float32))
+    if extra := sorted(x for x in unused if _part(x) in parts and not _BUFFERS.search(x)):
+        raise InputError(
+            f"{source} holds {extra[0]!r}, for which the model has no place. {_REMEDY}"
+        )
 
 
-def _torch_name(path: Sequence[object]) -> str:
-    *parents, leaf = map(str, path)
-    return ".".join([*parents, _TORCH_NAMES.get(leaf, leaf)])
+def _laid_out(name: str, key: str, tensor: np.ndarray, source: str) -> np.ndarray:
+    if not jnp.issubdtype(tensor.dtype, jnp.floating) or not np.isfinite(tensor).all():
+        raise InputError(
+            f"{key!r} in {source} does not hold finite floating-point numbers. "
+            "Give weights that are neither quantised nor from a run that diverged."
+        )
+    # A kernel is (outputs, inputs, *window) in PyTorch, and (*window, inputs, outputs) in Flax.
+    from_torch = name.endswith("kernel") and key.endswith("weight") and tensor.ndim > 1
+    return np.moveaxis(tensor, (0, 1), (-1, -2)) if from_torch else tensor
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:
-    if not path.is_file():
-        raise InputError(f"There is no weights file at {path}. Check the path.")
     try:
         _check_size(path, path.stat().st_size)
         with path.open("rb") as file:
@@ -91,9 +203,3 @@ def _check_size(path: Path, size: int) -> None:
             f"{path} holds {format_bytes(size)}, over the limit of "
             f"{format_bytes(MAX_WEIGHTS_BYTES)}. Check that it is the right file."
         )
-
-
-def _without_prefix(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    stems = [name for name in tensors if name.endswith(_FIRST_LAYER)]
-    prefix = min(stems, key=len, default="").removesuffix(_FIRST_LAYER)
-    return {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}

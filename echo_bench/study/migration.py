@@ -26,6 +26,8 @@ EARLIER_OPTIONS = {
     "decimal": "auto",
     "group_by": "none",
     "allow_overlap": True,
+    "pack": False,
+    "tokenizer": None,
 }
 # Built-in workloads that were edited and train as before: today's hash, and the stored one.
 STORED_HASHES = {
@@ -55,9 +57,14 @@ _FORMAT_1 = """
 # The keys that each later format brought, and the settings whose default is not "as before".
 _BROUGHT = {
     2: "memory placement halving spill tensorboard wandb policy_files schedule_files",
-    3: "guard drop_behind",
+    3: "guard drop_behind weights freeze",
 }
-_EARLIER_SETTINGS = {"placement": "all_devices", "guard": False, "drop_behind": False}
+_EARLIER_SETTINGS: dict[str, object] = {
+    "placement": "all_devices",
+    "guard": False,
+    "drop_behind": False,
+}
+_EARLIER_SETTINGS |= {"weights": None, "freeze": None}
 
 
 def upgraded_study(stored: dict[str, Any], version: int) -> dict[str, Any]:
@@ -82,6 +89,8 @@ def upgraded_study(stored: dict[str, Any], version: int) -> dict[str, Any]:
     for cell in stored["cells"] if version < 3 else ():
         # A submission took its loss on whole batches, where dropout draws other masks.
         cell.get("fingerprints", {}).setdefault("padding", "whole")
+        # A `host_augment` that crops was given the padding too.
+        cell.get("fingerprints", {}).setdefault("cropping", "padded")
     return stored
 
 

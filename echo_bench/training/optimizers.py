@@ -1,5 +1,6 @@
 """Optimizers: Optax transformations whose hyperparameters are arguments of the compiled step."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,8 +10,11 @@ import optax
 from optax import GradientTransformation as Transformation
 
 from echo_bench.errors import InputError
-from echo_bench.models.pure import Hparams, PyTree
+from echo_bench.models.pure import Hparams, PyTree, name_of
 from echo_bench.training.schedules import Schedule
+
+# Muon is for a layer's linear map. Tables that are looked up get Adam, as do biases and scales.
+_NO_LINEAR_MAP = re.compile(r"(?i)(embed\w*|tokens|positions|bias|scale|w[tp]e/weight)$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +80,25 @@ def _adafactor(rate: optax.Schedule, hparams: Hparams) -> Transformation:
     )
 
 
+def _muon(rate: optax.Schedule, hparams: Hparams) -> Transformation:
+    def axes(path: jax.tree_util.KeyPath, x: jax.Array) -> object:
+        if x.ndim < 2 or _NO_LINEAR_MAP.search(name_of(path)):
+            return None
+        return optax.contrib.MuonDimensionNumbers(tuple(range(x.ndim - 1)), -1)
+
+    # At a rate of -1 it gives the direction alone. At the size of Adam's, both share one rate.
+    direction = optax.contrib.muon(
+        -1.0,
+        beta=hparams["beta1"],
+        eps=hparams["epsilon"],
+        adam_b1=hparams["beta1"],
+        adam_b2=hparams["beta2"],
+        muon_weight_dimension_numbers=partial(jax.tree.map_with_path, axes),
+        consistent_rms=0.2,
+    )
+    return optax.chain(direction, _decay(hparams), optax.scale_by_learning_rate(rate))
+
+
 def _sam(rate: optax.Schedule, hparams: Hparams) -> Transformation:
     ascent = optax.chain(optax.contrib.normalize(), optax.sgd(hparams["rho"]))
     sam = optax.contrib.sam(_adamw(rate, hparams), ascent, opaque_mode=True)
@@ -106,6 +129,7 @@ OPTIMIZERS = {
     "nadamw": Optimizer(build=partial(_adamw, nesterov=True), hparams=_ADAM, space="adam"),
     "lamb": Optimizer(build=_lamb, hparams=_ADAM, space="lamb"),
     "adafactor": Optimizer(build=_adafactor, hparams=_FIRST_MOMENT, space="adam"),
+    "muon": Optimizer(build=_muon, hparams=_ADAM | {"beta1": 0.95}, space="muon", schedule="wsd"),
     "sam": Optimizer(build=_sam, hparams={**_ADAM, "rho": 0.02}, space="sam"),
     "schedule_free_adamw": Optimizer(
         build=_schedule_free,

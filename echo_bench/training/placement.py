@@ -35,9 +35,23 @@ class Placement:
         """Maps `(batch, state) -> rows`, on this host alone, so that hosts' shares may differ."""
         return _map_measure(function)
 
+    def map_frozen_step(self, function: Function, frozen: Callable[[], PyTree]) -> Compiled:
+        """Likewise, but the state gets `frozen` parameters, whose memory no trial may reuse."""
+
+        def step(batches: DeviceBatch, shared: tuple[jax.Array, PyTree], state: State) -> PyTree:
+            state, losses = function(batches, shared[0], state._replace(frozen=shared[1]))
+            return state._replace(frozen=None), losses
+
+        mapped = self.map_step(step)
+        return _Routed(lambda x, n, state: (mapped, x, (n, frozen()), state._replace(frozen=None)))
+
     def arrange(self, states: Sequence[State]) -> list[State]:
         """These trials' states, each where it is to run."""
         return list(states)
+
+    def beside(self, state: State, tree: PyTree) -> PyTree:
+        """Of arrays that every device holds, the copy where this trial runs."""
+        return tree
 
 
 def placement_of(name: str) -> Placement:
@@ -93,6 +107,9 @@ class _OneDevice(Placement):
         on = cache(lambda device: _map_measure(function, on=(device,)))
         whole = _once_a_batch(partial(_whole_copies, 0))
         return _Routed(lambda x, state: (on(_device_of(state)), whole(x)[_device_of(state)], state))
+
+    def beside(self, state: State, tree: PyTree) -> PyTree:
+        return _copies(tree)[_device_of(state)]
 
     def arrange(self, states: Sequence[State]) -> list[State]:
         """A state moves only to even out the devices, as when other trials have ended."""

@@ -55,11 +55,19 @@ def _two_drops(done: jax.Array, hparams: Hparams) -> jax.Array:
     return first * jnp.where(done >= hparams["second_drop_factor"], 0.1, 1)
 
 
+def _cooldown(done: jax.Array, hparams: Hparams) -> jax.Array:
+    end = hparams["decay_steps_factor"]
+    return 1 - _share(done, end * (1 - hparams["cooldown_factor"]), end)
+
+
 SCHEDULES = {
     "constant": Schedule(lambda done, hparams: 1.0, {}),
     "linear": Schedule(_linear, {"decay_steps_factor": 1.0, "end_factor": 0.01}),
     "cosine": Schedule(_cosine, {"warmup_factor": 0.05, "decay_steps_factor": 1.0}),
     "warmup": Schedule(
         _two_drops, {"warmup_factor": 0.05, "first_drop_factor": 0.65, "second_drop_factor": 0.85}
+    ),
+    "wsd": Schedule(
+        _cooldown, {"warmup_factor": 0.05, "cooldown_factor": 0.2, "decay_steps_factor": 1.0}
     ),
 }

@@ -15,6 +15,7 @@ from echo_bench.errors import InputError, unknown
 from echo_bench.models.padding import Buckets
 from echo_bench.models.pure import DEVICE_AXIS, Adapted, Arguments, Model, PyTree
 from echo_bench.models.task import CLASSIFICATION, DeviceBatch, Task, as_function
+from echo_bench.training import freezing
 from echo_bench.training.devices import Function
 from echo_bench.training.optimizers import Optimizer
 from echo_bench.training.schedules import Schedule
@@ -38,6 +39,8 @@ class State(NamedTuple):
         model: What gradients do not update, such as running statistics.
         values: The hyperparameters in the order of `Learner.names`, then the schedule's length.
         counters: The updates so far, and the seed of the step's random stream.
+        frozen: The parameters that do not train, where `params` has None. Trials share them, so
+            only the state that a compiled function is called on has them.
     """
 
     params: PyTree
@@ -45,6 +48,11 @@ class State(NamedTuple):
     optimizer: PyTree
     values: jax.Array
     counters: jax.Array
+    frozen: PyTree = None
+
+    @property
+    def all_params(self) -> PyTree:
+        return self.params if self.frozen is None else freezing.joined(self.params, self.frozen)
 
 
 class FieldError(Exception):
@@ -96,6 +104,7 @@ class Learner:
     batch_augment: Callable[[jax.Array, DeviceBatch], DeviceBatch] | None = None
     buckets: Buckets | None = None
     mean_will_do: bool = False
+    freeze: str | None = None
 
     @property
     def classifies(self) -> bool:
@@ -149,9 +158,13 @@ class Learner:
         _, loss, _, each = self._means(state, batch, key)
         return loss, jax.lax.all_gather(each, DEVICE_AXIS) if self.by_example else None
 
-    def predict(self, batch: DeviceBatch, state: State) -> PyTree:
+    def evaluated(self, state: State) -> State:
+        """With the parameters that are measured, which may be an average."""
         with in_field("optimizer"):
-            state = state._replace(params=self.optimizer.evaluated(state.optimizer, state.params))
+            return state._replace(params=self.optimizer.evaluated(state.optimizer, state.params))
+
+    def predict(self, batch: DeviceBatch, state: State) -> PyTree:
+        state = self.evaluated(state)
         if not self.task.predict:
             return self._apply(state, batch, jax.random.key(0), train=False)[0]
         with in_field("task.predict"):
@@ -173,9 +186,9 @@ class Learner:
 
     def _evaluated_model(self, state: State) -> PyTree:
         if isinstance(self.model, Adapted):
-            return self.model.module(state.params, state.model)
+            return self.model.module(state.all_params, state.model)
         mode = {"train": False, "key": jax.random.key(0), "hparams": self._hparams(state.values)}
-        apply = partial(self.model.apply, state.params, state.model, **mode)
+        apply = partial(self.model.apply, state.all_params, state.model, **mode)
         return lambda first, *more: apply(Arguments((first, *more)) if more else first)[0]
 
     def _in_bucket(self, function: Callable[[DeviceBatch], T], batch: DeviceBatch) -> T:
@@ -279,7 +292,7 @@ class Learner:
         inputs, hparams = self._inputs(batch), self._hparams(state.values)
         with in_field("model"):
             return self.model.apply(
-                state.params, state.model, inputs, train=train, key=key, hparams=hparams
+                state.all_params, state.model, inputs, train=train, key=key, hparams=hparams
             )
 
     def _inputs(self, batch: DeviceBatch) -> PyTree:

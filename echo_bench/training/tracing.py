@@ -23,6 +23,7 @@ from echo_bench.data.dataset import Batch
 from echo_bench.errors import InputError
 from echo_bench.models.pure import DEVICE_AXIS
 from echo_bench.study.records import Computation
+from echo_bench.training import freezing
 from echo_bench.training.program import augment_stack
 from echo_bench.training.step import Learner, in_field
 
@@ -137,7 +138,9 @@ def _of_learning(
         batches = add(partial(augment_stack, augment), batches, np.zeros((1, size, 2), np.uint32))
     first = {name: jax.ShapeDtypeStruct((1, *x.shape[2:]), x.dtype) for name, x in batches.items()}
     params, model = add(learner.init_model, seed, first)
+    params, frozen = freezing.divided(params, learner.freeze)
     state = add(learner.init_trial, params, model, np.zeros(len(learner.names) + 1, "f"), seed)
+    state = state._replace(frozen=frozen)
     add(learner.advance, batches, np.int32(1), state)
     add(learner.measure, _shapes(validation, size), state)
     return digest.result()

@@ -8,7 +8,7 @@ import safetensors
 import safetensors.numpy
 
 from echo_bench.errors import InputError
-from echo_bench.models.pure import PyTree
+from echo_bench.models.pure import PyTree, name_of
 from echo_bench.storage import files
 from echo_bench.study.checkpoints import Checkpoints
 from echo_bench.training import hosts
@@ -22,7 +22,7 @@ ParamsAndState = tuple[PyTree, PyTree]
 def evaluated(trial: RunningTrial) -> Weights:
     """A copy of what the trial's latest evaluation measured. All hosts must ask."""
     state = trial.program.plain(trial.state)
-    params = trial.program.learner.optimizer.evaluated(state.optimizer, state.params)
+    params = trial.program.learner.evaluated(state).all_params
     return {k: np.array(x, order="C") for k, x in by_name(_together(params, state.model)).items()}
 
 
@@ -46,7 +46,7 @@ def save_last(store: Checkpoints, index: int, trial: RunningTrial) -> None:
         state = trial.program.plain(trial.state)
         # Orbax refuses arrays without elements.
         kept = jax.tree.map(
-            lambda x: np.asarray(x) if x.size else None, (state.params, state.model)
+            lambda x: np.asarray(x) if x.size else None, (state.all_params, state.model)
         )
         store.write_weights(index, _together(*kept))
 
@@ -75,10 +75,6 @@ def arranged(weights: Mapping[str, np.ndarray], like: ParamsAndState) -> ParamsA
 
 def by_name(tree: PyTree) -> Weights:
     return {name_of(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
-
-
-def name_of(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 def _together(params: PyTree, state: PyTree) -> dict[str, PyTree]:

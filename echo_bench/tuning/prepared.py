@@ -18,22 +18,27 @@ from echo_bench.data.splits import Split
 from echo_bench.data.workload_data import checked_split, describe
 from echo_bench.echoing.buffer import row_bytes
 from echo_bench.errors import InputError, format_bytes, unknown
+from echo_bench.models import weights
 from echo_bench.models.padding import Buckets
+from echo_bench.models.pure import Pair
 from echo_bench.models.task import weighted_means
 from echo_bench.settings import CELL_SETTINGS, Settings, Values
 from echo_bench.study.looks import rungs
 from echo_bench.study.records import Cell, Computation, Point, Study
-from echo_bench.training import devices, hosts, tracing
+from echo_bench.training import devices, freezing, hosts, tracing
+from echo_bench.training.additions import ADDITIONS
 from echo_bench.training.cohort import Cohort, RunningTrial
 from echo_bench.training.devices import Function
 from echo_bench.training.evaluation import Evaluator, stays_on_devices
+from echo_bench.training.input.transforms import Cropping, Transformed, fitted_to
 from echo_bench.training.placement import ALL_DEVICES, ONE_DEVICE
 from echo_bench.training.program import Program, augment_stack
-from echo_bench.training.step import FieldError, Learner, in_field
+from echo_bench.training.step import Learner, in_field
 from echo_bench.training.submissions.file import Submission
 from echo_bench.training.submissions.program import NO_OPTIMIZER, SubmissionProgram
 from echo_bench.training.trainer import Trainer
 from echo_bench.tuning import pipelines
+from echo_bench.tuning.blame import blaming_fields
 from echo_bench.tuning.diagnosis import Diagnosis
 from echo_bench.tuning.environment import tracer
 from echo_bench.values import examples_in
@@ -135,7 +140,15 @@ class PreparedWorkload:
         if data.test is None:
             self.notes["The data has no test split, so reruns report no test metrics."] = None
             return None
-        return self._once(["tester", settings.eval_batch_size], settings.named, make)
+        return self._once(["tester", *self._evaluating(settings)], settings.named, make)
+
+    def evaluated(self, split: Split, settings: Settings) -> Split:
+        """The validation or the test split, as the model gets it."""
+        if not (transform := self._bound("eval_transform", settings)):
+            return split
+        data = self.data(settings.named)
+        with blaming_fields(self._request, data):
+            return Transformed(split, transform, data.max_lengths)
 
     def placed(self, study: Study) -> Study:
         """The study with `placement=auto` decided: one device for each trial of a small model."""
@@ -153,6 +166,10 @@ class PreparedWorkload:
         found = found | policies.fingerprints(cell.echo, self._files)
         if self._workload.buckets and algorithms.submission(settings, self._files):
             found["padding"] = "buckets"
+        if isinstance(self.trainer(cell).pipeline.host_augment, Cropping):
+            found["cropping"] = "real rows"
+        if name := settings.weights:
+            found["weights"] = self._once(["hash", name], {}, partial(weights.fingerprint, name))
         size = row_bytes(data.train.sample.values())
         cell = replace(
             cell,
@@ -161,7 +178,7 @@ class PreparedWorkload:
             train_examples=data.train.size,
             example_bytes=size,
             data_notes=list(map(redacted, describe(data))),
-            full_looks=self._full_looks(settings, data.validation),
+            full_looks=self._full_looks(settings, self.trainer(cell).evaluator.split),
         )
         return replace(cell, computations=self._computations(cell))
 
@@ -187,21 +204,20 @@ class PreparedWorkload:
 
     def _computations(self, cell: Cell) -> dict[str, Computation]:
         """What a cell's trials compute, if that can be told. It is the same for every arm."""
-        digest, sample = tracing.Digest(), self.trainer(cell).sample
+        digest, trainer = tracing.Digest(), self.trainer(cell)
         for settings, values in self._covering(cell):
             key = ["trace", *self._compiled(settings), *values]
-            traced = self._once(key, settings.named, partial(self._trace, settings, values, sample))
+            trace = partial(self._trace, settings, values, trainer)
+            traced = self._once(key, settings.named, trace)
             if traced is None:
                 return {}
             digest.add([traced, sorted(values.items())])
         return {tracer(): digest.result()}
 
-    def _trace(self, settings: Settings, values: Point, sample: Batch) -> Computation | None:
-        learner = partial(self._learner, settings, values)
-        augment = self._bound("augment", settings)
-        validation = self.data(settings.named).validation.sample
+    def _trace(self, settings: Settings, values: Point, trainer: Trainer) -> Computation | None:
+        learner = partial(self._learner, settings, values, trainer)
         try:
-            traced = tracing.of_learning(learner, augment, sample, validation)
+            traced = self._traced(learner, settings, trainer)
         except Exception:
             # Compiling reports a mistake, and then no note is shown.
             self.notes[_UNTRACEABLE] = None
@@ -210,17 +226,28 @@ class PreparedWorkload:
             self.notes[_RANDOM_MODEL] = None
         return traced
 
+    def _traced(
+        self, learner: Callable[[], Learner], settings: Settings, trainer: Trainer
+    ) -> Computation | None:
+        samples = trainer.sample, trainer.evaluator.split.sample
+        return tracing.of_learning(learner, self._bound("augment", settings), *samples)
+
     def _compiled(self, settings: Settings) -> list[object]:
         """The values that a compiled step depends on."""
         options = map(settings.named.get, self._workload.options())
         return [*(getattr(settings, name) for name in _COMPILED), *options]
 
+    def _evaluating(self, settings: Settings) -> list[object]:
+        """The values that an evaluator depends on."""
+        options = map(settings.named.get, self._workload.options("eval_transform"))
+        return [settings.eval_batch_size, *options]
+
     def _is_small(self, cell: Cell) -> bool:
-        data, sample = self.data(cell.settings.named), self.trainer(cell).sample
+        data, trainer = self.data(cell.settings.named), self.trainer(cell)
         for settings, values in self._covering(cell):
-            with self._blaming_fields(data):
-                learner = self._learner(settings, values)
-                if not self._program(learner, settings, sample).is_small:
+            with blaming_fields(self._request, data):
+                learner = self._learner(settings, values, trainer)
+                if not self._program(learner, settings, trainer.sample).is_small:
                     return False
         return True
 
@@ -239,14 +266,15 @@ class PreparedWorkload:
     def _trainer(self, cell: Cell) -> Trainer:
         settings, options, data = cell.settings, cell.settings.named, self.data(cell.settings.named)
         host_augment = self._bound("host_augment", settings)
-        with self._blaming_fields(data):
+        with blaming_fields(self._request, data):
+            host_augment = host_augment and fitted_to(data.train, host_augment, data.max_lengths)
             pipeline = pipelines.on_this_machine(cell, data.train, self._config, host_augment)
 
         def augmenter() -> Function | None:
             augment = self._bound("augment", settings)
             if not augment:
                 return None
-            with self._blaming_fields(data):
+            with blaming_fields(self._request, data):
                 used = (each for each, _ in fingerprints.reached(augment))
                 tracing.check_draws_from_key(augment, pipeline.sample(data.train), used)
             return devices.pmap(partial(augment_stack, augment))
@@ -257,7 +285,7 @@ class PreparedWorkload:
             train=data.train,
             pipeline=pipeline,
             augment=self._once(augmenting, options, augmenter),
-            evaluator=self._once(["evaluator", settings.eval_batch_size], options, evaluator),
+            evaluator=self._once(["evaluator", *self._evaluating(settings)], options, evaluator),
             metric=settings.metric,
             budget=settings.budget,
             looks=cell.looks,
@@ -266,15 +294,13 @@ class PreparedWorkload:
     def _evaluator(self, split: Split, settings: Settings) -> Evaluator:
         summarize = self._workload.summarizer(self.data(settings.named))
         size, workers = settings.eval_batch_size, self._execution.workers
-        return Evaluator(split, summarize, size, workers)
+        return Evaluator(self.evaluated(split, settings), summarize, size, workers)
 
-    def _compile(
-        self, settings: Settings, trainer: Trainer, values: Mapping[str, float]
-    ) -> Program:
+    def _compile(self, settings: Settings, trainer: Trainer, values: Point) -> Program:
         workload, data = self._workload, self.data(settings.named)
         sources = {x: own.source(x, getattr(settings, x), self._files) for x in algorithms.KINDS}
-        with self._blaming_fields(data, sources), devices.fitting():
-            learner = self._learner(settings, values)
+        with blaming_fields(self._request, data, sources, trainer), devices.fitting():
+            learner = self._learner(settings, values, trainer)
             by_example = trainer.needs_losses or settings.guard
             learner = replace(learner, by_example=by_example, mean_will_do=settings.guard)
             program = self._program(learner, settings, trainer.sample)
@@ -308,10 +334,26 @@ class PreparedWorkload:
 
     def _program(self, learner: Learner, settings: Settings, sample: Batch) -> Program:
         augment = self._bound("augment", settings)
+        pretrained = partial(self._pretrained, settings)
         if submission := algorithms.submission(settings, self._files):
             defaults = algorithms.of_model(self._workload)
-            return SubmissionProgram(learner, sample, augment, submission, defaults)
-        return Program(learner, sample, augment, settings.placement)
+            return SubmissionProgram(learner, sample, augment, submission, defaults, pretrained)
+        return Program(learner, sample, augment, settings.placement, pretrained)
+
+    def _pretrained(self, settings: Settings, like: Pair) -> list[jax.Array | None]:
+        """The arrays are on the devices once, for every cell and trial."""
+
+        def load(name: str) -> weights.Fitted:
+            found = weights.fitted(like, name)
+            return found._replace(arrays=devices.replicate(found.arrays))
+
+        found = weights.Fitted([None] * len(jax.tree.leaves(like)))
+        if name := settings.weights:
+            found = self._once(["weights", name, like], {}, partial(load, name))
+            self.notes[found.note] = None
+        if settings.freeze:
+            self.notes |= dict.fromkeys(freezing.describe(like[0], settings.freeze, found.new))
+        return found.arrays
 
     def _covering(self, cell: Cell) -> Iterator[tuple[Settings, Point]]:
         """The settings and hyperparameters of a few points that cover the cell's choices."""
@@ -321,15 +363,16 @@ class PreparedWorkload:
     def _resolved(self, cell: Cell, point: Point, steps: int) -> tuple[Settings, Point, Point]:
         return names.resolved(self._workload, cell.settings, self._files, point, steps)
 
-    def _learner(self, settings: Settings, values: Mapping[str, float]) -> Learner:
-        data = self.data(settings.named)
+    def _learner(self, settings: Settings, values: Point, trainer: Trainer) -> Learner:
+        workload, data = self._workload, self.data(settings.named)
         with in_field("model"):
-            model = self._workload.build_model(data, settings.named, settings.precision)
+            model = workload.build_model(data, settings.named, settings.precision, settings.weights)
         optimizer = algorithms.optimizer(settings.optimizer, self._files)
+        added = algorithms.additions(workload, settings.optimizer, settings.schedule, self._files)
         if isinstance(optimizer, Submission):
             own = {name: x for name, x in values.items() if name in self._workload.hparams}
-            optimizer, values = NO_OPTIMIZER, algorithms.of_model(self._workload) | own
-        return Learner(
+            optimizer, values, added = NO_OPTIMIZER, algorithms.of_model(workload) | own, []
+        learner = Learner(
             model=model,
             task=self._workload.task,
             optimizer=optimizer,
@@ -339,7 +382,14 @@ class PreparedWorkload:
             microbatch_size=settings.microbatch_size,
             batch_augment=self._bound("batch_augment", settings),
             buckets=Buckets(lengths) if (lengths := self._workload.buckets) else None,
+            freeze=settings.freeze,
         )
+        # One in the workload's `hparams` is a default for ours, unless the model reads it.
+        if workload.hparams.keys() & added:
+            self._traced(lambda: learner, settings, trainer)
+        for name in (x for x in added if x in values and x not in learner.names_read):
+            learner = replace(learner, optimizer=ADDITIONS[name](learner.optimizer))
+        return learner
 
     def _bound(self, name: str, settings: Settings) -> Function | None:
         return getattr(self._workload, name) and self._workload.bind(name, settings.named)
@@ -359,24 +409,3 @@ class PreparedWorkload:
             raise
         except Exception as error:
             raise user_code.blame(error, self._path, "`data`") from error
-
-    @contextmanager
-    def _blaming_fields(
-        self, data: Data, sources: Mapping[str, Path | None] | None = None
-    ) -> Iterator[None]:
-        """`sources` has the file of each field that is not in the workload's."""
-        try:
-            yield
-        except FieldError as error:
-            cause = error.__cause__
-            assert isinstance(cause, Exception)
-            if isinstance(cause, InputError):
-                cause = InputError(f"in `{error}`: {cause}").with_traceback(cause.__traceback__)
-            path = (sources or {}).get(str(error)) or self._path
-            blamed = user_code.blame(cause, path, f"`{error}`")
-            if isinstance(cause, jax.errors.ConcretizationTypeError):
-                hint = "Inputs and `hparams` are traced: do not branch on them."
-                blamed = InputError(f"{blamed} {hint}")
-            elif str(error) == "model" and not data.classes and self._workload.classifies:
-                blamed = InputError(f"{blamed} (`data.classes` is empty: give `classes` in Data.)")
-            raise blamed from cause

@@ -77,7 +77,7 @@ def test_a_pytorch_checkpoint_is_refused_with_the_way_to_convert_it(model, tmp_p
 
 
 def test_a_missing_file_is_named(model, tmp_path):
-    with pytest.raises(InputError, match=r"no weights file at .*nowhere\.npz"):
+    with pytest.raises(InputError, match=r"no file or folder at .*nowhere\.npz"):
         load_weights(model, tmp_path / "nowhere.npz")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import PIL
@@ -78,7 +78,7 @@ class StoredImages(ABC):
             return processes.call(workers, _scan, pictures, square, at_least)
 
         def scan_all() -> Batch:
-            parts, progress = [], Progress(f"Checked {{}} of {len(rows):,} images.")
+            parts, progress = [], Progress(f"Checked {{}} of {len(rows):,} {intake.unit}.")
             for part in processes.in_threads(scan_chunk, range(0, len(rows) or 1, _CHUNK), workers):
                 intake.unreadable(Unreadable(*each) for each in part["problems"].tolist())
                 progress.add(len(part["readable"]))
@@ -133,14 +133,16 @@ class ImageSet(NamedTuple):
             for split, rows in likely.items():
                 readable[rows], contents[rows], kept[split] = scan(split, rows)
         else:
-            intake.notes.append("Images that are read in place are not checked, nor for copies.")
+            intake.notes.append(
+                f"{intake.unit.title()} that are read in place are not checked, nor for copies."
+            )
         intake.check_kept(int(readable.sum()))
 
         groups, sources = intake.groups(found.columns, names), {}
         for split, rows in intake.divide(split_of, contents, groups, names or None).items():
             rows, known = (x[readable[x]] for x in (rows, likely[split]))
             if not len(rows):
-                raise InputError(f"The {split} split has no readable image. Add images.")
+                raise InputError(f"The {split} split has no readable {intake.unit}. Add some.")
             sources[split] = source(split, rows)
             if keep and not np.array_equal(rows, known):
                 known = np.append(known, moved := np.setdiff1d(rows, known))
@@ -165,6 +167,11 @@ class ImageFiles(StoredImages):
     labels: Sequence[Label]
     names: Sequence[str] = ()
     bits: int = FULL_BITS
+    SUFFIXES: ClassVar[tuple[str, ...]] = decode.IMAGE_SUFFIXES
+
+    @classmethod
+    def fits(cls, file: File) -> bool:
+        return file.name.lower().endswith(cls.SUFFIXES)
 
     def __len__(self) -> int:
         return len(self.files)
@@ -221,7 +228,7 @@ class Decoded(Decoding):
 
 
 def is_image(file: File) -> bool:
-    return file.name.lower().endswith(decode.IMAGE_SUFFIXES)
+    return ImageFiles.fits(file)
 
 
 def usable_splits(intake: Intake, classes: Mapping[str, Collection[str]]) -> list[str]:

@@ -1,10 +1,13 @@
 """The two kinds of split, and which of them a workload's data is."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from echo_bench.data.dataset import as_batch
+from echo_bench.data.splits.generators import Examples, Generators
 from echo_bench.data.splits.indexed import Arrays, InBlocks, Indexed, Source
 from echo_bench.data.splits.ragged import MaxLengths, PaddedExamples, padded, ragged
 from echo_bench.data.splits.split import Batches, Chunks, Marks, OnClock, Reading, Split
@@ -39,6 +42,8 @@ def as_split(source: object, max_lengths: MaxLengths | None = None) -> Split:
         return _padding(as_split(source), max_lengths)
     if isinstance(source, Split):
         return source
+    if isinstance(source, Examples):
+        return source.split()
     kind = type(source).__name__
     if isinstance(source, str | bytes | np.ndarray):
         raise InputError(f"it is a bare {kind}. Give a dict or a pair of arrays.")
@@ -74,6 +79,9 @@ def _padding(split: Split, max_lengths: MaxLengths) -> Split:
     """An indexable source or an iterable of batches, which pads as it reads."""
     if isinstance(split, Indexed) and not split.gathers:
         return Indexed(PaddedExamples(split.source, max_lengths))
+    finish = partial(padded, max_lengths=max_lengths, what="a batch")
+    if isinstance(split, Generators):
+        return replace(split, finish=finish)
     if not isinstance(split, Batches):
         raise InputError("a built-in reader made it, so leave out `max_lengths`.")
-    return Batches(split.restart, lambda batch: padded(as_batch(batch), max_lengths, "a batch"))
+    return Batches(split.restart, finish, split.single)

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from echo_bench.data.dataset import Batch, as_batch, count, pick
+from echo_bench.data.dataset import Batch, as_batch, count, pick, stack
 from echo_bench.errors import InputError
 
 Chunks = Generator[Batch, None, None]
@@ -19,6 +19,7 @@ Chunks = Generator[Batch, None, None]
 OnClock = Callable[..., AbstractContextManager[object]]
 # What reading has shown about where examples are. Merging two takes the larger of each number.
 Marks = dict[str, list[int]]
+_EXAMPLES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -132,14 +133,18 @@ class Batches(Split):
     """An iterable of batches that starts again for each epoch. The order is its own.
 
     `marks` has the size of each batch of an epoch, by the epoch's seed, and whether that is all.
+    It may give single examples instead. Unless `single` says so, its first item tells.
     """
 
     _foreign = True
 
     def __init__(
-        self, restart: Callable[..., Iterable[object]], finish: Callable[[object], Batch] = as_batch
+        self,
+        restart: Callable[..., Iterable[object]],
+        finish: Callable[[Batch], Batch] = dict,
+        single: bool | None = None,
     ) -> None:
-        self.restart, self._finish = restart, finish
+        self.restart, self.finish, self.single = restart, finish, single
         parameters = inspect.signature(restart).parameters
         self.seeded, self._skips = "seed" in parameters, "skip_batches" in parameters
 
@@ -154,7 +159,7 @@ class Batches(Split):
         wanted = position * reading.shards + reading.shard if skips else 0
         seen = 0
         for epoch in itertools.count():
-            seed = _epoch_seed(reading, epoch)
+            seed = epoch_seed(reading, epoch)
             ends = seen + np.cumsum([0, *self.marks.get(f"batches {seed}", ())])
             if f"whole {seed}" not in self.marks or not seen < ends[-1] <= wanted:
                 break
@@ -166,7 +171,7 @@ class Batches(Split):
 
     def _from(self, reading: Reading, first_epoch: int, skipped: int, seen: int) -> Chunks:
         for epoch in itertools.count(first_epoch):
-            before, seed = seen, _epoch_seed(reading, epoch)
+            before, seed = seen, epoch_seed(reading, epoch)
             chunks, sizes = self._epoch(seed, skipped), self.marks.setdefault(f"batches {seed}", [])
             for number in itertools.count(skipped):
                 with reading.on_clock():
@@ -186,13 +191,31 @@ class Batches(Split):
     def _epoch(self, seed: int, skipped: int = 0) -> Iterator[Batch]:
         given = {"seed": seed} if self.seeded else {}
         given |= {"skip_batches": skipped} if self._skips else {}
-        for batch in self.restart(**given):
-            yield self._finish(batch)
+        items = map(as_batch, self.restart(**given))
+        for first in itertools.islice(items, 1):
+            if self.single is None:
+                self.single = _is_example(first)
+                self._skips &= not self.single
+            every = itertools.chain([first], items)
+            yield from in_batches(every, self.finish) if self.single else map(self.finish, every)
 
     def _identity(self) -> Iterable[np.ndarray]:
         first = next(self.one_pass(1))
         return [first[name] for name in sorted(first)]
 
 
-def _epoch_seed(reading: Reading, epoch: int) -> int:
+def in_batches(examples: Iterable[object], finish: Callable[[Batch], Batch]) -> Iterator[Batch]:
+    """Each example is copied at once, since a generator may fill the same arrays again."""
+    rows = (finish({k: np.array([x]) for k, x in as_batch(each).items()}) for each in examples)
+    while some := list(itertools.islice(rows, _EXAMPLES_AT_ONCE)):
+        yield stack([{name: x[0] for name, x in each.items()} for each in some])
+
+
+def _is_example(item: Batch) -> bool:
+    """Whether its arrays lack a shared first axis."""
+    axes = {x.shape[:1] for x in item.values()}
+    return len(axes) > 1 or () in axes
+
+
+def epoch_seed(reading: Reading, epoch: int) -> int:
     return int(np.random.default_rng([reading.seed, epoch]).integers(2**31))

@@ -1,5 +1,6 @@
 """Finds the files of text, and reads their documents: lines, JSON records, or a table's column."""
 
+import io
 import itertools
 import json
 import re
@@ -13,10 +14,12 @@ from echo_bench.data.listing import File
 from echo_bench.data.split_names import SplitNames
 from echo_bench.errors import InputError
 from echo_bench.storage.sheets import DELIMITERS, ID, SAMPLED_LINES, below_header, read_rows
-from echo_bench.text_files import is_unicode, lines_of, plain, unpacked
+from echo_bench.text_files import MAX_LINE_CHARACTERS, is_unicode, lines_of, plain, unpacked
 
 # As `text_field`, this reads tables and records as plain lines.
 WHOLE_LINE = "whole_line"
+# Likewise, this makes each file one document, as suits text that is wrapped by hand.
+WHOLE_FILE = "whole_file"
 _JSON, _TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
 _WANTED = "text, JSON Lines, CSV, or a record file with its usual extension, such as .parquet"
 _FEWEST_ROWS, _LONG_LINE, _SIZE_OF_NOTES = 5, 100_000, 10_000
@@ -64,7 +67,9 @@ class DocumentReader:
                 if len(line) > _LONG_LINE:
                     break
             lines, first = itertools.chain(first, lines), list(filter(str.strip, first))
-            if not whole and (file.has_suffix(*_JSON) or _are_records(first)):
+            if self.text_field == WHOLE_FILE:
+                yield _joined(lines, path), own
+            elif not whole and (file.has_suffix(*_JSON) or _are_records(first)):
                 yield from self._from_json(lines, path, own)
             elif not whole and (file.has_suffix(*_TABLES) or self._is_table(first)):
                 yield from self._from_table(lines, path, own, first)
@@ -159,6 +164,18 @@ class DocumentReader:
             if named or (len(rows) >= _FEWEST_ROWS and any(ids) and not all(ids)):
                 return True
         return False
+
+
+def _joined(lines: Iterable[str], path: Path) -> str:
+    text = io.StringIO()
+    for line in lines:
+        text.write(line.rstrip() + "\n")
+        if text.tell() > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{path} is over a document's limit of {MAX_LINE_CHARACTERS:,} characters. "
+                f"Divide it, or leave out text_field={WHOLE_FILE}."
+            )
+    return text.getvalue()
 
 
 def _is_text(file: File) -> bool:

@@ -10,7 +10,6 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +35,7 @@ from echo_bench.data.splits import Chunks, Reading, Split
 from echo_bench.data.splits.indexed import shuffled
 from echo_bench.data.text import tokens
 from echo_bench.data.text.documents import DocumentReader, text_files
+from echo_bench.data.text.published import open_vocabulary, published_tokenizer
 from echo_bench.data.text.tokens import Passage, Sample, examples, passages, take
 from echo_bench.data.tfds.dataset import Dataset, Records, open_data
 from echo_bench.data.tfds.prepare import import_tfds
@@ -51,7 +51,6 @@ _RANGES = {
     "validation_characters": (1, 10**9),
 }
 _RECORDS_A_TASK, _TASKS_A_MARK = 32, 128
-_vocabulary = lru_cache(4)(tokens.Vocabulary)
 
 
 @dataclass(frozen=True)
@@ -60,25 +59,35 @@ class TextOptions:
     sequence_length: int
     validation_characters: int
     text_field: str
+    pack: bool = False
+    tokenizer: Path | None = None
 
     def __post_init__(self) -> None:
         for name, (least, most) in _RANGES.items():
             if not least <= (value := getattr(self, name)) <= most:
                 raise InputError(f"{name} is {value:,}. Give a number from {least} to {most:,}.")
 
-    def info(self, vocabulary: Path) -> dict[str, object]:
-        sizes = {"vocabulary_size": self.vocabulary_size, "sequence_length": self.sequence_length}
-        return {**sizes, "vocabulary": str(vocabulary)}
+    def vocabulary(self, source: str, sample: Callable[[], list[str]]) -> tokens.Vocabulary:
+        if self.tokenizer:
+            return open_vocabulary(self.tokenizer)
+        return tokens.load_vocabulary(source, self.vocabulary_size, sample)
+
+    def info(self, vocabulary: tokens.Vocabulary) -> dict[str, object]:
+        size = vocabulary.size if self.tokenizer else self.vocabulary_size
+        sizes = {"vocabulary_size": size, "sequence_length": self.sequence_length}
+        return {**sizes, "vocabulary": str(vocabulary.path)}
 
 
 def text_data(
     default_tfds_name: str | None,
     *,
-    vocabulary_size: int,
+    vocabulary_size: int = 32_000,
     sequence_length: int,
     validation_characters: int,
+    tokenizer: str | None = None,
+    pack: bool = False,
 ) -> Callable[..., Data]:
-    """A workload's `data`. The vocabulary is learnt from the training text alone.
+    """A workload's `data`. Without a `tokenizer`, one is learnt from the training text alone.
 
     `info` has `vocabulary_size`, `sequence_length`, and the path of the `vocabulary`.
     """
@@ -93,9 +102,14 @@ def text_data(
         skip_unreadable: bool = False,
         splits: str | None = None,
         record_order: str = "auto",
+        tokenizer: str | None = tokenizer,
+        pack: bool = pack,
     ) -> Data:
-        tokens.import_sentencepiece()  # The first pass over the text may take long.
-        options = TextOptions(vocabulary_size, sequence_length, validation_characters, text_field)
+        if not tokenizer:
+            tokens.import_sentencepiece()  # The first pass over the text may take long.
+        sizes = vocabulary_size, sequence_length, validation_characters
+        published = published_tokenizer(str(tokenizer)) if tokenizer else None
+        options = TextOptions(*sizes, text_field, pack, published)
         intake = Intake(_WANTED, "files", splits, skip_unreadable, encoding)
         if dataset := open_data(intake, path, default_tfds_name):
             options = replace(options, text_field=_text_feature(dataset, text_field))
@@ -124,9 +138,10 @@ def _from_files(intake: Intake, options: TextOptions) -> Data:
                 "Set ECHO_BENCH_CACHE to a folder that has room."
             ) from error
     fields = fields_from((folder / "fields.json").read_bytes())
+    vocabulary, length = open_vocabulary(cache_folder() / fields["info"]), options.sequence_length
     for split in ("train", "validation"):
-        fields[split] = tokens.TokenFile(folder / split, fields[split], options.sequence_length)
-    fields["info"] = options.info(cache_folder() / fields["info"])
+        fields[split] = tokens.TokenFile(folder / split, vocabulary, length, options.pack)
+    fields["info"] = options.info(vocabulary)
     return Checked(**fields)
 
 
@@ -163,15 +178,17 @@ def _tokenize(intake: Intake, options: TextOptions, folder: Path) -> None:
         raise InputError(_TOO_LITTLE.format(intake.place))
 
     source = hashlib.sha256(json.dumps(sample).encode()).hexdigest()
-    vocabulary = tokens.load_vocabulary(source, options.vocabulary_size, lambda: sample)
+    vocabulary = options.vocabulary(source, lambda: sample)
     length, unseen = options.sequence_length, {passage.text for passage in validation}
     kept = _without(held, unseen, passages(read.split(train.files, "train")))
     rows = {
-        "train": examples(kept, vocabulary, length, machine.threads()),
-        # Passages that were sampled apart must not share a row.
+        "train": examples(kept, vocabulary, length, machine.threads(), options.pack),
+        # Passages that were sampled apart must not be joined.
         "validation": (x for each in validation for x in examples([each], vocabulary, length)),
     }
-    hashes = [tokens.write_tokens(folder / split, each) for split, each in rows.items()]
+    if options.pack:
+        rows["validation"] = iter([tokens.packed(np.vstack([*rows["validation"]]), vocabulary)])
+    hashes = [tokens.write_tokens(folder / k, x, vocabulary.padding) for k, x in rows.items()]
     shared = _characters(passage for passage in validation if passage.text not in unseen)
     intake.overlap(shared, _characters(validation), "characters")
     intake.sources.setdefault("validation", intake.sources["train"])
@@ -278,14 +295,15 @@ def _from_records(
     # The data set's own fingerprint knows only its sizes.
     indices = range(0 if given else taken, found.counts.get("train", 0))
     source = repr((found.fingerprint, name, indices, opening))
-    vocabulary = tokens.load_vocabulary(source, size, sample)
-    tokenizer = _Tokenizer(name, vocabulary.path, options.sequence_length)
+    vocabulary = options.vocabulary(source, sample)
+    tokenizer = _Tokenizer(name, vocabulary.path, options.sequence_length, options.pack)
+    rows = np.vstack([*examples(validation, vocabulary, tokenizer.length, pack=options.pack)])
     in_blocks = InRecords(train, tokenizer, intake)
     return intake.data(
         train=_ByIndex(by_index, indices, tokenizer, intake) if by_index else in_blocks,
         streamed=None if by_index else in_blocks.remote(),
-        validation={"tokens": np.vstack([*examples(validation, vocabulary, tokenizer.length)])},
-        info=options.info(vocabulary.path),
+        validation=vocabulary.batch(rows, options.pack),
+        info=options.info(vocabulary),
         fingerprint=f"records {found.fingerprint}, vocabulary {vocabulary.fingerprint}",
     )
 
@@ -294,13 +312,15 @@ class _Tokenizer(NamedTuple):
     field: str
     vocabulary: Path
     length: int
+    pack: bool
 
     def one(self, record: Record, name: str) -> str:
         return _text(record, self.field, name)
 
     def join(self, decoded: list[str]) -> Batch:
-        rows = list(examples(passages(decoded), _vocabulary(self.vocabulary), self.length))
-        return {"tokens": np.concatenate(rows)} if rows else {}
+        vocabulary = open_vocabulary(self.vocabulary)
+        rows = list(examples(passages(decoded), vocabulary, self.length, pack=self.pack))
+        return vocabulary.batch(np.concatenate(rows), self.pack) if rows else {}
 
 
 @dataclass(eq=False)

@@ -1,5 +1,6 @@
 """Cuts documents into passages, learns a SentencePiece vocabulary, and makes rows of tokens."""
 
+import bisect
 import hashlib
 import heapq
 import io
@@ -129,6 +130,10 @@ def import_sentencepiece() -> ModuleType:
 class Vocabulary:
     """Turns text into tokens. By default, a character without a piece becomes its bytes."""
 
+    padding, end = PADDING, END
+    # What each example says of itself, where that is not the task's default.
+    named: Mapping[str, int] = {}
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._model = import_sentencepiece().SentencePieceProcessor(model_proto=path.read_bytes())
@@ -142,6 +147,15 @@ class Vocabulary:
     def decode(self, tokens: np.ndarray) -> str:
         """A model may have outputs for more pieces than a small text gave. Those are no text."""
         return self._model.decode(tokens[tokens < self.size].tolist())
+
+    def batch(self, rows: np.ndarray, pack: bool) -> Batch:
+        """With `pack`, each token has the number of its document in its row, and padding has 0."""
+        batch = {name: np.full(len(rows), x, np.int32) for name, x in self.named.items()}
+        if pack:
+            ends = rows == self.end
+            numbers = ends.cumsum(axis=1, dtype=rows.dtype) + ~ends
+            batch["tokens_document"] = numbers * (rows != self.padding)
+        return {"tokens": rows} | batch
 
 
 def sample_characters(size: int) -> int:
@@ -178,15 +192,19 @@ def load_vocabulary(
 
 
 def examples(
-    source: Iterable[Passage], vocabulary: Vocabulary, length: int, threads: int = 1
+    source: Iterable[Passage],
+    vocabulary: Vocabulary,
+    length: int,
+    threads: int = 1,
+    pack: bool = False,
 ) -> Iterator[np.ndarray]:
     """Rows of `length` tokens, some thousands at a time.
 
     A document and its end token fill as many rows as they need, and the last of them is padded.
-    So no token is dropped, and no row mixes documents.
+    So no token is dropped. With `pack`, such last rows are put together where they fit.
     """
-    source = iter(source)
-    ending = np.array([END] + [PADDING] * length, np.int32)
+    source, padding = iter(source), vocabulary.padding
+    ending = np.array([vocabulary.end] + [padding] * length, np.int32)
     waiting = np.empty(0, vocabulary.dtype)
     while group := take(source, _CHARACTERS_AT_ONCE):
         parts, count = [waiting], len(waiting)
@@ -200,12 +218,36 @@ def examples(
         joined = np.concatenate(parts, dtype=vocabulary.dtype, casting="unsafe")
         whole, waiting = np.split(joined, [count - count % length])
         if len(whole):
-            yield whole.reshape(-1, length)
+            rows = whole.reshape(-1, length)
+            yield packed(rows, vocabulary) if pack else rows
     if len(waiting):
-        yield np.pad(waiting, (0, length - len(waiting)), constant_values=PADDING)[None]
+        yield np.pad(waiting, (0, length - len(waiting)), constant_values=padding)[None]
 
 
-def write_tokens(stem: Path, chunks: Iterable[np.ndarray]) -> str:
+def packed(rows: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    """The same pieces in fewer rows. From the longest on, each takes the least gap that holds it.
+
+    Grain's packing needs an iterator of single examples, and takes some 60 microseconds for each.
+    """
+    length, real = rows.shape[1], rows != vocabulary.padding
+    # Only an end token tells where the next piece starts.
+    sizes = np.where((rows == vocabulary.end).any(axis=1), real.sum(axis=1), length).tolist()
+    starts, used = np.empty(len(rows), int), 0
+    gaps: list[tuple[int, int]] = []
+    for index in sorted(range(len(rows)), key=sizes.__getitem__, reverse=True):
+        if (at := bisect.bisect_left(gaps, (size := sizes[index], 0))) < len(gaps):
+            room, start = gaps.pop(at)
+        else:
+            room, start, used = length, used, used + length
+        starts[index] = start
+        if room > size:
+            bisect.insort(gaps, (room - size, start + size))
+    result = np.full(used, vocabulary.padding, rows.dtype)
+    result[(starts[:, None] + np.arange(length))[real]] = rows[real]
+    return result.reshape(-1, length)
+
+
+def write_tokens(stem: Path, chunks: Iterable[np.ndarray], padding: int) -> str:
     """Stores rows without their padding, for `TokenFile`. Returns a hash of them."""
     running, total = hashlib.sha256(), 0
     with (
@@ -214,7 +256,7 @@ def write_tokens(stem: Path, chunks: Iterable[np.ndarray]) -> str:
     ):
         offsets.write(np.int64(0).tobytes())
         for rows in chunks:
-            real = rows != PADDING
+            real = rows != padding
             ends = total + real.sum(axis=1).cumsum(dtype=np.int64)
             tokens.write(rows[real].tobytes())
             offsets.write(ends.tobytes())
@@ -226,14 +268,14 @@ def write_tokens(stem: Path, chunks: Iterable[np.ndarray]) -> str:
 class TokenFile(Gathering):
     """The rows of `write_tokens`, in a memory map. The data's fingerprint has their hash."""
 
-    def __init__(self, stem: Path, dtype: str, length: int) -> None:
-        self._tokens = np.asarray(np.memmap(stem.with_suffix(".tokens"), dtype, "r"))
+    def __init__(self, stem: Path, vocabulary: Vocabulary, length: int, pack: bool) -> None:
+        self._tokens = np.asarray(np.memmap(stem.with_suffix(".tokens"), vocabulary.dtype, "r"))
         self._offsets = np.asarray(np.memmap(stem.with_suffix(".offsets"), np.int64, "r"))
-        self._length = length
+        self._vocabulary, self._length, self._pack = vocabulary, length, pack
         self.size = len(self._offsets) - 1
 
     def take(self, rows: np.ndarray) -> Batch:
         places = self._offsets[rows, None] + np.arange(self._length)
         tokens = self._tokens.take(places, mode="clip")
-        tokens[places >= self._offsets[rows + 1, None]] = PADDING
-        return {"tokens": tokens}
+        tokens[places >= self._offsets[rows + 1, None]] = self._vocabulary.padding
+        return self._vocabulary.batch(tokens, self._pack)

@@ -3,12 +3,10 @@
 A box is (left, top, right, bottom), in shares of the image's width and height.
 """
 
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -20,7 +18,7 @@ from echo_bench.models.layers import activation, scaled
 from echo_bench.models.norm import Mode
 from echo_bench.models.pure import Hparams
 from echo_bench.models.resnet import RESNET_34_FOR_SSD, Architecture, Backbone, Layers
-from echo_bench.models.weights import load_weights
+from echo_bench.models.weights import fingerprint, load_weights
 
 # Nearly every default box is background. Starting there spares the first steps a large loss.
 _FIRST_BACKGROUND_SHARE = 0.99
@@ -161,8 +159,7 @@ def weights_fingerprint(design: Design, backbone_weights: str) -> str:
     if not backbone_weights:
         return ""
     nnx.eval_shape(lambda: SSD(design, 1, Layers(1), backbone_weights, rngs=nnx.Rngs(0)))
-    with Path(backbone_weights).expanduser().open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return fingerprint(backbone_weights)
 
 
 def _head(inputs: int, shapes: int, classes: int, layers: Layers, rngs: nnx.Rngs) -> nnx.Conv:

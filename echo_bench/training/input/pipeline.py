@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from echo_bench.data.dataset import Batch, as_batch, count, stack
+from echo_bench.data.dataset import Batch, count, stack
 from echo_bench.data.splits import Batches, Chunks, Indexed, OnClock, Reading, Split
 from echo_bench.echoing.arm import Arm
 from echo_bench.echoing.buffer import Buffer, Columns, Feed, row_bytes
@@ -22,9 +22,9 @@ from echo_bench.echoing.pace import Auto, Fixed, Pace
 from echo_bench.echoing.policies.shuffle import ShufflePlan, held
 from echo_bench.echoing.policy import USE_BITS, Move, Plan, Seed, forgets_oldest, needs_losses
 from echo_bench.echoing.prefetch import Prefetch
-from echo_bench.errors import InputError
 from echo_bench.training import hosts
 from echo_bench.training.input.example_cache import FirstExamples, FirstPass, LatestExamples
+from echo_bench.training.input.transforms import applied
 from echo_bench.training.step import derive, in_field
 
 # The examples that are planned at once. A small model steps faster than one batch is planned.
@@ -318,11 +318,7 @@ class HostAugment(ThreadPoolExecutor):
 
     def __call__(self, batch: Batch, keys: np.ndarray) -> Batch:
         def one(index: int) -> Batch:
-            example = {name: values[index].copy() for name, values in batch.items()}
-            augmented = self._function(np.random.default_rng(int(keys[index])), example)
-            if not isinstance(augmented, Mapping):
-                raise InputError("it must return the whole example, as a dict.")
-            return as_batch(augmented)
+            return applied(self._function, np.random.default_rng(int(keys[index])), batch, index)
 
         parts = np.array_split(np.arange(len(keys)), self._workers)
         with in_field("host_augment"):

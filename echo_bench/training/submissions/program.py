@@ -21,7 +21,7 @@ from echo_bench.models.task import DeviceBatch
 from echo_bench.study.records import Curve, metric_column
 from echo_bench.training import devices
 from echo_bench.training.optimizers import Optimizer
-from echo_bench.training.program import Program
+from echo_bench.training.program import Pretrained, Program
 from echo_bench.training.step import Learner, State, in_field
 from echo_bench.training.submissions import stand_ins
 from echo_bench.training.submissions.file import SPACE_FILE, Submission
@@ -195,8 +195,9 @@ class SubmissionProgram(Program):
         augment: Callable[..., DeviceBatch] | None,
         submission: Submission,
         defaults: Mapping[str, float],
+        pretrained: Pretrained | None = None,
     ) -> None:
-        super().__init__(learner, sample, augment)
+        super().__init__(learner, sample, augment, pretrained=pretrained)
         self._submission, self._defaults = submission, defaults
         self.advance = self._advance
 

@@ -14,7 +14,7 @@ from echo_bench.models.clicks.task import CLICKS
 from echo_bench.models.graphs.task import GRAPH_LABELS
 from echo_bench.models.mri.task import RECONSTRUCTION
 from echo_bench.models.padding import Buckets
-from echo_bench.models.pure import DEVICE_AXIS, Adapted, Hparams, Model, Pair, PyTree
+from echo_bench.models.pure import DEVICE_AXIS, Adapted, Hparams, Model, Pair, PyTree, name_of
 from echo_bench.models.speech.task import TRANSCRIPTION
 from echo_bench.models.task import (
     CLASSIFICATION,
@@ -26,7 +26,7 @@ from echo_bench.models.task import (
 )
 from echo_bench.training.step import Learner, State, in_field
 from echo_bench.training.submissions import stand_ins as spec
-from echo_bench.training.weights import by_name, name_of
+from echo_bench.training.weights import by_name
 
 Shape = tuple[int, ...]
 

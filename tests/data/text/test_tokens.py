@@ -36,8 +36,9 @@ def stored(tmp_path):
     """Row i starts with i + 1, and has 1 to 3 tokens."""
     table = np.arange(1, 51, dtype=np.uint16)[:, None].repeat(3, axis=1)
     table[np.arange(3) > np.arange(50)[:, None] % 3] = 0
-    write_tokens(tmp_path / "train", np.array_split(table, 4))
-    return table, as_split(TokenFile(tmp_path / "train", "uint16", 3))
+    write_tokens(tmp_path / "train", np.array_split(table, 4), 0)
+    vocabulary = load_vocabulary("rows", 400, lambda: sentences(100))
+    return table, as_split(TokenFile(tmp_path / "train", vocabulary, 3, pack=False))
 
 
 def first(split, count, **reading):
