@@ -130,8 +130,9 @@ def main() -> None:
             first, last = echo_bench.train(asked.workload, out=out, **changes).curves["seconds"]
         pairs.append((theirs, last - first))
     ratios = [theirs / ours for theirs, ours in pairs]
+    step = statistics.median(theirs for theirs, _ in pairs) / steps
     print(
-        f"{request.name}: plain step {1e3 * statistics.median(x for x, _ in pairs) / steps:.3g} ms, "
+        f"{request.name}: plain step {1e3 * step:.3g} ms, "
         f"ours / plain {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
     )
 

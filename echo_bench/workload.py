@@ -44,7 +44,7 @@ _NOT_STREAMED = (
     "This data is read from a local copy, so no time spent on the network is measured. Unpacked "
     "IDX files (from a server that sends ranges), image files and large TFDS data on gs:// stream."
 )
-_SUPPLIED = ("rngs", "dtype", "weights_name")
+_SUPPLIED = ("rngs", "dtype")
 _MOST_COUNTED_CLASSES = 10_000_000
 # Options that every workload has. They reach the checks of its data, and any built-in reader.
 CHECKS_OPTIONS = {"group_by": "auto", "allow_overlap": False}
@@ -204,7 +204,7 @@ class Workload:
         build = partial(self.bind("model", settings), _with_numbered_classes(data))
         if self.takes_dtype:
             build = partial(build, dtype=jnp.dtype(precision))
-        if "weights_name" in inspect.signature(self.model).parameters:
+        if _needs_weights_name(self.model):
             build = partial(build, weights_name=weights)
         if "rngs" in inspect.signature(self.model).parameters:
             return from_nnx(lambda rngs: _expect(build(rngs=rngs), nnx.Module))
@@ -246,12 +246,19 @@ def _is_plain(value: object) -> bool:
     return value is None or isinstance(value, int | float | str)
 
 
+def _needs_weights_name(model: Callable[..., object]) -> bool:
+    """With a default, that parameter is an option."""
+    parameter = inspect.signature(model).parameters.get("weights_name")
+    return parameter is not None and parameter.default is parameter.empty
+
+
 def _check_signature(name: str, function: object, arguments: tuple[str, ...]) -> None:
     wanted = f"`{name}` must be a function of ({', '.join(arguments)})"
     if not callable(function) or isinstance(function, nnx.Module | linen.Module):
         raise InputError(f"{wanted}, not a {type(function).__name__}.")
     signature = inspect.signature(function)
     supplied = [key for key in _SUPPLIED if name == "model" and key in signature.parameters]
+    supplied += ["weights_name"] * (name == "model" and _needs_weights_name(function))
     try:
         signature.bind(*arguments, **dict.fromkeys(supplied))
     except TypeError as error:

@@ -12,6 +12,7 @@ from echo_bench.config.own import Files
 from echo_bench.config.space import extremes, load_space, without
 from echo_bench.errors import InputError, unknown
 from echo_bench.settings import Settings, Space
+from echo_bench.study.migration import LATER_ALGORITHMS
 from echo_bench.training.additions import ADDITIONS
 from echo_bench.training.optimizers import OPTIMIZERS, Optimizer
 from echo_bench.training.schedules import SCHEDULES, Schedule
@@ -56,7 +57,7 @@ def locate(kind: str, value: object, folder: Path | None) -> str | None:
         place = str(own.locate(kind, text, folder).resolve())
     else:
         return None
-    if (name := spelt(kind, value)) in _BUILT_IN[kind]:
+    if (name := spelt(kind, value)) in _BUILT_IN[kind].keys() - LATER_ALGORITHMS:
         raise InputError(f"Your {kind} has the name of the built-in {name}. Rename it.")
     return place
 
@@ -155,6 +156,14 @@ def additions(workload: Workload, name: str, schedule: str, files: Files) -> lis
     own_names = [optimizer(name, files).hparams, find("schedule", schedule, files).hparams]
     taken = set().union(*own_names, workload.task.hparams, workload.options())
     return [key for key in ADDITIONS if key not in taken]
+
+
+def asks_for_additions(workload: Workload, settings: Settings, files: Files) -> bool:
+    """Whether a cell's values or its space name one that the workload does not declare."""
+    names = additions(workload, settings.optimizer, settings.schedule, files)
+    free = {name: 0 for name in names if name not in workload.hparams}
+    asked = (*settings.named, *extremes(settings.space))
+    return not submission(settings, files) and any(hparams.own_name(x, free) for x in asked)
 
 
 def of_model(workload: Workload) -> dict[str, float]:

@@ -22,6 +22,7 @@ _FINGERPRINTED = {
     "optimizer": "the optimizer's source code",
     "padding": "the way that a submission's batches are padded",
     "cropping": "what `host_augment` is given of padded examples",
+    "additions": "the meaning of `clip` and `ema`",
     "weights": "the content of the pretrained weights",
     "schedule": "the schedule's source code",
     "policy": "the policy's source code",
@@ -257,10 +258,13 @@ def changed_source(old: Mapping[str, str], new: Mapping[str, str]) -> str | None
 
 
 def _deciding(cell: Cell) -> dict[str, object]:
-    """Trials depend on the value that they stop at, so a target short of it may move."""
+    """Trials depend on the value that they stop at, so a target short of it may move.
+
+    Pretrained weights may move too, since their fingerprint has their content.
+    """
     x = cell.settings
     stop_at = x.stop_value if x.objective == "fresh_examples" else None
-    return dict(replace(x, target=None, stop_at=stop_at).as_dict())
+    return dict(replace(x, target=None, stop_at=stop_at, weights=x.weights and "given").as_dict())
 
 
 def _refusal(where: str, reason: str) -> InputError:

@@ -102,9 +102,12 @@ class _Process:
         try:
             _send(self.channel, (function, arguments))
             return _receive(self.channel)
-        except (EOFError, OSError, pickle.UnpicklingError) as error:
+        except BaseException as error:
+            # After an interruption, the next caller would get this one's result.
             with suppress(OSError):
                 self.channel.close()
+            if not isinstance(error, EOFError | OSError | pickle.UnpicklingError):
+                raise
             raise OSError(
                 f"A process that decodes data ended with code {self._child.wait()}. If the "
                 "machine ran out of memory, lower `workers`."
@@ -147,7 +150,10 @@ def _outcome(function: Callable[..., object], arguments: Iterable[object]) -> tu
     try:
         return function(*arguments), None
     except Exception as error:
-        return None, error
+        try:
+            return None, pickle.loads(pickle.dumps(error))
+        except Exception:  # Its class is in a user's file.
+            return None, RuntimeError(f"{type(error).__name__}: {error}")
 
 
 @atexit.register

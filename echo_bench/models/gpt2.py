@@ -13,12 +13,12 @@ from echo_bench.errors import InputError
 from echo_bench.models.layers import Dropout
 from echo_bench.models.pure import Hparams
 from echo_bench.models.transformer import causal_attention, places, tied_logits
-from echo_bench.storage.hub import find_model_file, model_file
+from echo_bench.storage.hub import find_model_file
 
 if TYPE_CHECKING:
     from echo_bench.data.dataset import Data
 
-# DistilGPT2's, for a model without weights.
+# DistilGPT2's, for weights without a config, whose shapes are still checked.
 _SIZES = {"n_layer": 6, "n_embd": 768, "n_head": 12, "n_positions": 1024, "vocab_size": 50_257}
 # The only values that are built.
 _DESIGN = {
@@ -98,7 +98,7 @@ class _Dense(nnx.Module):
 
 
 def _config(source: str, data: "Data") -> dict[str, Any]:
-    config = _read(model_file(source, "config.json"))
+    config = _read(file) if (file := find_model_file(source, "config.json")) else {}
     for name, value in _DESIGN.items():
         if config.get(name, value) != value:
             raise InputError(f"{source} has {name} {config[name]!r}, and this GPT-2 has {value!r}.")

@@ -4,6 +4,7 @@ import hashlib
 import re
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +28,6 @@ _TORCH_NAMES |= {"mean": "running_mean", "var": "running_var"}
 _WRAPPERS = re.compile(r"^((params|state|batch_stats)\.)+|base_module\.|\.value$")
 # PyTorch saves these with the weights.
 _BUFFERS = re.compile(r"\b(num_batches_tracked|attn\.(masked_)?bias|position_ids)$")
-_MOST_NESTED = 3
 _UNREADABLE = (OSError, ValueError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError)
 _REMEDY = "Give the weights of this architecture, with its layers' names."
 _CONVERT = (
@@ -68,8 +68,7 @@ def fitted(like: PyTree, source: str, *, new_parts: bool = True) -> Fitted:
     ]
     wanted = {_plain(name): x for name, x in leaves if jnp.issubdtype(x.dtype, jnp.floating)}
     tensors = {_plain(name): x for name, x in _read(model_file(source, _FILE)).items()}
-    ours, theirs = _prefixes(wanted, tensors)
-    pairs = _pairs(wanted, ours, tensors, theirs)
+    ours, theirs, pairs = _pairs(wanted, tensors)
     unused = {
         x.removeprefix(theirs) for x in tensors.keys() - pairs.values() if x.startswith(theirs)
     }
@@ -111,35 +110,27 @@ def _part(name: str) -> str:
     return name.partition(".")[0]
 
 
-def _pairs(
-    wanted: Collection[str], ours: str, tensors: Collection[str], theirs: str
-) -> dict[str, str]:
-    """The name in the file, of each of the model's arrays that is there."""
-    found = {}
-    for name in (x for x in wanted if x.startswith(ours)):
-        layer, dot, leaf = (own := theirs + name.removeprefix(ours)).rpartition(".")
-        if (
-            key := own if own in tensors else layer + dot + _TORCH_NAMES.get(leaf, leaf)
-        ) in tensors:
-            found[name] = key
-    return found
+def _pairs(wanted: Collection[str], tensors: Collection[str]) -> tuple[str, str, dict[str, str]]:
+    """The prefixes under which most names agree, and the file's name of each array that does."""
+    prefixes = defaultdict(list)
+    for prefix, rest in (x for name in tensors for x in _cuts(name)):
+        prefixes[rest].append(prefix)
+    found: dict[tuple[str, str], dict[str, str]] = defaultdict(dict, {("", ""): {}})
+    for name in wanted:
+        # A prefix with a number is one of the model's own blocks.
+        for ours, rest in (x for x in _cuts(name) if not re.search(r"\d", x[0])):
+            layer, dot, leaf = rest.rpartition(".")
+            for key in (layer + dot + _TORCH_NAMES.get(leaf, leaf), rest):
+                for theirs in prefixes[key]:
+                    found[ours, theirs][name] = theirs + key
+    best = max(found, key=lambda x: (len(found[x]), -len("".join(x))))
+    return *best, found[best]
 
 
-def _prefixes(wanted: Collection[str], tensors: Collection[str]) -> tuple[str, str]:
-    """Those of the model and of the file under which most names agree."""
-
-    def of(names: Collection[str]) -> list[str]:
-        starts = [x.split(".")[:-1][:depth] for x in names for depth in range(_MOST_NESTED)]
-        # One that ends in a number is an item of a list, and no wrapper.
-        found = {
-            "".join(f"{x}." for x in each)
-            for each in starts
-            if not re.search(r"\d$", "".join(each))
-        }
-        return sorted(found, key=lambda x: (len(x), x)) or [""]
-
-    tried = [(ours, theirs) for ours in of(wanted) for theirs in of(tensors)]
-    return max(tried, key=lambda x: len(_pairs(wanted, x[0], tensors, x[1])))
+def _cuts(name: str) -> list[tuple[str, str]]:
+    """A name as a prefix and the rest, which keeps at least its layer."""
+    ends = [0, *(x.end() for x in re.finditer(r"\.", name))]
+    return [(name[:end], name[end:]) for end in ends[:-1] or ends]
 
 
 def _check_parts(

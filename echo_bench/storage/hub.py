@@ -25,7 +25,7 @@ def find_model_file(source: str, name: str) -> Path | None:
             return place
         file = (place.parent if place.is_file() else place) / name
         return file if file.is_file() else None
-    if _FILE.fullmatch(source) or not _HUB_NAME.fullmatch(source):
+    if _FILE.fullmatch(source) or not _HUB_NAME.fullmatch(source) or place.parent.is_dir():
         raise InputError(
             f"There is no file or folder at {source}. Check the path, or give a name on the "
             "Hugging Face Hub as OWNER/MODEL."

@@ -29,6 +29,8 @@ EARLIER_OPTIONS = {
     "pack": False,
     "tokenizer": None,
 }
+# Built-in names that a stored study may have given to a file of its own, which then goes first.
+LATER_ALGORITHMS = {"muon", "wsd"}
 # Built-in workloads that were edited and train as before: today's hash, and the stored one.
 STORED_HASHES = {
     "ae4b7a0050038009": "0be33cc5d1d2598e",  # bccd
@@ -91,6 +93,8 @@ def upgraded_study(stored: dict[str, Any], version: int) -> dict[str, Any]:
         cell.get("fingerprints", {}).setdefault("padding", "whole")
         # A `host_augment` that crops was given the padding too.
         cell.get("fingerprints", {}).setdefault("cropping", "padded")
+        # `clip` and `ema` were ignored in a cell whose optimizer did not read them.
+        cell.get("fingerprints", {}).setdefault("additions", "none")
     return stored
 
 

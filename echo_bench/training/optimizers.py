@@ -15,6 +15,7 @@ from echo_bench.training.schedules import Schedule
 
 # Muon is for a layer's linear map. Tables that are looked up get Adam, as do biases and scales.
 _NO_LINEAR_MAP = re.compile(r"(?i)(embed\w*|tokens|positions|bias|scale|w[tp]e/weight)$")
+_INTO_HEADS = re.compile(r"\b(query|key|value)/kernel$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +85,11 @@ def _muon(rate: optax.Schedule, hparams: Hparams) -> Transformation:
     def axes(path: jax.tree_util.KeyPath, x: jax.Array) -> object:
         if x.ndim < 2 or _NO_LINEAR_MAP.search(name_of(path)):
             return None
-        return optax.contrib.MuonDimensionNumbers(tuple(range(x.ndim - 1)), -1)
+        # Flax's attention gives its outputs two axes, for the heads and their features.
+        inputs = 1 if _INTO_HEADS.search(name_of(path)) else x.ndim - 1
+        return optax.contrib.MuonDimensionNumbers(
+            *map(tuple, (range(inputs), range(inputs, x.ndim)))
+        )
 
     # At a rate of -1 it gives the direction alone. At the size of Adam's, both share one rate.
     direction = optax.contrib.muon(

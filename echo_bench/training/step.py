@@ -90,6 +90,7 @@ class Learner:
 
     With `by_example`, a call takes one step, and its loss is followed by that of each example.
     If the task gives no such losses and `mean_will_do`, each gets the mean on its device.
+    `added` names the additions that wrap its optimizer.
     """
 
     model: Model
@@ -105,6 +106,7 @@ class Learner:
     buckets: Buckets | None = None
     mean_will_do: bool = False
     freeze: str | None = None
+    added: tuple[str, ...] = ()
 
     @property
     def classifies(self) -> bool:

@@ -26,7 +26,7 @@ from echo_bench.settings import CELL_SETTINGS, Settings, Values
 from echo_bench.study.looks import rungs
 from echo_bench.study.records import Cell, Computation, Point, Study
 from echo_bench.training import devices, freezing, hosts, tracing
-from echo_bench.training.additions import ADDITIONS
+from echo_bench.training.additions import ADDITIONS, check_additions
 from echo_bench.training.cohort import Cohort, RunningTrial
 from echo_bench.training.devices import Function
 from echo_bench.training.evaluation import Evaluator, stays_on_devices
@@ -119,7 +119,9 @@ class PreparedWorkload:
         key = ["program", *self._compiled(settings), *values]
         key += [trainer.follows_timing, trainer.needs_losses, settings.guard]
         make = partial(self._compile, settings, trainer, values)
-        return RunningTrial(self._once(key, settings.named, make), values | chosen)
+        program = self._once(key, settings.named, make)
+        check_additions({name: values[name] for name in program.learner.added})
+        return RunningTrial(program, values | chosen)
 
     def trainer(self, cell: Cell, *, timed: bool = False) -> Trainer:
         """Runs that are timed, or whose pace follows timing, read remote data where it is."""
@@ -168,6 +170,8 @@ class PreparedWorkload:
             found["padding"] = "buckets"
         if isinstance(self.trainer(cell).pipeline.host_augment, Cropping):
             found["cropping"] = "real rows"
+        if algorithms.asks_for_additions(self._workload, settings, self._files):
+            found["additions"] = "added"
         if name := settings.weights:
             found["weights"] = self._once(["hash", name], {}, partial(weights.fingerprint, name))
         size = row_bytes(data.train.sample.values())
@@ -388,7 +392,8 @@ class PreparedWorkload:
         if workload.hparams.keys() & added:
             self._traced(lambda: learner, settings, trainer)
         for name in (x for x in added if x in values and x not in learner.names_read):
-            learner = replace(learner, optimizer=ADDITIONS[name](learner.optimizer))
+            wrapped = ADDITIONS[name](learner.optimizer)
+            learner = replace(learner, optimizer=wrapped, added=(*learner.added, name))
         return learner
 
     def _bound(self, name: str, settings: Settings) -> Function | None:

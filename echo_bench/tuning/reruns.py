@@ -134,7 +134,7 @@ def last_weights_won(cell: Cell, winner: Winner) -> bool:
     """Whether the weights after a trial's last step are known to be those that it won with."""
     optimizer = OPTIMIZERS.get(winner.trial.hparams.get("optimizer", cell.settings.optimizer))
     as_trained = optimizer is not None and optimizer.evaluated is Optimizer.evaluated
-    as_trained &= "ema" not in winner.trial.hparams
+    as_trained &= "ema" not in winner.trial.hparams and "optimizer" not in cell.fingerprints
     return as_trained and winner.at("step") == winner.trial.steps
 
 

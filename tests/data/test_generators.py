@@ -1,4 +1,5 @@
 import os
+import random
 from contextlib import closing
 from itertools import islice
 
@@ -55,6 +56,32 @@ def test_generators_have_their_own_seeds_and_processes_and_workers_change_nothin
     assert len(set(alone["seed"])) == 6
     for seed in set(alone["seed"]):
         assert alone["x"][alone["seed"] == seed, 0].tolist() == list(range(20 + seed % 3))
+
+
+def test_a_generator_that_seeds_the_global_stream_has_it_to_itself():
+    def generate(seed):
+        random.seed(seed)
+        return ({"x": random.random(), "seed": seed} for _ in range(40))
+
+    found = concatenate(list(as_split(Examples(generate, 2)).one_pass(8)))
+    for seed in set(found["seed"].tolist()):
+        assert found["x"][found["seed"] == seed].tolist() == [x["x"] for x in generate(seed)]
+
+
+def test_a_failure_in_another_process_is_reported_as_what_it_is(monkeypatch):
+    class UnstableError(Exception):
+        pass
+
+    def failing(seed):
+        raise UnstableError("step too long")
+
+    monkeypatch.setattr("echo_bench.machine.cores", lambda: 2)
+    for generate, message in (
+        (failing, "UnstableError: step"),
+        (lambda seed: os._exit(3), "code 3"),
+    ):
+        with pytest.raises((RuntimeError, OSError), match=message):
+            list(as_split(Examples(generate, 2)).one_pass(8, workers=2))
 
 
 def test_shards_draw_other_examples_and_a_stream_resumes():

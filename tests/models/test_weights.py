@@ -22,7 +22,8 @@ def model():
 
 
 @pytest.mark.parametrize(
-    ("prefix", "dtype"), [("", "float32"), ("module.", "float16"), ("backbone.", jnp.bfloat16)]
+    ("prefix", "dtype"),
+    [("", "float32"), ("module.", "float16"), ("backbone.0.body.", jnp.bfloat16)],
 )
 def test_safetensors_load_with_any_prefix_and_precision(prefix, dtype, tmp_path):
     saved = {prefix + name: x.astype(dtype) for name, x in WEIGHTS.items()}

@@ -131,8 +131,10 @@ def test_a_linen_model_starts_from_the_weights_that_a_study_kept(tmp_path):
     jax.tree.map(np.testing.assert_array_equal, found, expected)
 
 
-def test_a_study_refuses_other_weights_under_the_same_name(weights, tmp_path):
+def test_a_study_lets_its_weights_move_and_refuses_others(weights, tmp_path):
     echo_bench.train(WORKLOAD, out=tmp_path / "out", weights=weights)
+    weights = weights.rename(tmp_path / "moved")
+    assert len(echo_bench.train(WORKLOAD, out=tmp_path / "out", weights=weights).trials) == 1
     save_file(TORCH | {"body.bias": TORCH["body.bias"] + 1}, weights / "model.safetensors")
     with pytest.raises(InputError, match="content of the pretrained weights has changed"):
         echo_bench.train(WORKLOAD, out=tmp_path / "out", weights=weights)

@@ -113,7 +113,21 @@ def test_both_can_be_searched(tmp_path):
 
 
 def test_a_workloads_hparams_give_their_defaults(tmp_path):
-    assert weights_along(replace(SLOPE, hparams={"clip": 1}), tmp_path) == [1, 2, 3, 4]
+    assert weights_along(replace(SLOPE, hparams={"clip": 1}), tmp_path / "a") == [1, 2, 3, 4]
+    with pytest.raises(InputError, match="ema would be 99"):
+        weights_along(replace(SLOPE, hparams={"ema": 0.9}), tmp_path / "b", ema=99)
+
+
+def test_an_optimizer_of_ones_own_may_be_called_muon(tmp_path):
+    own = replace(SGD, schedule="constant", name="muon")
+    assert weights_along(SLOPE, tmp_path, optimizer=own) == [4, 8, 12, 16]
+
+
+def test_muon_takes_all_heads_of_flaxs_attention_as_outputs():
+    matrix = np.random.default_rng(0).normal(size=(5, 6)).astype("f")
+    gradients = {"query": {"kernel": matrix.reshape(5, 2, 3)}, "kernel": matrix}
+    found = updates(OPTIMIZERS["muon"], gradients, jax.tree.map(np.zeros_like, gradients))
+    np.testing.assert_allclose(found["query"]["kernel"].reshape(5, 6), found["kernel"], atol=1e-5)
 
 
 def scaled_by_clip(rate, hparams):

@@ -3,13 +3,16 @@
 import inspect
 import itertools
 import pickle
+import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
+
+import numpy as np
 
 from echo_bench import machine, user_code
 from echo_bench.data import processes
@@ -83,7 +86,7 @@ class Generators(Split):
             calls = calls or [lambda function, *arguments: function(*arguments)]
             threads = [ThreadPoolExecutor(1, "echo-bench generator") for _ in calls]
             for call, thread in zip(calls, threads, strict=True):
-                opened.callback(call, _forget, own)
+                opened.callback(_release, call, own)
                 opened.callback(thread.shutdown, cancel_futures=True)
 
             def read(number: int, given: object) -> tuple[int, Batch | None]:
@@ -106,6 +109,9 @@ class Generators(Split):
                     yield batch
             if not firsts:
                 raise InputError("Its generators gave no examples.")
+
+    def _identity(self) -> Iterable[np.ndarray]:
+        return [np.array(self.generators), *super()._identity()]
 
     @cached_property
     def _pickled(self) -> bytes:
@@ -135,8 +141,22 @@ def _load(pickled: bytes) -> None:
 def _next_batch(key: tuple[int, int], functions: Any) -> Batch | None:
     if functions:
         generate, finish = pickle.loads(functions) if isinstance(functions, bytes) else functions
-        _running[key] = in_batches(generate(seed=key[1]), finish)
+        _running[key] = _with_own_draws(lambda: in_batches(generate(seed=key[1]), finish))
     return next(_running[key], None)
+
+
+def _with_own_draws(make: Callable[[], Iterator[Batch]]) -> Iterator[Batch]:
+    """A generator may seed the global streams, which those beside it would then draw from."""
+    for batch in make():
+        states = random.getstate(), np.random.get_state()  # noqa: NPY002
+        yield batch
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+
+
+def _release(call: Callable[..., object], reading: int) -> None:
+    with suppress(OSError, ValueError):  # The process has ended, which the read has reported.
+        call(_forget, reading)
 
 
 def _forget(reading: int) -> None:

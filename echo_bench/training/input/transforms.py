@@ -1,7 +1,7 @@
 """A workload's functions of one example on the host, where a read is larger than the input."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,15 +37,24 @@ class Cropping:
         real = {name: example[name][: example[f"{name}_length"]] for name in self.lengths}
         batch = {name: x[None] for name, x in (example | real).items()}
         result = {name: x[None] for name, x in applied(self.function, rng, batch, 0).items()}
+        for name, given in real.items():
+            # A length that the function left as it was must not cut off what it added.
+            key = f"{name}_length"
+            if (
+                result.get(key) == len(given)
+                and name in result
+                and result[name][0, len(given) :].any()
+            ):
+                del result[key]
         return {name: x[0] for name, x in padded(result, self.lengths, "its result").items()}
 
 
-def fitted_to(
-    split: Split, function: OfExample, max_lengths: MaxLengths, field: str = "host_augment"
-) -> OfExample:
+def fitted_to(split: Split, function: OfExample, max_lengths: MaxLengths) -> OfExample:
     """A function that crops entries of varying length, which trying it on the longest tells."""
     longest = {f"{name}_length": np.full(1, most, np.int32) for name, most in max_lengths.items()}
-    with in_field(field):
+    results = []
+    # It may need room in the padding. A real mistake shows on the first real example.
+    with suppress(Exception):
         rngs = map(np.random.default_rng, range(_DRAWS if max_lengths else 0))
         results = [applied(function, rng, split.sample | longest, 0) for rng in rngs]
     lengths = {}
@@ -61,7 +70,7 @@ class Transformed(Split):
 
     def __init__(self, split: Split, function: OfExample, max_lengths: MaxLengths) -> None:
         self._split, self.size = split, split.size
-        self._function = fitted_to(split, lambda _, x: function(x), max_lengths, "eval_transform")
+        self._function = fitted_to(split, lambda _, x: function(x), max_lengths)
         _ = self.sample
 
     def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Chunks:

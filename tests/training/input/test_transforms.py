@@ -47,6 +47,22 @@ def test_a_function_that_keeps_the_length_gets_the_padding():
     assert (batch["x"][0, 2:].tolist(), batch["x_length"].tolist()) == ([1] * 18, LENGTHS)
 
 
+def test_a_function_that_adds_rows_keeps_them():
+    batch = augmented(lambda rng, x: {**x, "x": np.append(99, x["x"])})
+    assert (batch["x"][0, :4].tolist(), batch["x_length"].tolist()) == (
+        [99, 1, 2, 0],
+        [3, 10, 21, 5],
+    )
+
+
+def test_a_function_may_count_on_room_in_the_padding():
+    def ended(rng, example):
+        example["x"][example["x_length"]] = 99
+        return example
+
+    assert fitted_to(SPLIT, ended, MOST) is ended
+
+
 def test_validation_gets_its_fixed_crop():
     (batch,) = Transformed(SPLIT, lambda x: {**x, "x": x["x"][-3:]}, MOST).one_pass(9)
     assert batch["x"].tolist() == [[1, 2, 0], [7, 8, 9], [18, 19, 20], [2, 3, 4]]
