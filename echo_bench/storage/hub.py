@@ -21,7 +21,7 @@ def model_file(source: str, name: str) -> Path:
 def find_model_file(source: str, name: str) -> Path | None:
     """None if the model lacks that file."""
     if (place := Path(source).expanduser()).exists():
-        if place.is_file() and (place.suffix == ".json") == name.endswith(".json"):
+        if place.is_file() and (place.suffix.lower() == ".json") == name.endswith(".json"):
             return place
         file = (place.parent if place.is_file() else place) / name
         return file if file.is_file() else None

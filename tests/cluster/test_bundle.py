@@ -42,6 +42,13 @@ def study(path, **settings):
     return write(path, f"def get_config():\n    return {settings!r}\n")
 
 
+def test_a_folder_of_weights_must_travel_too():
+    write("models/small/model.safetensors")
+    with pytest.raises(InputError, match=r"models/small is not among them.*--include"):
+        pack("digits", {"weights": "models/small"})
+    assert pack("digits", {"weights": "models/small"}, include=["models"]).packed
+
+
 def test_a_study_travels_with_what_it_imports_and_names_and_nothing_else(tmp_path):
     own_workload(Path("../lib/mine.py"), "import parts_a.layers\ndef late(): import lazy_a")
     write("../lib/parts_a/__init__.py")

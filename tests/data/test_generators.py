@@ -108,6 +108,7 @@ def test_mistakes_are_named(examples, message):
         list(as_split(examples).one_pass(8))
 
 
+@pytest.mark.slow
 def test_the_manuals_simulator_learns_alike_in_any_number_of_processes(tmp_path):
     source = blocks("docs/slow-data.md", "python")[1].replace("range(2000)", "range(400)")
     (tmp_path / "pendulum.py").write_text(source)

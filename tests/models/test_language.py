@@ -131,6 +131,7 @@ def test_a_whole_file_is_one_document(tmp_path):
     assert tokenizer.decode(row[row < END].tolist()) == " wrapped by\nhand"
 
 
+@pytest.mark.slow
 def test_the_manuals_lora_trains_only_its_adapters(text, tmp_path):
     folder = write_gpt2(tmp_path / "model")
     source = blocks("docs/fine-tuning.md", "python")[1].replace(

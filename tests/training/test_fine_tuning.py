@@ -8,12 +8,15 @@ from flax import linen, nnx
 from safetensors.numpy import save_file
 
 import echo_bench
-from echo_bench import InputError
+from echo_bench import Data, InputError
 from echo_bench.config.cells import Hardware, expand
 from echo_bench.config.request import resolve
+from echo_bench.models.resnet import Architecture
 from echo_bench.models.weights import load_weights
 from echo_bench.tuning.prepared import PreparedWorkload
+from tests.models.resnet_by_hand import random_weights
 from tests.running import finish, run, sets, start, start_hosts
+from tests.test_docs import blocks
 
 SOURCE = """
 import numpy as np
@@ -74,6 +77,7 @@ def test_a_run_loads_the_body_draws_a_new_head_and_says_so(file, weights, tmp_pa
     assert np.abs(model.module.head.bias[...]).min() > 0
 
 
+@pytest.mark.slow
 def test_freezing_equals_giving_those_weights_no_gradient(weights, tmp_path):
     class Stopped(NAMES["Network"]):
         def __call__(self, x):
@@ -117,6 +121,7 @@ def test_no_compiled_program_holds_the_weights(in_model, weights, tmp_path):
     np.testing.assert_array_equal(state.params["body/bias"], TORCH["body.bias"])
 
 
+@pytest.mark.slow
 def test_a_linen_model_starts_from_the_weights_that_a_study_kept(tmp_path):
     class Normed(linen.Module):
         @linen.compact
@@ -203,3 +208,16 @@ def test_frozen_weights_give_the_same_curves_on_any_devices(file, weights, tmp_p
     for name in ("all_devices", "one_device", "hosts"):
         found = echo_bench.load(tmp_path / name).curves["validation/cross_entropy"]
         np.testing.assert_allclose(found, expected, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_manuals_resnet_gets_a_head_for_its_own_classes(tmp_path):
+    exec(blocks("docs/fine-tuning.md", "python")[0], names := {})
+    save_file(arrays := random_weights(Architecture((2, 2, 2, 2))), tmp_path / "w.safetensors")
+    pixels = np.random.default_rng(0).integers(256, size=(8, 8, 8, 3), dtype=np.uint8)
+    examples = {"image": pixels, "label": np.arange(8) % 3}
+    workload = replace(names["workload"], data=lambda path: Data(examples), batch_size=2)
+    state = cohort_of(workload, weights=tmp_path / "w.safetensors").trials[0].measured[1]
+    assert (len(arrays["fc.bias"]), state.params["fc/kernel"].shape) == (5, (512, 3))
+    assert len(jax.tree.leaves(state.params)) == 2
+    np.testing.assert_array_equal(state.model["bn1/var"], arrays["bn1.running_var"])

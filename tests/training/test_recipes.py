@@ -167,6 +167,7 @@ def test_values_out_of_range_are_refused(settings, message, tmp_path):
         echo_bench.sweep(SLOPE, out=tmp_path, target=1, **settings)
 
 
+@pytest.mark.slow
 def test_muon_learns_with_its_own_space_and_schedule(tmp_path):
     points = np.random.default_rng(0).normal(size=(400, 4)).astype("f")
     workload = Workload(

@@ -107,6 +107,7 @@ def test_a_missing_or_wrong_transform_is_named(transform, message, tmp_path):
         echo_bench.train(replace(CROPPED, eval_transform=transform), out=tmp_path)
 
 
+@pytest.mark.slow
 def test_the_manuals_forecast_beats_the_recent_mean_from_netcdf_and_zarr(real_data, tmp_path):
     source, file = (
         blocks("docs/slow-data.md", "python")[0],
@@ -120,7 +121,7 @@ def test_the_manuals_forecast_beats_the_recent_mean_from_netcdf_and_zarr(real_da
         asked = [
             "--data",
             path,
-            *sets(budget=480, eval_every=30, learning_rate=0.01, buffer_size=16),
+            *sets(budget=1600, eval_every=100),
         ]
         assert run("train", tmp_path / "climate.py", *asked, "--out", tmp_path / name[0]).code == 0
     assert curves(tmp_path / "h") == curves(tmp_path / "_")
