@@ -58,7 +58,9 @@ def batches(workload: Workload, data: Data, size: int) -> Iterator[Batch]:
 
 def plain_loop(workload: Workload, settings: Settings, data: Data) -> Callable[[Any, int], float]:
     """Its weights are random, which takes as long."""
-    inputs, named = as_function(workload.task.inputs), settings.named
+    task: Any = workload.task
+    inputs: Any = as_function(task.inputs)
+    named = settings.named
     offered = {"rngs": nnx.Rngs(0), "dtype": np.float32, "weights_name": settings.weights}
     wanted = {k: x for k, x in offered.items() if k in workload.model.__code__.co_varnames}
     module: Any = workload.bind("model", named)(data, **wanted)
@@ -68,7 +70,8 @@ def plain_loop(workload: Workload, settings: Settings, data: Data) -> Callable[[
             frozen = settings.freeze and re.search(settings.freeze, ".".join(map(str, path)))
             return isinstance(x, nnx.Param) and not frozen
 
-        graph, params, rest = nnx.split(module, trains, ...)
+        parts: Any = nnx.split(module, trains, ...)
+        graph, params, rest = parts
 
         def apply(params: Any, rest: Any, x: Any) -> Any:
             return nnx.merge(graph, params, rest)(*(x if isinstance(x, tuple) else [x]))
@@ -88,9 +91,7 @@ def plain_loop(workload: Workload, settings: Settings, data: Data) -> Callable[[
     @partial(jax.jit, donate_argnums=0)
     def step(state: list[Any], rest: Any, batch: Batch) -> list[Any]:
         def loss(params: Any) -> jax.Array:
-            found = workload.task.loss(
-                apply(params, rest, inputs(batch)), batch, workload.task.hparams
-            )
+            found = task.loss(apply(params, rest, inputs(batch)), batch, task.hparams)
             return found[0].sum() / found[1].sum() if isinstance(found, tuple) else found.mean()
 
         params, moments, mean = state

@@ -249,9 +249,9 @@ def _rehearse(job: Job, contents: dict[Path, bytes]) -> None:
             with contextlib.chdir(there := Path(copy, job.folder)):
                 settings = resolve(job.study, job.changes).config.settings
             # A host would take a folder that it lacks for a name on the hub.
-            for name in filter(None, (settings.weights, settings.named.get("tokenizer"))):
-                if Path(str(name)).exists() and not (there / str(name)).exists():
-                    raise InputError(f"{name} is not among them.")
+            for model in filter(None, (settings.weights, settings.named.get("tokenizer"))):
+                if Path(str(model)).exists() and not (there / str(model)).exists():
+                    raise InputError(f"{model} is not among them.")
         except InputError as error:
             cause = str(error).replace(f"{Path(copy, 'files').resolve()}/", "")
             withheld = f" Left out as hidden or credentials: {', '.join(job.left_out)}."
