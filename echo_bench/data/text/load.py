@@ -107,11 +107,14 @@ def text_data(
     ) -> Data:
         if not tokenizer:
             tokens.import_sentencepiece()  # The first pass over the text may take long.
-        sizes = vocabulary_size, sequence_length, validation_characters
-        published = published_tokenizer(str(tokenizer)) if tokenizer else None
-        options = TextOptions(*sizes, text_field, pack, published)
+        options = TextOptions(
+            vocabulary_size, sequence_length, validation_characters, text_field, pack
+        )
         intake = Intake(_WANTED, "files", splits, skip_unreadable, encoding)
-        if dataset := open_data(intake, path, default_tfds_name):
+        dataset = open_data(intake, path, default_tfds_name)
+        if tokenizer:
+            options = replace(options, tokenizer=published_tokenizer(str(tokenizer)))
+        if dataset:
             options = replace(options, text_field=_text_feature(dataset, text_field))
             used = dataset.by_split(intake, ("train", "validation"))
             by_index = None if used["train"].reads_blocks(record_order) else used["train"]

@@ -58,5 +58,5 @@ def test_backbone_weights_are_loaded_and_fingerprinted_by_content(tmp_path):
     hashes = [weights_fingerprint(TINY, path) for path in (first, copy, other, "")]
     assert hashes[0] == hashes[1]
     assert len(set(hashes)) == 3
-    with pytest.raises(InputError, match="no weights file"):
+    with pytest.raises(InputError, match="no file or folder"):
         weights_fingerprint(TINY, str(tmp_path / "gone.npz"))
