@@ -25,7 +25,7 @@ def test_every_optimizer_learns_in_its_default_space_beside_an_echo(tmp_path):
         tmp_path,
         "--json",
     ).json
-    assert [cell["reached"] for cell in summary["cells"]] == [1] * 8
+    assert [cell["reached"] for cell in summary["cells"]] == [1] * len(OPTIMIZERS)
 
 
 def test_a_workloads_space_schedule_and_rate_are_for_its_own_optimizer_only():
