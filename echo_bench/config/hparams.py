@@ -9,15 +9,15 @@ from echo_bench.errors import InputError
 from echo_bench.training.optimizers import OPTIMIZERS
 from echo_bench.training.schedules import SCHEDULES
 
-_FRACTIONS: tuple[str, ...] = (
+_FRACTIONS = (
     "momentum",
     "beta1",
     "beta2",
     "label_smoothing",
     "dropout_rate",
     "warmup_factor",
+    "cooldown_factor",
 )
-_FRACTIONS += ("cooldown_factor",)
 _FIRST_MOMENT = {"beta1": "momentum", "momentum": "beta1"}
 
 

@@ -83,7 +83,8 @@ def fitted(like: PyTree, source: str, *, new_parts: bool = True) -> Fitted:
         if len(layers) > 1 or shape[:-1] != needed[:-1]:
             raise InputError(f"{name!r} in {source} has shape {shape}, not {needed}. {_REMEDY}")
 
-    new = [name for name, _ in leaves if _plain(name) in wanted.keys() - found.keys()]
+    absent = wanted.keys() - found.keys()
+    new = [name for name, _ in leaves if _plain(name) in absent]
     count = sum(x.size for x in found.values())
     note = f"Weights: {count:,} numbers in {len(found):,} arrays from {source}."
     note += f" New: {listed(new)}." if new else ""

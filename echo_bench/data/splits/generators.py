@@ -16,8 +16,16 @@ import numpy as np
 
 from echo_bench import machine, user_code
 from echo_bench.data import processes
-from echo_bench.data.dataset import Batch, count, pick
-from echo_bench.data.splits.split import Batches, Chunks, Reading, Split, epoch_seed, in_batches
+from echo_bench.data.dataset import Batch
+from echo_bench.data.splits.split import (
+    Batches,
+    Chunks,
+    Reading,
+    Split,
+    dealt,
+    epoch_seed,
+    in_batches,
+)
 from echo_bench.errors import InputError, import_extra
 from echo_bench.values import whole
 
@@ -64,11 +72,8 @@ class Generators(Split):
             processes.start(min(workers, self.generators), partial(_load, self._pickled))
 
     def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Chunks:
-        seen = 0
         with closing(self._epoch(Reading(0, chunk_size, workers=workers), 0)) as chunks:
-            for chunk in chunks:
-                yield pick(chunk, slice((part - seen) % parts, None, parts))
-                seen += count(chunk)
+            yield from dealt(chunks, part, parts)
 
     def _stream_before(self, reading: Reading, position: int) -> tuple[int, Chunks]:
         def stream() -> Chunks:
@@ -141,13 +146,13 @@ def _load(pickled: bytes) -> None:
 def _next_batch(key: tuple[int, int], functions: Any) -> Batch | None:
     if functions:
         generate, finish = pickle.loads(functions) if isinstance(functions, bytes) else functions
-        _running[key] = _with_own_draws(lambda: in_batches(generate(seed=key[1]), finish))
+        _running[key] = _with_own_draws(in_batches(generate(seed=key[1]), finish))
     return next(_running[key], None)
 
 
-def _with_own_draws(make: Callable[[], Iterator[Batch]]) -> Iterator[Batch]:
+def _with_own_draws(batches: Iterator[Batch]) -> Iterator[Batch]:
     """A generator may seed the global streams, which those beside it would then draw from."""
-    for batch in make():
+    for batch in batches:
         states = random.getstate(), np.random.get_state()  # noqa: NPY002
         yield batch
         random.setstate(states[0])

@@ -129,6 +129,14 @@ def select(chunks: Iterator[Batch], earlier: np.ndarray, start: int) -> Iterator
             yield pick(chunk, slice(max(start - first, 0), None))
 
 
+def dealt(chunks: Iterator[Batch], part: int, parts: int) -> Iterator[Batch]:
+    """One part's examples, where all are dealt out to the parts in turn."""
+    seen = 0
+    for chunk in filter(count, chunks):
+        yield pick(chunk, slice((part - seen) % parts, None, parts))
+        seen += count(chunk)
+
+
 class Batches(Split):
     """An iterable of batches that starts again for each epoch. The order is its own.
 
@@ -149,10 +157,7 @@ class Batches(Split):
         self.seeded, self._skips = "seed" in parameters, "skip_batches" in parameters
 
     def one_part(self, part: int, parts: int, chunk_size: int, workers: int) -> Chunks:
-        seen = 0
-        for chunk in filter(count, self._epoch(0)):
-            yield pick(chunk, slice((part - seen) % parts, None, parts))
-            seen += count(chunk)
+        yield from dealt(self._epoch(0), part, parts)
 
     def _stream_before(self, reading: Reading, position: int) -> tuple[int, Chunks]:
         skips = position and self.marks and self.repeatable
